@@ -1,0 +1,3 @@
+from devicemark.cli import main
+
+main()

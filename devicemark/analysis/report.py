@@ -1,0 +1,29 @@
+"""What `verify` found in one folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from devicemark.folder.reader import RunFolder
+from devicemark.records import ItemId, label, row_id
+
+
+@dataclass
+class Report:
+    folder: str
+    checked: list[str] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return "unreadable" if self.errors else "not sound" if self.problems else "sound"
+
+    def check_keys(self, run: RunFolder, expected: Sequence[ItemId]) -> None:
+        present, asked = [row_id(row) for row in run.items], set(expected)
+        self.problems += [f"{label(key)}: it is missing" for key in sorted(asked - set(present))]
+        self.problems += [f"{label(key)}: it is not in the battery" for key in present if key not in asked]
+        if sorted(present) == sorted(expected) and present != list(expected):
+            self.notes.append("The items are not in battery order, which moves the bootstrap interval a little.")
+        self.checked.append(f"the {len(expected)} items of {run.battery}: none missing, repeated or foreign")

@@ -1,0 +1,36 @@
+"""`verify` for a likelihood suite: the items, options and labels are the data set's."""
+
+from pathlib import Path
+
+from devicemark.analysis.report import Report
+from devicemark.errors import DevicemarkError
+from devicemark.folder.reader import RunFolder, has_text, named_battery
+from devicemark.likelihood.rows import question_fields
+from devicemark.likelihood.suites import load_suite
+from devicemark.records import label, row_id
+
+
+def check_suite(run: RunFolder, report: Report, data_dir: Path | None, file: str | None) -> None:
+    report.checked.append("each pick follows from its log-likelihoods")
+    name, seed = named_battery(run)
+    try:
+        if not (name or file):
+            raise DevicemarkError("It is not a built-in suite: give its file with --battery.")
+        suite = load_suite(name or str(file), data_dir, seed, run.setup.get("only"), run.setup.get("limit"))
+    except DevicemarkError as error:
+        if file and not name:
+            raise
+        report.not_checked.append(f"that the items and labels are the suite's. {error}")
+        return
+    questions = {question.id: question for question in suite.questions}
+    report.check_keys(run, list(questions))
+    for row in run.items:
+        if question := questions.get(row_id(row)):
+            expected = question_fields(question)
+            if question.judge and has_text(run):
+                expected["correct"] = question.judge(row["answer"])[1]
+            wrong = [
+                name for name, value in expected.items() if row.get(name, None if has_text(run) else value) != value
+            ]
+            report.problems += [f"{label(question.id)}: its `{name}` is not the data set's" for name in wrong]
+    report.checked.append("each item's hash, options and label are the data set's")

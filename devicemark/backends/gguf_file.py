@@ -1,0 +1,131 @@
+"""Finding a GGUF, and reading its template, tokens and quantization from its header."""
+
+import mmap
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+from devicemark import hub
+from devicemark.backends.base import public_name
+from devicemark.chat.template import Template, Vocabulary
+from devicemark.errors import DevicemarkError, some
+from devicemark.files import file_hash
+from devicemark.records import Json, json_hash
+
+_HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+):(?P<tag>[\w.-]+)")
+_SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_FILE_TYPE_NAMES = (
+    "F32 F16 Q4_0 Q4_1 - - - Q8_0 Q5_0 Q5_1 Q2_K Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ2_XXS IQ2_XS "
+    "Q2_K_S IQ3_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ3_M IQ2_S IQ2_M IQ4_XS IQ1_M BF16 - - - TQ1_0 TQ2_0 MXFP4_MOE NVFP4 Q1_0"
+)
+FILE_TYPES = {number: name for number, name in enumerate(_FILE_TYPE_NAMES.split()) if name != "-"}
+
+
+def names_gguf(model: str) -> bool:
+    path = Path(model).expanduser()
+    return not path.is_dir() and (path.suffix.lower() == ".gguf" or bool(_HUB_ADDRESS.fullmatch(model)))
+
+
+class GgufFile:
+    def __init__(self, model: str, revision: str | None) -> None:
+        self.commit: str | None = None
+        self.path, self.name, tag = Path(model).expanduser(), public_name(model), None
+        if not self.path.is_file():
+            address = _HUB_ADDRESS.fullmatch(model)
+            if address is None:
+                raise DevicemarkError(f"There is no file {model}. Give a GGUF's path, or owner/repo:Q4_K_M.")
+            self.path, self.name, tag = (
+                _download(address["repo"], address["tag"], revision),
+                address["repo"],
+                address["tag"],
+            )
+            self.commit = hub.commit_of(self.path)
+        elif revision:
+            raise DevicemarkError("--revision applies to a Hub id, and this model is a file. Leave it out.")
+        header = read_header(self.path)
+        number = header.get("general.file_type", -1)
+        self.quantization = tag.upper() if tag else FILE_TYPES.get(number, f"type{number}")
+        self.context: int | None = header.get(f"{header.get('general.architecture')}.context_length")
+        self.vocabulary = _vocabulary(header)
+
+    @property
+    def shards(self) -> list[Path]:
+        paths = [self.path.with_name(name) for name in _shard_names(self.path.name)]
+        if missing := [path.name for path in paths if not path.is_file()]:
+            raise DevicemarkError(f"The GGUF is split, and lacks {some(missing)}. Put every part in one folder.")
+        return paths
+
+    def sha256(self) -> str:
+        hashes = [file_hash(path) for path in self.shards]
+        return hashes[0] if len(hashes) == 1 else json_hash(hashes)
+
+
+def _shard_names(first: str) -> list[str]:
+    split = _SHARD.search(first)
+    if split is None:
+        return [first]
+    return [f"{first[: split.start()]}-{nth + 1:05}-of-{split[1]}.gguf" for nth in range(int(split[1]))]
+
+
+def choose_file(files: list[str], tag: str) -> list[str]:
+    """`Q4_K` must not match `Q4_K_M`, nor `F16` match `BF16`. Of several matches, the plainest name wins."""
+    named = re.compile(rf"(^|[-._/]){re.escape(tag)}(-00001-of-\d{{5}})?\.gguf$", re.IGNORECASE)
+    matches = [name for name in files if named.search(name) and "mmproj" not in name.lower()]
+    return _shard_names(min(matches, key=len)) if matches else []
+
+
+def _download(repo: str, tag: str, revision: str | None) -> Path:
+    from huggingface_hub import HfApi, snapshot_download
+
+    try:
+        info = hub.within(hub.ANSWER_SECONDS, lambda: HfApi().model_info(repo, revision=revision))
+        commit, files = info.sha, [sibling.rfilename for sibling in info.siblings or ()]
+    except Exception as error:
+        try:
+            cached = Path(snapshot_download(repo, revision=revision, local_files_only=True, allow_patterns=[]))
+        except (OSError, ValueError):
+            raise DevicemarkError(f"Cannot get {repo}: {hub.reason(error)}. Check --model, or give a file.") from error
+        commit, files = cached.name, [path.relative_to(cached).as_posix() for path in cached.rglob("*.gguf")]
+    names = choose_file(files, tag)
+    if not names:
+        offered = some([name for name in files if name.endswith(".gguf")], 30) or "no GGUF at all"
+        raise DevicemarkError(f"{repo} has no {tag} file. It has {offered}. Name one's quantization after the colon.")
+    try:
+        paths = [hub.fetch(repo, name, commit) for name in names]
+    except hub.HubError as error:
+        raise DevicemarkError(f"Cannot get {names[0]} from {repo}: {error}.") from error
+    return paths[0]
+
+
+def read_header(path: Path) -> Json:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data.read(4) != b"GGUF" or _read(data, 4) < 2:
+                raise ValueError("no GGUF signature")
+            _, count = _read(data, 10), _read(data, 10)
+            return {_read(data, _STRING): _read(data, _read(data, 4)) for _ in range(count)}
+    except (OSError, ValueError, KeyError, OverflowError, struct.error) as error:
+        raise DevicemarkError(f"{path} is not a whole GGUF file ({error}). Download or convert it again.") from error
+
+
+def _read(data: mmap.mmap, kind: int) -> Any:
+    if kind == _STRING:
+        return data.read(_read(data, 10)).decode("utf-8", "replace")
+    if kind == _ARRAY:
+        inner, count = _read(data, 4), _read(data, 10)
+        return [_read(data, inner) for _ in range(count)]
+    layout = "<" + _NUMBERS[kind]
+    return struct.unpack(layout, data.read(struct.calcsize(layout)))[0]
+
+
+def _vocabulary(header: Json) -> Vocabulary:
+    tokens: list[str] = header.get("tokenizer.ggml.tokens", [])
+    ids = {kind: header.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("bos", "eos", "eot", "eom")}
+    names = {kind: tokens[token] for kind, token in ids.items() if token is not None and token < len(tokens)}
+    source = header.get("tokenizer.chat_template")
+    template = Template(source, {f"{kind}_token": name for kind, name in names.items()}) if source else None
+    ends = tuple(name for kind, name in names.items() if kind != "bos")
+    return Vocabulary(template, ends, {token: index for index, token in enumerate(tokens)}.get)

@@ -1,0 +1,83 @@
+"""A private llama-server on a free loopback port."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from devicemark.backends.endpoint import Endpoint
+from devicemark.errors import DevicemarkError
+
+PROGRAM_VARIABLE = "DEVICEMARK_LLAMA_SERVER"
+_START_SECONDS = 900
+# Where a build has them: no silent shrinking of the context, and no copies of old prompts in memory.
+_OPTIONAL_FLAGS = (["--fit", "off"], ["--cache-ram", "0"], ["--no-context-shift"], ["--no-webui"], ["--no-kv-unified"])
+
+
+def find_program(given: str | None) -> str:
+    named = given or os.environ.get(PROGRAM_VARIABLE)
+    if program := shutil.which(os.path.expanduser(named or "llama-server")):
+        return program
+    raise DevicemarkError(
+        f"A GGUF needs llama.cpp's llama-server, and {f'{named} is not a program' if named else 'it is not on PATH'}. "
+        "Install it (`brew install llama.cpp`, `winget install llama.cpp` or `conda install -c conda-forge llama.cpp`), "
+        f"or give its path with --llama-server or {PROGRAM_VARIABLE}."
+    )
+
+
+class LlamaProcess:
+    def __init__(self, program: str, model: Path, slots: int, room: int, extra: list[str]) -> None:
+        """Each of the slots gets `room` tokens of context."""
+        self.slots, self.room = slots, room
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            port = listener.getsockname()[1]
+        key = secrets.token_hex(16)
+        self.endpoint = Endpoint(f"http://127.0.0.1:{port}", key, is_alive=lambda: self._guard.poll() is None)
+        usage = subprocess.run([program, "--help"], capture_output=True, text=True, errors="replace").stdout
+        command = [program, "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
+        command += ["--parallel", str(slots), "--ctx-size", str(slots * room), *extra]
+        command += [word for flag in _OPTIONAL_FLAGS if flag[0] in usage for word in flag]
+        # LLAMA_ARG_* variables are hidden settings, sampling among them.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._guard = subprocess.Popen(
+            [sys.executable, "-I", str(Path(__file__).with_name("guard.py")), *command],
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            env=environment | {"LLAMA_API_KEY": key},
+        )
+        try:
+            self._wait_until_ready(model)
+        except BaseException:
+            self.stop()
+            raise
+
+    def memory_in_use(self) -> int:
+        return int(max(child.memory_info().rss for child in psutil.Process(self._guard.pid).children(recursive=True)))
+
+    def stop(self) -> None:
+        self._guard.communicate()
+        self.endpoint.close()
+        self._log.close()
+
+    def _wait_until_ready(self, model: Path) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while self.endpoint.peek("/health") is None:
+            if self._guard.poll() is not None or time.monotonic() > deadline:
+                self._log.seek(0)
+                lines = self._log.read().decode(errors="replace").splitlines()
+                why = next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "no output")
+                raise DevicemarkError(
+                    f"llama-server could not load {model.name} ({why.strip()[:300]}). Check that the file is whole, "
+                    "update llama.cpp, or lower --batch-size if memory is short."
+                )
+            time.sleep(0.1)

@@ -1,0 +1,99 @@
+"""MLX, through mlx-lm's continuous batching."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+from devicemark.backends.base import Identity
+from devicemark.backends.model_files import ModelFiles
+from devicemark.errors import DevicemarkError, first_line, not_finite
+from devicemark.records import Json
+from devicemark.reporter import Reporter
+from devicemark.settings import Settings
+from devicemark.tokens import Job
+
+_BATCH = 16
+
+
+class MlxBackend:
+    def __init__(self, files: ModelFiles, settings: Settings, reporter: Reporter) -> None:
+        self.vocabulary, self.context = files.vocabulary, files.context
+        try:
+            import mlx.core
+            import mlx_lm  # noqa: F401
+        except ImportError as error:
+            raise DevicemarkError(
+                'This model needs MLX, which is not installed. In devicemark\'s folder, run: pip install ".[mlx]"'
+            ) from error
+        self._mx: Any = mlx.core
+        self._files, self._reporter, self._batch = files, reporter, settings.batch_size or _BATCH
+        self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
+        self._cast = None if settings.dtype == "auto" else settings.dtype
+        dtype = self._cast or files.text_config.get("dtype") or files.text_config.get("torch_dtype")
+        bits = files.mlx_bits and f"{files.mlx_bits}bit"
+        flags = {"model": files.name, "revision": files.commit, "backend": "mlx"}
+        self.identity = Identity(
+            files.name,
+            "mlx",
+            files.commit,
+            files.sha256,
+            dtype,
+            bits or None,
+            ("mlx", bits) if bits else ("mlx",),
+            flags,
+        )
+
+    @cached_property
+    def _model(self) -> Any:
+        from mlx_lm.utils import load_model
+
+        self._reporter.say(f"Loading {self._files.name} with MLX.")
+        folder = self._files.download_weights()
+        try:
+            model, _ = load_model(folder, trust_remote_code=self._files.trust_remote_code)
+        except Exception as error:
+            raise DevicemarkError(
+                f"MLX cannot load {self._files.name}: {first_line(error)}. Convert it with `mlx_lm.convert`, "
+                "or add --trust-remote-code if it has code of its own."
+            ) from error
+        if self._cast:
+            model.set_dtype(getattr(self._mx, self._cast))
+        return model
+
+    def load(self) -> None:
+        _ = self._model
+
+    def generate(self, job: Job) -> None:
+        from mlx_lm.generate import BatchGenerator
+
+        generator = BatchGenerator(
+            self._model,
+            max_tokens=job.max_tokens,
+            stop_tokens=[[token] for token in job.stop_ids],
+            # mlx-lm picks from log-probabilities, where 16 bits would round different logits into a tie.
+            logits_processors=[lambda _, logits: logits.astype(self._mx.float32)],
+            completion_batch_size=self._batch,
+            prefill_batch_size=max(1, self._batch // 4),
+        )
+        try:
+            indices = {uid: index for index, uid in enumerate(generator.insert(job.prompts))}
+            replies: dict[int, list[int]] = {uid: [] for uid in indices}
+            while steps := generator.next_generated():
+                job.on_tokens(len(steps))
+                for step in steps:
+                    if not math.isfinite(step.logprobs[step.token].item()):
+                        raise not_finite()
+                    replies[step.uid].append(step.token)
+                    if step.finish_reason:
+                        job.finish(indices[step.uid], replies.pop(step.uid))
+        finally:
+            generator.close()
+
+    def describe(self) -> Json:
+        return {"device": self._mx.default_device().type.name, "batch_size": self._batch}
+
+    def memory_in_use(self) -> int:
+        return int(self._mx.get_peak_memory())
+
+    def close(self) -> None:
+        vars(self).pop("_model", None)

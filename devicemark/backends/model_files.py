@@ -1,0 +1,162 @@
+"""A model in Hugging Face's layout, in a folder or on the Hub: its commit, its config and its tokenizer."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from devicemark import hub
+from devicemark.backends.base import public_name
+from devicemark.chat.families import Markers
+from devicemark.chat.template import Template, Vocabulary
+from devicemark.errors import DevicemarkError, first_line
+from devicemark.files import file_hash, read_object
+from devicemark.records import Json, json_hash
+
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
+_CONTEXT_FIELDS = ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len", "seq_length")
+
+
+class ModelFiles:
+    def __init__(self, model: str, revision: str | None, trust_remote_code: bool) -> None:
+        path = Path(model).expanduser()
+        self.name, self.trust_remote_code = public_name(model), trust_remote_code
+        self.commit: str | None = None
+        if path.is_file():
+            raise DevicemarkError(f"{model} is a file, and not a GGUF. Give --model the folder that holds the model.")
+        if path.is_dir():
+            if revision:
+                raise DevicemarkError("--revision applies to a Hub id, and this model is a folder. Leave it out.")
+            self.source, self.folder = str(path), path
+        else:
+            try:
+                config = hub.fetch(model, "config.json", revision)
+            except hub.HubError as error:
+                raise DevicemarkError(
+                    f"Cannot get the model {model}: {error}. Check --model{' and --revision' * bool(revision)}, or "
+                    "give a local folder. For a GGUF repository, write owner/repo:Q4_K_M."
+                ) from error
+            self.source, self.folder, self.commit = model, config.parent, hub.commit_of(config)
+        self.config = self._json("config.json")
+        self.options = {"revision": self.commit, "trust_remote_code": trust_remote_code}
+
+    @property
+    def text_config(self) -> Json:
+        return self.config | (self.config.get("text_config") or {})
+
+    @property
+    def mlx_bits(self) -> int | None:
+        quantization = self.config.get("quantization")
+        return quantization.get("bits") if isinstance(quantization, dict) else None
+
+    @cached_property
+    def generation_config(self) -> Json:
+        if self.commit:
+            try:
+                hub.fetch(self.source, "generation_config.json", self.commit)
+            except hub.HubError as error:
+                # It may name end tokens, so only its absence is acceptable.
+                if not hub.is_known_absent(self.source, "generation_config.json", self.commit, error):
+                    raise DevicemarkError(f"Cannot get {self.name}'s generation_config.json: {error}.") from error
+        return self._json("generation_config.json")
+
+    @cached_property
+    def sha256(self) -> str | None:
+        """Of a local model's files. A Hub model is known by its commit."""
+        if self.commit:
+            return None
+        patterns = [*_SMALL_FILES, "*.safetensors", "pytorch_model*.bin"]
+        paths = {path for pattern in patterns for path in self.folder.glob(pattern) if path.is_file()}
+        return json_hash({path.name: file_hash(path) for path in paths})
+
+    @cached_property
+    def context(self) -> int | None:
+        fields = self.text_config
+        if "model_type" in fields and not any(name in fields for name in _CONTEXT_FIELDS):
+            from transformers import CONFIG_MAPPING
+
+            # A saved config may leave out what equals its class's default.
+            if fields["model_type"] in CONFIG_MAPPING:
+                fields = CONFIG_MAPPING[fields["model_type"]]().get_text_config().to_dict()
+        return next((int(fields[name]) for name in _CONTEXT_FIELDS if fields.get(name)), None)
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+        try:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.source, **self.options)
+            if not tokenizer.encode("Is 7 a prime?", add_special_tokens=False):
+                raise ValueError("its vocabulary is empty")
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise self._needs_trust() from error
+            raise DevicemarkError(
+                f"Cannot load the tokenizer of {self.name}: {first_line(error)} "
+                "Check that --model is a whole model, with its tokenizer's files."
+            ) from error
+        return tokenizer
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        tokenizer = self.tokenizer
+        source = tokenizer.chat_template or self._json("chat_template.json").get("chat_template")
+        if isinstance(source, dict):
+            source = source.get("default")
+        ends = [fields.get("eos_token_id") for fields in (self.generation_config, self.config, self.text_config)]
+        ids = [one for end in (*ends, tokenizer.eos_token_id) for one in (end if isinstance(end, list) else [end])]
+        names = (tokenizer.convert_ids_to_tokens(one) for one in ids if one is not None and 0 <= one < len(tokenizer))
+        variables = {name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
+        template = Template(source, variables) if source else None
+        return Vocabulary(template, tuple(filter(None, names)), tokenizer.get_vocab().get, _declared_markers(tokenizer))
+
+    def encode(self, text: str) -> list[int]:
+        """The template has written any BOS already."""
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def check_runnable(self) -> None:
+        if not self.config:
+            raise DevicemarkError(
+                f"{self.source} has no config.json. Give --model the folder that a model was saved to."
+            )
+        if "auto_map" in self.config and not self.trust_remote_code:
+            import transformers
+
+            known = self.config.get("model_type") in transformers.CONFIG_MAPPING
+            if not known or not all(hasattr(transformers, name) for name in self.config.get("architectures") or ()):
+                raise self._needs_trust()
+
+    def download_weights(self) -> Path:
+        from huggingface_hub import snapshot_download
+
+        try:
+            if self.commit:
+                snapshot_download(self.source, revision=self.commit, allow_patterns=["model*.safetensors*"])
+        except Exception as error:
+            if not any(self.folder.glob("model*.safetensors")):
+                raise DevicemarkError(f"Cannot get the weights of {self.name}: {hub.reason(error)}.") from error
+        return self.folder
+
+    def bytes_on_disk(self) -> int:
+        weights = list(self.folder.glob("*.safetensors")) or list(self.folder.glob("pytorch_model*.bin"))
+        return sum(path.stat().st_size for path in weights)
+
+    def _json(self, name: str) -> Json:
+        return read_object(self.folder / name) if (self.folder / name).is_file() else {}
+
+    def _needs_trust(self) -> DevicemarkError:
+        return DevicemarkError(
+            f"{self.name} comes with its own Python code. Read that code, and if you trust it, add --trust-remote-code."
+        )
+
+
+def _declared_markers(tokenizer: Any) -> Markers | None:
+    fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", {})
+    thought = fields.get("reasoning_content") or fields.get("thinking") or {}
+    opener, closer = thought.get("open"), thought.get("close")
+    return Markers(opener, closer) if isinstance(opener, str) and isinstance(closer, str) else None

@@ -1,0 +1,89 @@
+"""transformers' models, on our engine."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import psutil
+import torch
+
+from devicemark.backends.base import Identity
+from devicemark.backends.model_files import ModelFiles
+from devicemark.engine.drafts import Numerals
+from devicemark.engine.engine import Engine, EngineOptions
+from devicemark.engine.loading import load_model, pick_device, pick_dtype
+from devicemark.records import Json
+from devicemark.reporter import Reporter
+from devicemark.settings import Settings
+from devicemark.tokens import Job
+
+_PENALTIES = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
+
+
+class TransformersBackend:
+    def __init__(self, files: ModelFiles, settings: Settings, reporter: Reporter, drafts: bool = True) -> None:
+        files.check_runnable()
+        self.files, self._reporter = files, reporter
+        self.vocabulary, self.context = files.vocabulary, files.context
+        self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
+        self._device = pick_device(settings.device)
+        self._dtype = pick_dtype(settings.dtype, self._device, _rough_parameters(files.text_config))
+        cache_bytes = int(settings.cache_gb * 2**30) if settings.cache_gb else None
+        self._options = EngineOptions(settings.batch_size, cache_bytes, settings.plain, drafts)
+        quantization = (files.config.get("quantization_config") or {}).get("quant_method")
+        flags = {"model": files.name, "revision": files.commit, "dtype": self._dtype}
+        self.identity = Identity(
+            files.name, "transformers", files.commit, files.sha256, self._dtype, quantization, (), flags
+        )
+
+    @cached_property
+    def engine(self) -> Engine:
+        self._reporter.say(f"Loading {self.files.name} on {self._device} in {self._dtype}.")
+        engine = Engine(self._load_model, self._options, self._numerals())
+        if engine.packed is None and not self._options.plain:
+            self._reporter.say(f"This model takes the slower plain path: {engine.describe()['reason']}.")
+        return engine
+
+    def load(self) -> None:
+        _ = self.engine
+
+    def generate(self, job: Job) -> None:
+        self.engine.generate(job)
+
+    def describe(self) -> Json:
+        asked = self.files.generation_config
+        return {
+            "device": torch.cuda.get_device_name(self._device) if self._device.type == "cuda" else self._device.type,
+            "threads": torch.get_num_threads(),
+            "parameters": self.engine.parameters,
+            "remote_code": self.files.trust_remote_code and "auto_map" in self.files.config,
+            "penalties_set_aside": {
+                name: asked[name] for name, off in _PENALTIES.items() if asked.get(name) not in (None, off)
+            },
+            **self.engine.describe(),
+        }
+
+    def memory_in_use(self) -> int:
+        if self._device.type == "cuda":
+            return torch.cuda.max_memory_allocated(self._device)
+        if self._device.type == "mps":
+            return torch.mps.driver_allocated_memory()
+        return int(psutil.Process().memory_info().rss)
+
+    def close(self) -> None:
+        vars(self).pop("engine", None)
+
+    def _load_model(self) -> Any:
+        return load_model(self.files.source, self.files.options, self._dtype, self._device)
+
+    def _numerals(self) -> Numerals:
+        vocabulary = self.files.tokenizer.get_vocab()
+        digits = {token: text for text, token in vocabulary.items() if re.fullmatch("[0-9]{1,3}", text)}
+        # Some tokenizers put a word-start mark before a bare number.
+        return Numerals(digits, lambda number: [token for token in self.encode(number) if token in digits])
+
+
+def _rough_parameters(config: Json) -> float:
+    width = config.get("hidden_size") or config.get("n_embd") or 0
+    depth = config.get("num_hidden_layers") or config.get("n_layer") or len(config.get("layers_block_type") or ())
+    return float(12 * depth * width**2 + config.get("vocab_size", 0) * width)

@@ -1,0 +1,55 @@
+"""A battery: its items, and how a folder names and records it."""
+
+from dataclasses import asdict, dataclass, field, replace
+
+from devicemark.batteries.sampling import take
+from devicemark.records import Item, Json, json_hash, text_hash
+
+DEFAULT_BATTERY = "replica-v1"
+
+
+@dataclass(frozen=True)
+class Battery:
+    name: str
+    version: str
+    title: str
+    items: list[Item]
+    sources: dict[str, Json] = field(default_factory=dict)
+    seed: int | None = None
+    limit: int | None = None
+
+    def limited(self, limit: int | None) -> "Battery":
+        if limit is None or limit >= len(self.items):
+            return self
+        return replace(self, items=take(self.items, limit), limit=limit)
+
+    @property
+    def prompts_hash(self) -> str:
+        return text_hash("\0".join(item.prompt for item in self.items))
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What sets this battery's folder apart from a full run of the default one."""
+        return battery_suffixes(self.name, self.seed, self.limit)
+
+    def describe(self) -> Json:
+        return {
+            "battery": self.name,
+            "battery_version": self.version,
+            "battery_title": self.title,
+            "battery_seed": self.seed,
+            "limit": self.limit,
+            "n_items": len(self.items),
+            "prompts_sha256": self.prompts_hash,
+            "items_sha256": items_hash(self.items),
+            "data": self.sources,
+        }
+
+
+def items_hash(items: list[Item]) -> str:
+    return json_hash([asdict(item) for item in items])
+
+
+def battery_suffixes(name: str, seed: int | None, limit: int | None) -> list[str]:
+    parts = [name != DEFAULT_BATTERY and name, seed and f"seed{seed}", limit and f"limit{limit}"]
+    return [part for part in parts if isinstance(part, str)]

@@ -1,0 +1,64 @@
+"""The project's own battery: generated from a seed, with golds computed by code and nothing to download.
+
+A seed's items never change within a version. A changed generator needs a new one.
+"""
+
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle, islice
+from string import ascii_uppercase
+
+from devicemark.batteries.battery import Battery
+from devicemark.batteries.fresh import choices, instructions, problems
+from devicemark.batteries.published import (
+    IFEVAL_ITEMS,
+    MATH_ITEMS,
+    PER_CATEGORY,
+    replica_choice_prompt,
+    replica_math_prompt,
+)
+from devicemark.records import Item
+
+Maker = Callable[[random.Random, str, int], Item]
+LEVELS = (1, 2, 3)
+
+
+def fresh(seed: int) -> Battery:
+    items = [
+        *_draw(seed, _instruction_item, list(instructions.RULES), IFEVAL_ITEMS),
+        *_draw(seed, _choice_item, list(choices.GENERATORS), PER_CATEGORY * len(choices.GENERATORS)),
+        *_draw(seed, _math_item, list(problems.GENERATORS), MATH_ITEMS),
+    ]
+    title = f"fresh, seed {seed} (comparable with no published board)"
+    return Battery("fresh", f"fresh-v1-seed{seed}", title, items, seed=seed)
+
+
+def _draw(seed: int, make: Maker, kinds: list[str], count: int) -> list[Item]:
+    """Every kind in turn, a level harder each lap. A key is the kind, the level and a number."""
+    items: dict[str, Item] = {}
+    turns = cycle((kind, level) for level in LEVELS for kind in kinds)
+    for number, (kind, level) in enumerate(islice(turns, count)):
+        rng = random.Random(f"fresh-v1:{seed}:{kind}:{number}")
+        while len(items) == number:
+            item = replace(make(rng, kind, level), key=f"{kind.rpartition(':')[2]}-L{level}-{number}")
+            # The same question with other options is not a new item.
+            items.setdefault(item.prompt.partition("\n\nA. ")[0], item)
+    return sorted(items.values(), key=lambda item: item.group)
+
+
+def _instruction_item(rng: random.Random, kind: str, level: int) -> Item:
+    prompt, rules = instructions.request(rng, kind, level)
+    return Item("ifeval", "", prompt, kind.split(":")[0], instruction_ids=tuple(rules), kwargs=tuple(rules.values()))
+
+
+def _choice_item(rng: random.Random, kind: str, level: int) -> Item:
+    question, right, options = choices.GENERATORS[kind](rng, level)
+    rng.shuffle(options)
+    gold = ascii_uppercase[options.index(right)]
+    return Item("mmlu_pro", "", replica_choice_prompt(question, options), kind, gold, len(options))
+
+
+def _math_item(rng: random.Random, kind: str, level: int) -> Item:
+    problem, gold = problems.GENERATORS[kind](rng, level)
+    return Item("math", "", replica_math_prompt(problem), kind.split(":")[0], gold)

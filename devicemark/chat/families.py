@@ -1,0 +1,81 @@
+"""What is known of the ways that models think. A new family is a row here."""
+
+from dataclasses import dataclass, field
+
+from devicemark.records import Json
+
+
+@dataclass(frozen=True)
+class Markers:
+    open: str
+    close: str
+
+    @property
+    def opener(self) -> str:
+        """The opening marker without the line end that a model may leave out."""
+        return self.open.strip()
+
+
+@dataclass(frozen=True)
+class Switch:
+    """Template arguments that turn thinking on and off. The key `system` stands for a system message."""
+
+    name: str
+    on: Json = field(default_factory=dict)
+    off: Json = field(default_factory=dict)
+    # Words that the template's source must hold, where any template would render the two differently.
+    needs: tuple[str, ...] = ()
+
+
+THINK = Markers("<think>", "</think>")
+MINISTRAL = Markers("[THINK]", "[/THINK]")
+HARMONY = Markers("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
+MARKERS = (
+    THINK,
+    Markers("<|channel>thought\n", "<channel|>"),  # Gemma 4
+    Markers("<thought>", "</thought>"),  # EXAONE Deep
+    MINISTRAL,
+    Markers("<seed:think>", "</seed:think>"),  # Seed-OSS
+    HARMONY,  # gpt-oss
+    Markers("<|START_THINKING|>", "<|END_THINKING|>"),  # Command A
+)
+
+SWITCHES = (
+    Switch("enable_thinking", {"enable_thinking": True}, {"enable_thinking": False}),
+    Switch("thinking", {"thinking": True}, {"thinking": False}),  # Granite 3.3
+    Switch("thinking_budget", {}, {"thinking_budget": 0}),  # Seed-OSS
+    Switch("reasoning_effort", {"reasoning_effort": "high"}, {"reasoning_effort": "none"}, ("[THINK]",)),  # Mistral
+    Switch("system", {"system": "/think"}, {"system": "/no_think"}, ("/no_think",)),  # Nemotron Nano 2
+)
+
+# A default system prompt that holds these words orders every reply to think.
+STANDING_ORDERS = {"Valid channels: analysis": HARMONY, "[THINK]": MINISTRAL}
+
+# What encloses the answer after a thought.
+WRAPPERS = (
+    ("<response>", "</response>"),  # Granite 3.3
+    ("<answer>", "</answer>"),  # Hunyuan
+    ("<|channel|>final<|message|>", ""),  # gpt-oss, when it skips the thought
+    ("<|START_RESPONSE|>", "<|END_RESPONSE|>"),  # Command A
+)
+
+# For replies that come with no tokenizer. The second kind has other uses, so it counts only at the very end.
+COMMON_STOP_TOKENS = (
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|eot_id|>",
+    "<|end_of_text|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<|return|>",
+    "<|user|>",
+    "[|endofturn|]",
+    "<seed:eos>",
+    "<|END_OF_TURN_TOKEN|>",
+    "<｜end▁of▁sentence｜>",
+    "<｜hy_place▁holder▁no▁2｜>",
+)
+TRAILING_STOP_TOKENS = ("</s>", "<|end|>", "<eos>")
+
+PROBE_QUESTION = "What is 17 times 23?"
+PROBE_TOKENS = 32

@@ -1,0 +1,69 @@
+"""A model's own chat template, rendered the same on every day."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from devicemark.chat.families import Markers
+from devicemark.errors import DevicemarkError, first_line
+from devicemark.records import Json, text_hash
+
+PINNED_DATE = datetime(2026, 1, 1)
+DATE_STRING = "01 Jan 2026"
+DUMMY_MESSAGE = "What is the capital of France?"
+
+
+@dataclass(frozen=True)
+class Template:
+    source: str
+    variables: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sha256(self) -> str:
+        return text_hash(self.source)
+
+    def prompt(self, message: str, arguments: Json) -> str:
+        return self.render([{"role": "user", "content": message}], arguments, for_reply=True)
+
+    def render(self, messages: list[Json], arguments: Json, for_reply: bool) -> str:
+        arguments = dict(arguments)
+        if "system" in arguments:
+            messages = [{"role": "system", "content": arguments.pop("system")}, *messages]
+        try:
+            if self._drops_text(arguments):
+                # Some multimodal templates take only a list of parts, and silently drop a plain string.
+                messages = [{**turn, "content": [{"type": "text", "text": turn["content"]}]} for turn in messages]
+            return self._render(messages, arguments, for_reply)
+        except Exception as error:
+            raise DevicemarkError(
+                f"The model's chat template failed: {first_line(error)}. Correct the template in its tokenizer's files."
+            ) from error
+
+    def _drops_text(self, arguments: Json) -> bool:
+        return DUMMY_MESSAGE not in self._render([{"role": "user", "content": DUMMY_MESSAGE}], arguments, True)
+
+    def _render(self, messages: list[Json], arguments: Json, for_reply: bool) -> str:
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        # transformers will not let an argument replace its clock, so the template is made to call ours.
+        rendered, _ = render_jinja_template(
+            [messages],
+            chat_template=re.sub(r"\bstrftime_now\b", "pinned_strftime", self.source),
+            add_generation_prompt=for_reply,
+            pinned_strftime=lambda pattern: PINNED_DATE.strftime(pattern),
+            date_string=DATE_STRING,
+            **self.variables,
+            **arguments,
+        )
+        return str(rendered[0])
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a tokenizer's files say about chat, wherever they are kept."""
+
+    template: Template | None
+    end_tokens: tuple[str, ...]
+    token_id: Callable[[str], int | None]
+    declared_markers: Markers | None = None

@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import click
+
+from devicemark.cli import options
+from devicemark.cli.output import print_json
+from devicemark.folder.remote import open_folders
+
+
+@click.command("board")
+@click.argument("folders", metavar="FOLDERS...", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where the site is written.")
+@click.option(
+    "--reference",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="DeviceMark's board.json, to show its rows apart.",
+)
+@options.as_json
+def command(folders: tuple[str, ...], out: Path, reference: Path | None, as_json: bool) -> None:
+    """Write a static site of runs, with Markdown, CSV and parquet tables.
+
+    Each of FOLDERS is a run, a folder of runs, or a Hub data set of them.
+    """
+    from devicemark.analysis.board.site import write_board
+
+    rows = write_board(open_folders(folders), out, reference)
+    if as_json:
+        print_json({"index": str(out / "index.html"), "rows": rows})
+    else:
+        click.echo(f"Wrote {len(rows)} rows. Open {out / 'index.html'}")

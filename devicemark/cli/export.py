@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import click
+
+from devicemark.cli import options
+from devicemark.cli.output import print_json
+from devicemark.errors import DevicemarkError
+from devicemark.folder.remote import open_folders
+
+
+@click.command("export")
+@click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
+@click.option(
+    "--out", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where the copies or tables are made."
+)
+@click.option("--no-text", is_flag=True, help="Copy each folder without prompts, golds, parsed answers or replies.")
+@click.option("--tables", is_flag=True, help="Write Small Model Board's scores, items and models tables.")
+@click.option(
+    "--no-item-rows", metavar="MODEL", multiple=True, help="With --tables: leave out this model's per-item rows."
+)
+@options.as_json
+def command(
+    folders: tuple[str, ...], out: Path, no_text: bool, tables: bool, no_item_rows: tuple[str, ...], as_json: bool
+) -> None:
+    """Copy runs without their text, or write Small Model Board's parquet tables."""
+    from devicemark.analysis.no_text import export_without_text
+    from devicemark.analysis.small_model_tables import export_tables
+
+    if not (no_text or tables) or (no_item_rows and not tables):
+        raise DevicemarkError("Say what to export: --no-text for folders without text, or --tables for parquet tables.")
+    runs = open_folders(folders)
+    paths = export_tables(runs, out, no_item_rows) if tables else []
+    paths += export_without_text(runs, out) if no_text else []
+    if as_json:
+        print_json({"written": [str(path) for path in paths]})
+    else:
+        click.echo("\n".join(f"Wrote {path}" for path in paths))

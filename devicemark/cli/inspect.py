@@ -1,0 +1,33 @@
+from typing import Any
+
+import click
+
+from devicemark.backends import read_vocabulary
+from devicemark.chat.profile import chat_template, read_profile
+from devicemark.chat.template import DUMMY_MESSAGE
+from devicemark.cli import options
+from devicemark.cli.output import print_json
+from devicemark.settings import Settings
+
+
+@click.command("inspect")
+@click.option("--model", required=True, metavar="M", help=options.MODEL_HELP)
+@options.model_files
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Show how a model thinks and stops, from its tokenizer's files alone."""
+    settings = Settings(**arguments)
+    vocabulary = read_vocabulary(settings)
+    template = chat_template(vocabulary, settings.model)
+    profile = read_profile(template, vocabulary)
+    rendered = {name: template.prompt(DUMMY_MESSAGE, profile.arguments(name == "on")) for name in ("on", "off")}
+    if as_json:
+        extra = {"needs_probe": profile.needs_probe, "template_sha256": template.sha256, "rendered": rendered}
+        print_json(profile.describe() | extra)
+        return
+    for name, value in profile.describe().items():
+        click.echo(f"{name}: {'none' if value is None else value}")
+    if profile.needs_probe:
+        click.echo("The template shows no thinking. `run` asks one question, in case the model always thinks.")
+    for name, prompt in rendered.items():
+        click.echo(f"\n--- the prompt, thinking {name} ---\n{prompt}")

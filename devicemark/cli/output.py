@@ -1,0 +1,28 @@
+"""Printing results."""
+
+import json
+import shlex
+
+import click
+
+from devicemark.folder.reader import RunFolder, battery_title
+from devicemark.folder.summary import Table, remarks, score_table
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=1))
+
+
+def print_table(table: Table) -> None:
+    """Plain columns, which are never wrapped or cut, on a terminal or in a log."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for number, (first, *rest) in enumerate(table):
+        line = "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        click.secho(line.rstrip(), bold=number == 0 or first == "composite")
+
+
+def print_run(run: RunFolder) -> None:
+    click.secho(f"\n{run.model}, {battery_title(run)}, thinking {run.thinking}\n", bold=True)
+    print_table(score_table(run))
+    click.echo("".join(f"\n{remark}" for remark in remarks(run)))
+    click.echo(f"Folder: {run.path}\nCheck it: python {shlex.quote(str(run.path / 'recompute.py'))}")

@@ -1,0 +1,86 @@
+"""Progress on standard error: a live bar on a terminal, and a plain line now and then elsewhere."""
+
+import sys
+import time
+from datetime import timedelta
+from typing import Any, Self
+
+import click
+
+from devicemark.folder import recompute
+from devicemark.folder.summary import TEST_TITLES
+from devicemark.records import Json
+from devicemark.reporter import Reporter
+
+_SECONDS_BETWEEN_DRAWS, _SECONDS_BETWEEN_LINES = 0.25, 15
+
+
+class Progress(Reporter):
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+    def say(self, text: str) -> None:
+        click.echo(text, err=True)
+
+    def begin(self, title: str, total: int, done: list[Json]) -> None:
+        self._total, self._resumed, self._tokens = total, len(done), 0
+        self._tallies: dict[str, list[tuple[int, ...]]] = {}
+        self._start = self._shown = time.monotonic()
+        for row in done:
+            self._count(row)
+        self.say(f"{title}: {total} items" + f", carrying on after {len(done)}" * bool(done) + ".")
+        if sys.stderr.isatty():
+            from rich import console, progress
+
+            columns = progress.BarColumn(bar_width=12), progress.TextColumn("{task.description}", markup=False)
+            self._bar = progress.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=4)
+            self._task = self._bar.add_task(self._line(), total=total, completed=len(done))
+            self._bar.start()
+
+    def tokens(self, count: int) -> None:
+        self._tokens += count
+        self._show_if_due()
+
+    def item(self, row: Json) -> None:
+        self._count(row)
+        self._show_if_due()
+
+    def end(self) -> None:
+        self._show()
+        self.__exit__()
+
+    @property
+    def _done(self) -> int:
+        return sum(map(len, self._tallies.values()))
+
+    def _count(self, row: Json) -> None:
+        self._tallies.setdefault(row["test"], []).append(recompute.tally(row))
+
+    def _show_if_due(self) -> None:
+        if time.monotonic() - self._shown >= (_SECONDS_BETWEEN_DRAWS if self._bar else _SECONDS_BETWEEN_LINES):
+            self._show()
+
+    def _show(self) -> None:
+        self._shown = time.monotonic()
+        if self._bar:
+            self._bar.update(self._task, completed=self._done, description=self._line())
+        else:
+            self.say(self._line())
+
+    def _line(self) -> str:
+        seconds, new = max(time.monotonic() - self._start, 1e-3), self._done - self._resumed
+        left = timedelta(seconds=round(seconds / new * (self._total - self._done))) if new else "?"
+        scores = (
+            f"{TEST_TITLES.get(test, test)} {recompute.accuracy(rows):.0%}" for test, rows in self._tallies.items()
+        )
+        return ", ".join(
+            [f"{self._done}/{self._total}", f"{self._tokens / seconds:.0f} tok/s", f"{left} left", *scores]
+        )

@@ -1,0 +1,64 @@
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from devicemark.cli import options
+from devicemark.cli.output import print_json, print_table
+from devicemark.cli.progress import Progress
+from devicemark.errors import DevicemarkError
+from devicemark.folder.reader import read_folder
+from devicemark.folder.readme import speed_table
+from devicemark.records import Json
+from devicemark.settings import Settings
+
+_FIGURE = click.FloatRange(min=0, max=math.inf, min_open=True, max_open=True)
+_REPORTED = (
+    "decode_tokens_per_second",
+    "prefill_tokens_per_second",
+    "time_to_first_token_ms",
+    "peak_memory_mb",
+    "size_on_disk_mb",
+)
+
+
+@click.command("speed")
+@click.option("--model", metavar="M", help=options.MODEL_HELP)
+@options.model_files
+@options.runtime
+@click.option(
+    "--trials", type=options.POSITIVE, metavar="N", default=5, show_default=True, help="The median is reported."
+)
+@click.option("--add-to", metavar="FOLDER", help="Keep the figures in this run's folder.")
+@click.option("--reported-on", metavar="DEVICE", help="Enter figures measured elsewhere, such as on a phone, instead.")
+@click.option("--decode", _REPORTED[0], type=_FIGURE, metavar="N", help="Reported: decode tokens a second.")
+@click.option("--prefill", _REPORTED[1], type=_FIGURE, metavar="N", help="Reported: prefill tokens a second.")
+@click.option("--first-token-ms", _REPORTED[2], type=_FIGURE, metavar="N", help="Reported: time to first token.")
+@click.option("--memory-mb", _REPORTED[3], type=_FIGURE, metavar="N", help="Reported: peak memory.")
+@click.option("--disk-mb", _REPORTED[4], type=_FIGURE, metavar="N", help="Reported: size on disk.")
+@options.as_json
+def command(trials: int, add_to: str | None, reported_on: str | None, as_json: bool, **arguments: Any) -> None:
+    """Measure decode speed and memory: warm, one sequence, no drafts, 128 tokens in and 256 out."""
+    from devicemark.speed import add_to_folder, measure
+
+    figures = {name: arguments.pop(name) for name in _REPORTED}
+    run = read_folder(Path(add_to).expanduser()) if add_to else None
+    measurement: Json
+    if reported_on or any(figures.values()):
+        numbers = not any(math.isnan(figure or 0) for figure in figures.values())
+        if not (reported_on and figures[_REPORTED[0]] and numbers and run) or arguments["model"]:
+            raise DevicemarkError(
+                "Reported figures need --reported-on DEVICE, --decode N and --add-to FOLDER, and no --model."
+            )
+        measurement = {"device": reported_on, "source": "reported", **figures}
+    elif arguments["model"]:
+        measurement = measure(Settings(**arguments), trials, run, Progress())
+    else:
+        raise DevicemarkError("Give --model to measure it here, or --reported-on to enter figures from elsewhere.")
+    if run:
+        add_to_folder(run, measurement)
+    if as_json:
+        print_json(measurement)
+    else:
+        print_table([list(column) for column in zip(*speed_table([measurement]), strict=True)])

@@ -1,0 +1,34 @@
+from dataclasses import asdict
+
+import click
+
+from devicemark.batteries.sources import data_folder
+from devicemark.cli import options
+from devicemark.cli.output import print_json
+
+_EXIT_CODES = {"sound": 0, "not sound": 1, "unreadable": 2}
+
+
+@click.command("verify")
+@click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
+@click.option("--battery", metavar="FILE", help="The user's battery file that the run was made on.")
+@options.data_dir
+@options.as_json
+def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool) -> None:
+    """Check that items, golds, verdicts and figures are what they should be.
+
+    Exit 0: sound. 1: not sound. 2: unreadable. A FOLDER may be hf://datasets/OWNER/NAME/FOLDER.
+    """
+    from devicemark.analysis.verify import verify_all
+
+    reports = list(verify_all(folders, data_folder(data_dir), battery))
+    code = max(_EXIT_CODES[report.status] for report in reports)
+    if as_json:
+        print_json({"sound": code == 0, "folders": [{"status": report.status, **asdict(report)} for report in reports]})
+    for report in [] if as_json else reports:
+        click.secho(f"{report.folder}: {report.status.upper()}", bold=True)
+        groups = {"checked": report.checked, "not checked": report.not_checked, "note": report.notes}
+        for kind, lines in (groups | {"PROBLEM": report.problems, "Error": report.errors}).items():
+            for line in lines:
+                click.echo(f"  {kind}: {line}")
+    click.get_current_context().exit(code)

@@ -1,0 +1,1 @@
+"""Fast greedy decoding on transformers' own models: token ids in, token ids out."""

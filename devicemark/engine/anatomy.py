@@ -1,0 +1,54 @@
+"""What the engine must know of a model's layers, and what it refuses to guess."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+_RECURRENT = {"conv", "linear_attention", "hybrid"}
+_SERVED = _RECURRENT | {"full_attention", "sliding_attention", "dummy"}
+
+
+class Unsupported(Exception):
+    """The packed path cannot promise this model's own results. The message says why."""
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    windows: list[int | None]
+    # Modules that carry state from token to token: convolutions, Mamba, gated delta nets.
+    mixers: list[Any]
+    states_per_mixer: int
+    # Phi-3 changes every position's rotation once a sequence is longer than this.
+    rope_boundary: int | None
+
+
+def rope_boundary(model: Any) -> int | None:
+    rope = getattr(model.config.get_text_config(decoder=True), "rope_parameters", None) or {}
+    for parameters in (rope, *(value for value in rope.values() if isinstance(value, dict))):
+        if parameters.get("rope_type") == "longrope":
+            return int(parameters["original_max_position_embeddings"])
+    return None
+
+
+def read_anatomy(model: Any) -> Anatomy:
+    from transformers.cache_utils import get_layer_types_and_kwargs
+
+    config = model.config.get_text_config(decoder=True)
+    kinds, settings = get_layer_types_and_kwargs(config)
+    if unknown := set(kinds) - _SERVED:
+        raise Unsupported(f"it has layers of type {', '.join(sorted(unknown))}")
+    if not type(model)._supports_attention_backend:
+        raise Unsupported("its attention cannot be replaced")
+    boundary = rope_boundary(model)
+    if boundary and config.model_type != "phi3":
+        raise Unsupported("its rotary embedding changes with the sequence's length")
+    mixers = [
+        module
+        for module in model.get_decoder().modules()
+        if hasattr(module, "layer_idx") and any(isinstance(child, torch.nn.Conv1d) for child in module.children())
+    ]
+    if len(mixers) != sum(kind in _RECURRENT for kind in kinds):
+        raise Unsupported("its recurrent layers are of an unknown kind")
+    states = max(layer.get("number_of_states", 1) for layer in settings)
+    return Anatomy([layer.get("sliding_window") for layer in settings], mixers, states, boundary)

@@ -1,0 +1,135 @@
+"""Attention for a packed row of chunks, each against its own sequence's cache.
+
+Query heads that share a key head are folded into the query length, so keys and values are never repeated.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from devicemark.engine.cache import Cache, Chunk
+
+Tensor = torch.Tensor
+SHORT_CHUNK = 32
+_SHORT_HISTORY = 1024
+
+
+def visible(queries: Tensor, keys: Tensor, window: int | None) -> Tensor:
+    """From positions [..., q] and [..., k], which keys each query may see."""
+    distance = queries[..., :, None] - keys[..., None, :]
+    return (distance >= 0) & (distance < window) if window else distance >= 0
+
+
+def additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.zeros(mask.shape, dtype=dtype, device=mask.device).masked_fill_(~mask, float("-inf"))
+
+
+class CachedAttention:
+    """One step's attention. Subclasses differ only in how they read the cache."""
+
+    def __init__(self, cache: Cache, chunks: list[Chunk], device: torch.device) -> None:
+        self.cache, self.chunks, self.device = cache, chunks, device
+        self.offsets = [0, *accumulate(len(chunk.tokens) for chunk in chunks)]
+        places = [chunk.slot.start + at for chunk in chunks for at in range(chunk.position, chunk.end)]
+        self._places = torch.tensor(places, device=device)
+        self._written: list[tuple[Tensor, Tensor, int]] = []
+
+    def attend(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        """From [1, heads, tokens, width] to [1, tokens, heads, width]."""
+        # Gemma's later layers are handed an earlier layer's keys, which are stored once.
+        home = next((home for k, v, home in self._written if k is key and v is value), None)
+        if home is None:
+            if any(layer == written[2] for written in self._written):
+                raise NotImplementedError("a layer attends twice in one pass")
+            self.cache.write(home := layer, self._places, key[0], value[0])
+            self._written.append((key, value, layer))
+        keys, values = self.cache.keys_and_values[home]
+        tokens, heads = query.shape[2], query.shape[1]
+        grouped = query[0].unflatten(0, (keys.shape[0], -1)).transpose(1, 2).contiguous()
+        return self.read(grouped, keys, values, scale, window).transpose(0, 1).reshape(1, tokens, heads, -1)
+
+    def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
+        """Query and result are [key heads, tokens, group, width]."""
+        raise NotImplementedError
+
+
+class InPlaceAttention(CachedAttention):
+    """For a CPU: one call a sequence, straight on the cache, with no padding and no copy."""
+
+    def __init__(self, cache: Cache, chunks: list[Chunk], device: torch.device) -> None:
+        super().__init__(cache, chunks, device)
+        self._spans: dict[tuple[int | None, int], list[tuple[int, int, Tensor | None]]] = {}
+
+    def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
+        group = query.shape[2]
+        if (window, group) not in self._spans:
+            self._spans[window, group] = [self._span(chunk, window, group, query.dtype) for chunk in self.chunks]
+        queries = query.flatten(1, 2)[None].split_with_sizes([len(chunk.tokens) * group for chunk in self.chunks], 2)
+        keys, values = keys[None], values[None]
+        results = [
+            scaled_dot_product_attention(
+                rows, keys.narrow(2, start, length), values.narrow(2, start, length), attn_mask=mask, scale=scale
+            )
+            for rows, (start, length, mask) in zip(queries, self._spans[window, group], strict=True)
+        ]
+        return torch.cat(results, 2)[0].unflatten(1, (-1, group))
+
+    def _span(self, chunk: Chunk, window: int | None, group: int, dtype: torch.dtype) -> tuple[int, int, Tensor | None]:
+        first = max(0, chunk.position - window + 1) if window else 0
+        mask = None
+        if len(chunk.tokens) > 1:
+            seen = visible(torch.arange(chunk.position, chunk.end), torch.arange(first, chunk.end), window)
+            mask = additive(seen, dtype).repeat_interleave(group, 0)
+        return chunk.slot.start + first, chunk.end - first, mask
+
+
+@dataclass(frozen=True)
+class _Batch:
+    tokens: Tensor  # [sequences, longest chunk]: where each query stands in the packed row
+    places: Tensor  # [sequences, longest history]
+    mask: Tensor
+
+
+class BatchedAttention(CachedAttention):
+    """For a GPU: at most six calls, whatever the number of sequences. Like is batched with like, to pad little."""
+
+    def __init__(self, cache: Cache, chunks: list[Chunk], device: torch.device) -> None:
+        super().__init__(cache, chunks, device)
+        self._batches: dict[tuple[int | None, int], list[_Batch]] = {}
+
+    def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
+        group = query.shape[2]
+        if (window, group) not in self._batches:
+            self._batches[window, group] = self._plan(window, group, query.dtype)
+        result = query.new_empty(*query.shape[:3], values.shape[2])
+        for batch in self._batches[window, group]:
+            attended = scaled_dot_product_attention(
+                query[:, batch.tokens].transpose(0, 1).flatten(2, 3),
+                keys[:, batch.places].transpose(0, 1),
+                values[:, batch.places].transpose(0, 1),
+                attn_mask=batch.mask,
+                scale=scale,
+            )
+            # Padding repeats a chunk's last query, so it writes that query's own result again.
+            result[:, batch.tokens] = attended.unflatten(2, (-1, group)).transpose(0, 1)
+        return result
+
+    def _plan(self, window: int | None, group: int, dtype: torch.dtype) -> list[_Batch]:
+        alike = defaultdict(list)
+        for chunk, offset in zip(self.chunks, self.offsets, strict=False):
+            size, first = len(chunk.tokens), max(0, chunk.position - window + 1) if window else 0
+            kind = size > 1, size > SHORT_CHUNK, chunk.end - first > _SHORT_HISTORY
+            alike[kind].append((offset, size, chunk.position, first, chunk.end - first, chunk.slot.start))
+        batches = []
+        for members in alike.values():
+            offset, sizes, position, firsts, history, start = torch.tensor(members, device=self.device).T[..., None]
+            steps = torch.arange(max(member[1] for member in members), device=self.device).minimum(sizes - 1)
+            seen = firsts + torch.arange(max(member[4] for member in members), device=self.device)
+            mask = additive(visible(position + steps, seen, window), dtype).repeat_interleave(group, 1)
+            batches.append(_Batch(offset + steps, start + seen.minimum(firsts + history - 1), mask[:, None]))
+        return batches

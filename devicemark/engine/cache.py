@@ -1,0 +1,104 @@
+"""One preallocated pool of keys and values, in which each sequence owns an unbroken run of places."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(eq=False)
+class Slot:
+    row: int
+    start: int = 0
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Tokens of one sequence to pass through the model, from `position` on. The last `wanted` need logits."""
+
+    slot: Slot
+    position: int
+    tokens: list[int]
+    wanted: int
+
+    @property
+    def end(self) -> int:
+        return self.position + len(self.tokens)
+
+
+class Cache:
+    def __init__(self, places: int, rows: int) -> None:
+        self.places, self.rows = places, rows
+        self.slots: list[Slot] = []
+        # By layer, each [heads, places, width].
+        self.keys_and_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        # By layer and kind, each [rows, ...].
+        self.states: dict[tuple[int, str, int], torch.Tensor] = {}
+
+    @property
+    def free(self) -> int:
+        return self.places - sum(slot.size for slot in self.slots)
+
+    def bytes_per_place(self) -> int:
+        return sum(pool.nbytes for pool in self._pools()) // self.places
+
+    def bytes_per_row(self) -> int:
+        return sum(state.nbytes for state in self.states.values()) // self.rows
+
+    def open(self, size: int) -> Slot:
+        slot = Slot(min(set(range(self.rows)) - {slot.row for slot in self.slots}))
+        self.slots.append(slot)
+        self.grow(slot, size)
+        return slot
+
+    def close(self, slot: Slot) -> None:
+        self.slots.remove(slot)
+
+    def grow(self, slot: Slot, size: int) -> None:
+        """The caller has checked that `free` allows it."""
+        others = sorted((other for other in self.slots if other is not slot), key=lambda other: other.start)
+        starts = [0, *(other.start + other.size for other in others)]
+        ends = [*(other.start for other in others), self.places]
+        gaps = [(start, end) for start, end in zip(starts, ends, strict=True) if end - start >= size]
+        if not any(start <= slot.start and slot.start + size <= end for start, end in gaps):
+            if gaps:
+                self._move(slot, gaps[0][0])
+            else:
+                self._push_apart(slot, others)
+        slot.size = size
+
+    def copy(self, source: Slot, target: Slot, length: int) -> None:
+        for pool in self._pools():
+            pool[:, target.start : target.start + length] = pool[:, source.start : source.start + length]
+        for state in self.states.values():
+            state[target.row] = state[source.row]
+
+    def write(self, layer: int, places: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
+        if layer not in self.keys_and_values:
+            keys, values = (new.new_zeros(new.shape[0], self.places, new.shape[2]) for new in (key, value))
+            self.keys_and_values[layer] = keys, values
+        for pool, new in zip(self.keys_and_values[layer], (key, value), strict=True):
+            pool.index_copy_(1, places, new)
+
+    def _push_apart(self, slot: Slot, others: list[Slot]) -> None:
+        """Gather all the free places just after `slot`."""
+        before = [other for other in others if other.start < slot.start]
+        edge = 0
+        for other in (*before, slot):
+            self._move(other, edge)
+            edge += other.size
+        edge = self.places
+        for other in reversed(others[len(before) :]):
+            edge -= other.size
+            self._move(other, edge)
+
+    def _move(self, slot: Slot, start: int) -> None:
+        if start != slot.start and slot.size:
+            overlaps = abs(start - slot.start) < slot.size
+            for pool in self._pools():
+                held = pool[:, slot.start : slot.start + slot.size]
+                pool[:, start : start + slot.size] = held.clone() if overlaps else held
+        slot.start = start
+
+    def _pools(self) -> list[torch.Tensor]:
+        return [pool for pair in self.keys_and_values.values() for pool in pair]

@@ -1,0 +1,128 @@
+"""Choosing a model's path by a self-check, sizing the batch to memory, and generating."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from devicemark.engine.attention import SHORT_CHUNK
+from devicemark.engine.drafts import Numerals
+from devicemark.engine.linear import pack_linear_layers
+from devicemark.engine.loading import free_bytes, is_out_of_memory, no_memory_left
+from devicemark.engine.packed import PackedModel
+from devicemark.engine.plain import generate_plainly, padding_is_harmless
+from devicemark.engine.scheduler import Counts, Limits, Scheduler
+from devicemark.engine.selfcheck import check_packed, plain_logits, sample_sequences
+from devicemark.errors import DevicemarkError, first_line
+from devicemark.records import Json
+from devicemark.tokens import Job
+
+_CPU_CACHE_BYTES = 2**30
+# A larger model gets a larger cache, or it could hardly hold two sequences.
+_CPU_CACHE_SHARE_OF_WEIGHTS = 0.5
+# The rest is for activations, logits and the keys that a batched step gathers.
+_GPU_CACHE_SHARE_OF_FREE = 0.6
+_PLAIN_BATCH = 8
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    batch_size: int | None = None
+    cache_bytes: int | None = None
+    plain: bool = False
+    drafts: bool = True
+    # The GPU's way of attending, which by default a CPU does not use.
+    batched_attention: bool | None = None
+
+
+class Engine:
+    """`load` gives a fresh model. It is called again only if the faster linear layers have to be undone."""
+
+    def __init__(self, load: Callable[[], Any], options: EngineOptions, numerals: Numerals | None = None) -> None:
+        self._options, self._numerals = options, numerals or Numerals()
+        self.model = load()
+        self.parameters: int = self.model.num_parameters()
+        self.packed: PackedModel | None = None
+        self.counts = Counts()
+        self._why_plain = "asked for"
+        self._kernels: dict[str, int] = {}
+        self._limits: Limits | None = None
+        self._plain_batch = options.batch_size or _PLAIN_BATCH
+        with torch.no_grad():
+            try:
+                self._choose_path(load)
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise no_memory_left() from error
+                raise
+
+    def generate(self, job: Job) -> None:
+        with torch.inference_mode():
+            if self.packed is None:
+                self._plain_batch = generate_plainly(self.model, job, self._plain_batch)
+                return
+            scheduler = Scheduler(self.packed, job, self._fit_limits(self.packed), self._numerals, self.counts)
+            scheduler.run()
+            self._limits = scheduler.limits
+
+    def describe(self) -> Json:
+        if self.packed is None:
+            return {"path": "plain", "reason": self._why_plain, "batch_size": self._plain_batch}
+        return {
+            "path": "packed-recurrent" if self.packed.anatomy.mixers else "packed",
+            "self_check": "passed",
+            "attention": "batched" if self.packed.batched else "in place",
+            "linear_kernels": self._kernels,
+            "limits": self._limits and asdict(self._limits),
+            "counts": asdict(self.counts),
+        }
+
+    def _choose_path(self, load: Callable[[], Any]) -> None:
+        sequences = sample_sequences(self.model)
+        expected = plain_logits(self.model, sequences)
+        if not self._options.plain:
+            self.packed = self._checked(sequences, expected)
+        if self.packed is None:
+            if self._plain_batch > 1 and not padding_is_harmless(self.model, sequences):
+                self._plain_batch = 1
+        elif self.model.device.type == "cpu":
+            self.packed.restore()
+            self._kernels = pack_linear_layers(self.model)
+            self.packed = self._checked(sequences, expected)
+            if self.packed is None:
+                self.model, self._kernels = None, {}
+                gc.collect()
+                self.model = load()
+                self.packed = self._checked(sequences, expected)
+
+    def _checked(self, sequences: list[list[int]], expected: torch.Tensor) -> PackedModel | None:
+        batched = self._options.batched_attention or self.model.device.type != "cpu"
+        packed = None
+        try:
+            packed = PackedModel(self.model, batched)
+            cache = check_packed(packed, sequences, expected)
+        except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, DevicemarkError):
+                raise
+            if packed:
+                packed.restore()
+            self._why_plain = first_line(error)
+            return None
+        self._place_bytes, self._row_bytes = cache.bytes_per_place(), cache.bytes_per_row()
+        return packed
+
+    def _fit_limits(self, packed: PackedModel) -> Limits:
+        free = free_bytes(packed.device)
+        if free is None:
+            weights = self.parameters * self.model.dtype.itemsize
+            budget = max(_CPU_CACHE_BYTES, int(weights * _CPU_CACHE_SHARE_OF_WEIGHTS))
+        else:
+            budget = int(free * _GPU_CACHE_SHARE_OF_FREE)
+        budget = self._options.cache_bytes or budget
+        sequences, step_tokens, longest_draft = (256, 4096, SHORT_CHUNK - 1) if packed.batched else (32, 512, 96)
+        sequences = min(self._options.batch_size or sequences, max(1, budget // 2 // max(1, self._row_bytes)))
+        places = (budget - sequences * self._row_bytes) // max(1, self._place_bytes)
+        drafts = self._options.drafts and not packed.anatomy.mixers
+        return Limits(sequences, step_tokens, longest_draft if drafts else 0, places)

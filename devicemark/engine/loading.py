@@ -1,0 +1,93 @@
+"""Choosing a device and a dtype, and loading a model's weights for text."""
+
+from typing import Any
+
+import torch
+
+from devicemark.errors import DevicemarkError, RunStopped, first_line
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+# Below this a CPU runs float32 about as fast, and float32 replies do not depend on the batch.
+_SMALL_MODEL_PARAMETERS = 1e9
+
+
+def pick_device(wanted: str | None) -> torch.device:
+    if wanted in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu")
+    try:
+        device = torch.device(str(wanted))
+        torch.ones(1, device=device).item()
+    except Exception as error:
+        raise DevicemarkError(
+            f"The device {wanted!r} is not usable here ({first_line(error)}). Use --device cpu, or leave it out."
+        ) from error
+    return device
+
+
+def pick_dtype(wanted: str | None, device: torch.device, parameters: float) -> str:
+    if wanted not in (None, "auto"):
+        return str(wanted)
+    if device.type == "cuda":
+        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+    elif device.type == "mps":
+        fast = torch.backends.mps.is_macos_or_newer(14, 0)
+    else:
+        features = torch.cpu.get_capabilities()
+        has_it = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+        fast = has_it and parameters >= _SMALL_MODEL_PARAMETERS
+    return "bfloat16" if fast else "float32"
+
+
+def free_bytes(device: torch.device) -> int | None:
+    """None on a CPU, whose memory is shared with everything else."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return int(torch.cuda.mem_get_info(device)[0])
+    if device.type == "mps":
+        return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    return None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = str(error).lower()
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError)
+        and any(sign in words for sign in ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc"))
+    )
+
+
+def no_memory_left() -> RunStopped:
+    return RunStopped(
+        "Out of memory with one sequence at a time. Free some memory and give the same command again, "
+        "or use --dtype bfloat16 or a quantized GGUF."
+    )
+
+
+def load_model(source: str, options: dict[str, Any], dtype: str, device: torch.device) -> Any:
+    import transformers
+
+    try:
+        config = transformers.AutoConfig.from_pretrained(source, **options)
+        loader = transformers.AutoModelForCausalLM
+        mapped = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        if not mapped and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            loader = transformers.AutoModelForImageTextToText
+        placement = {} if device.type == "cpu" else {"device_map": {"": device}}
+        model, report = loader.from_pretrained(
+            source, dtype=DTYPES[dtype], output_loading_info=True, **placement, **options
+        )
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise no_memory_left() from error
+        raise DevicemarkError(
+            f"transformers cannot load the model: {first_line(error)} Check that its files are whole, "
+            "and that it is a text-generation model which this version of transformers knows."
+        ) from error
+    # transformers fills a missing weight with noise, which would be scored as if it were the model.
+    if missing := sorted(key for key in report["missing_keys"] if "vision" not in key and "audio" not in key):
+        raise DevicemarkError(
+            f"The checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}. Save or download it again."
+        )
+    # Whatever sampling or penalty the model asks for, decoding is plain greedy.
+    model.generation_config = transformers.GenerationConfig(do_sample=False)
+    return model.eval().requires_grad_(False)

@@ -1,0 +1,219 @@
+"""Continuous batching: each step packs the next tokens of every running sequence, and one that ends makes room."""
+
+import os
+from collections import deque
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from devicemark.engine.cache import Cache, Chunk, Slot
+from devicemark.engine.drafts import Drafter, Numerals
+from devicemark.engine.loading import is_out_of_memory, no_memory_left
+from devicemark.engine.packed import PackedModel
+from devicemark.errors import not_finite
+from devicemark.tokens import Job
+
+_GROWTH = 256
+_SHORTEST_SHARED_PREFIX = 8
+# Each prompt of a step is a batch of its own in a recurrent layer.
+_RECURRENT_PROMPTS = 4
+
+
+@dataclass(frozen=True)
+class Limits:
+    sequences: int
+    step_tokens: int
+    longest_draft: int
+    cache_places: int
+
+
+@dataclass
+class Counts:
+    steps: int = 0
+    tokens_fed: int = 0
+    drafted: int = 0
+    drafts_accepted: int = 0
+    most_sequences: int = 0
+    out_of_memory: int = 0
+
+
+@dataclass(eq=False)
+class _Sequence:
+    index: int
+    tokens: list[int]
+    reply: list[int] = field(default_factory=list)
+    slot: Slot = field(default_factory=lambda: Slot(0))
+    drafter: Drafter | None = None
+    cached: int = 0
+    past_rope_boundary: bool = False
+
+
+class Scheduler:
+    def __init__(self, model: PackedModel, job: Job, limits: Limits, numerals: Numerals, counts: Counts) -> None:
+        self._model, self._job, self.limits, self._numerals, self._counts = model, job, limits, numerals, counts
+        self._boundary = model.anatomy.rope_boundary or job.longest
+        self._waiting = deque(_Sequence(index, list(prompt)) for index, prompt in enumerate(job.prompts))
+        self._running: list[_Sequence] = []
+        shared = os.path.commonprefix([prompt[:-1] for prompt in job.prompts])  # type: ignore[type-var]
+        self._prefix = list(shared) if len(job.prompts) > 1 and len(shared) >= _SHORTEST_SHARED_PREFIX else []
+        self._longest = job.longest
+        self._generated, self._finished = 0, 0
+
+    def run(self) -> None:
+        while self._waiting:
+            try:
+                self._open_cache()
+                while self._waiting or self._running:
+                    self._admit()
+                    self._step()
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                self._shrink(error)
+
+    def _open_cache(self) -> None:
+        needed = sum(self._full_size(sequence) for sequence in self._waiting)
+        places = min(self.limits.cache_places, needed, self.limits.sequences * self._longest)
+        self._cache = Cache(max(places, self._longest) + len(self._prefix), self.limits.sequences + 1)
+        self._prefix_slot = self._cache.open(len(self._prefix))
+        for at in range(0, len(self._prefix), self.limits.step_tokens):
+            self._model.step(
+                self._cache, [Chunk(self._prefix_slot, at, self._prefix[at:][: self.limits.step_tokens], 0)]
+            )
+
+    def _shrink(self, error: Exception) -> None:
+        """Halve everything. Running sequences keep their tokens, and are read in again."""
+        old = self.limits
+        self.limits = replace(
+            old,
+            sequences=max(1, min(old.sequences, len(self._running) or old.sequences) // 2),
+            step_tokens=max(16, old.step_tokens // 2),
+            cache_places=max(self._longest, min(old.cache_places, self._cache.places) // 2),
+        )
+        if self.limits == old:
+            raise no_memory_left() from error
+        self._counts.out_of_memory += 1
+        self._waiting.extendleft(reversed(self._running))
+        self._running = []
+
+    def _full_size(self, sequence: _Sequence) -> int:
+        return len(self._job.prompts[sequence.index]) + self._job.max_tokens
+
+    def _can_hold(self, size: int, held: int) -> bool:
+        """The largest sequence must always have room to reach the cap, so that one of them can always end."""
+        largest = max([size, *(sequence.slot.size for sequence in self._running)])
+        free = self._cache.free - (size - held)
+        return free >= 0 and free + largest >= self._longest
+
+    def _admit(self) -> None:
+        # Tokens spent for each reply ended estimates a reply's length without the bias of short ones ending first.
+        expected = (self._generated + self._job.max_tokens // 4) // (self._finished + 1)
+
+        def likely_size(sequence: _Sequence) -> int:
+            return min(self._full_size(sequence), len(sequence.tokens) + expected)
+
+        promised = sum(map(likely_size, self._running))
+        while self._waiting and len(self._running) < self.limits.sequences:
+            sequence = self._waiting[0]
+            size = min(self._full_size(sequence), len(sequence.tokens) + _GROWTH)
+            promised += likely_size(sequence)
+            if self._running and not (promised <= self._cache.places and self._can_hold(size, 0)):
+                return
+            sequence.slot, sequence.cached, sequence.past_rope_boundary = (
+                self._cache.open(size),
+                len(self._prefix),
+                False,
+            )
+            if self._prefix:
+                self._cache.copy(self._prefix_slot, sequence.slot, len(self._prefix))
+            if self.limits.longest_draft:
+                sequence.drafter = Drafter(sequence.tokens, self._numerals)
+            self._running.append(self._waiting.popleft())
+
+    def _reserve(self, sequence: _Sequence, end: int) -> bool:
+        if end > sequence.slot.size:
+            size = min(self._full_size(sequence), end + max(_GROWTH, end // 4))
+            if not self._can_hold(size, sequence.slot.size):
+                return False
+            self._cache.grow(sequence.slot, size)
+        return True
+
+    def _plan(self) -> list[tuple[_Sequence, Chunk]]:
+        ready = [sequence for sequence in self._running if self._reserve(sequence, len(sequence.tokens))]
+        # One row cannot mix the two rotations. A sequence that crosses is read in again, whole, as generate() does.
+        if beyond := [sequence for sequence in ready if len(sequence.tokens) > self._boundary]:
+            for sequence in beyond:
+                if not sequence.past_rope_boundary:
+                    sequence.cached, sequence.past_rope_boundary = 0, True
+                    return [(sequence, Chunk(sequence.slot, 0, list(sequence.tokens), 1))]
+            ready = beyond
+        decoding = [sequence for sequence in ready if len(sequence.tokens) - sequence.cached == 1]
+        reading = [sequence for sequence in ready if len(sequence.tokens) - sequence.cached > 1]
+        room = self.limits.step_tokens
+        plan = []
+        for sequence in decoding:
+            draft = self._draft(sequence, room, len(decoding))
+            room -= len(draft)
+            plan.append(
+                (sequence, Chunk(sequence.slot, sequence.cached, [sequence.tokens[-1], *draft], 1 + len(draft)))
+            )
+        for sequence in reading[:_RECURRENT_PROMPTS] if self._model.anatomy.mixers else reading:
+            if tokens := sequence.tokens[sequence.cached : sequence.cached + room]:
+                room -= len(tokens)
+                is_last = sequence.cached + len(tokens) == len(sequence.tokens)
+                plan.append((sequence, Chunk(sequence.slot, sequence.cached, tokens, int(is_last))))
+        return plan
+
+    def _draft(self, sequence: _Sequence, room: int, company: int) -> list[int]:
+        if sequence.drafter is None:
+            return []
+        length = len(sequence.tokens)
+        end = self._full_size(sequence) - 1
+        if not sequence.past_rope_boundary:
+            end = min(end, self._boundary)
+        # A CPU step of a few tokens is bound by memory, and a GPU step nearly always is: a wrong guess is then cheap.
+        cheap = self._model.batched or company <= 4
+        draft = sequence.drafter.propose(min(self.limits.longest_draft, room, end - length), cheap)
+        return draft if self._reserve(sequence, length + len(draft)) else draft[: sequence.slot.size - length]
+
+    def _step(self) -> None:
+        plan = self._plan()
+        # Planning may move a slot, but a chunk holds the slot itself and so follows it.
+        best, picks = self._model.step(self._cache, [chunk for _, chunk in plan]).max(-1)
+        chosen = iter(torch.where(best.isfinite(), picks, -1).tolist())
+        self._counts.steps += 1
+        self._counts.most_sequences = max(self._counts.most_sequences, len(plan))
+        before = self._generated
+        ended = [
+            sequence
+            for sequence, chunk in plan
+            if self._advance(sequence, chunk, [next(chosen) for _ in range(chunk.wanted)])
+        ]
+        self._job.on_tokens(self._generated - before)
+        for sequence in ended:
+            self._running.remove(sequence)
+            self._cache.close(sequence.slot)
+            self._finished += 1
+            self._job.finish(sequence.index, sequence.reply)
+
+    def _advance(self, sequence: _Sequence, chunk: Chunk, chosen: list[int]) -> bool:
+        """Keep the model's own choices for as long as the draft foresaw them. Returns whether the reply ended."""
+        draft = chunk.tokens[len(chunk.tokens) - len(chosen) + 1 :]
+        self._counts.tokens_fed += len(chunk.tokens)
+        self._counts.drafted += len(draft)
+        sequence.cached = chunk.end - len(draft)
+        for token, guess in zip(chosen, [*draft, None], strict=False):
+            if token < 0:
+                raise not_finite()
+            sequence.tokens.append(token)
+            sequence.reply.append(token)
+            self._generated += 1
+            if self._job.ends(sequence.reply):
+                return True
+            if sequence.drafter:
+                sequence.drafter.add(token)
+            if token != guess:
+                break
+            sequence.cached += 1
+            self._counts.drafts_accepted += 1
+        return False

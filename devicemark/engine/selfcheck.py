@@ -1,0 +1,57 @@
+"""The start-up check that decides the path: packed steps must give the logits of the plain forward pass."""
+
+import random
+from typing import Any
+
+import torch
+
+from devicemark.engine.anatomy import Unsupported
+from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.packed import PackedModel
+from devicemark.errors import not_finite
+
+# For each step, how many tokens each of three sequences feeds: whole and split prompts, a late joiner, single tokens.
+_STEPS = ((7, 3, 0), (5, 1, 4), (1, 1, 1), (1, 1, 1))
+
+
+def sample_sequences(model: Any) -> list[list[int]]:
+    rng = random.Random(0)
+    size = min(model.get_input_embeddings().weight.shape[0], 2000)
+    return [[rng.randrange(size // 4, size) for _ in range(sum(feeds))] for feeds in zip(*_STEPS, strict=True)]
+
+
+def plain_logits(model: Any, sequences: list[list[int]]) -> torch.Tensor:
+    rows = [
+        model(input_ids=torch.tensor([tokens], device=model.device), use_cache=False).logits[0] for tokens in sequences
+    ]
+    logits = torch.cat(rows).float()
+    if not logits.amax(-1).isfinite().all():
+        raise not_finite()
+    return logits
+
+
+def agree(logits: torch.Tensor, expected: torch.Tensor, dtype: torch.dtype) -> bool:
+    """Within rounding, measured against how much the logits vary."""
+    usable = expected.isfinite() & (expected > -1e9)
+    ours, theirs = (values.float().log_softmax(-1).where(usable, 0) for values in (logits, expected))
+    error = (ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm()
+    return bool(error <= (2e-3 if dtype == torch.float32 else 0.1)) or torch.equal(ours, theirs)
+
+
+def check_packed(packed: PackedModel, sequences: list[list[int]], expected: torch.Tensor) -> Cache:
+    """Returns the small cache that it used, which shows what a token and a sequence cost."""
+    cache = Cache(sum(map(len, sequences)), len(sequences))
+    slots = [cache.open(len(tokens)) for tokens in sequences]
+    rows: list[list[torch.Tensor]] = [[] for _ in sequences]
+    for feeds in _STEPS:
+        chunks = [
+            Chunk(slot, len(done), tokens[len(done) : len(done) + count], count)
+            for slot, tokens, done, count in zip(slots, sequences, rows, feeds, strict=True)
+            if count
+        ]
+        logits = iter(packed.step(cache, chunks))
+        for done, count in zip(rows, feeds, strict=True):
+            done.extend(next(logits) for _ in range(count))
+    if not agree(torch.stack([row for done in rows for row in done]), expected, packed.model.dtype):
+        raise Unsupported("its packed logits differ from those of its plain forward pass")
+    return cache

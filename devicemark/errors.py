@@ -1,0 +1,32 @@
+"""The failures that a user can act on. Each message names the cause and the cure."""
+
+
+class DevicemarkError(Exception):
+    """Bad input or a bad set-up. The command line exits with 2."""
+
+    exit_code = 2
+
+
+class RunStopped(DevicemarkError):
+    """Something outside the run failed. The same call carries on from here. The command line exits with 3."""
+
+    exit_code = 3
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
+
+
+def some(names: list[str], most: int = 8) -> str:
+    """A list for a message, cut where it would bury the cure."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def not_finite() -> DevicemarkError:
+    return DevicemarkError(
+        "The model gave NaN or infinite logits, so nothing was scored from them. "
+        "Use --dtype float32; if it is already that, the weights are damaged."
+    )

@@ -1,0 +1,1 @@
+"""The run folder: writing it so that nothing is lost, and reading anyone's."""

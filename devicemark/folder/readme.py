@@ -1,0 +1,75 @@
+"""The README that each run folder carries."""
+
+from devicemark.folder import recompute
+from devicemark.folder.reader import RunFolder, battery_title, has_text, read_speed
+from devicemark.folder.summary import Table, markdown, remarks, score_table, whole
+from devicemark.records import Json
+
+INDEPENDENCE = (
+    "Made with devicemark, a project that is independent of DeviceMark (devicemark.github.io) and of Teraformer's "
+    "replica of it, whose protocol it follows."
+)
+_CHAT_PROTOCOL = (
+    "Each prompt is the one user message in the model's own chat template. Decoding is greedy, with no penalty, and "
+    "thinking counts against the cap. With thinking, only what follows the last closing marker is scored. No answer "
+    "is wrong and stays in the denominator. IFEval is the mean of its four strict and loose accuracies. MMLU-Pro and "
+    "MATH read the last `\\boxed{}`. A test's interval is Wilson's, and the composite's is a seeded bootstrap."
+)
+_LIKELIHOOD_PROTOCOL = (
+    "No chat template is used. The model picks the option that it finds likeliest after the context, the first on a "
+    "tie. `acc_norm` divides each log-likelihood by the length that the item's `norm` names. Intervals are Wilson's. "
+    "The floor is the better of guessing and always giving the commonest label."
+)
+_SETUP_FIELDS = ("revision", "backend", "dtype", "quantization", "max_tokens", "scoring_version")
+
+
+def readme(run: RunFolder) -> str:
+    setup = {"model": run.model, "battery": battery_title(run), "thinking": run.thinking}
+    setup |= {name: str(run.setup[name]) for name in _SETUP_FIELDS if run.setup.get(name)}
+    sections = [
+        f"# {run.name}" + (" (partial run)" if run.deviations else ""),
+        markdown(score_table(run)),
+        "\n".join(f"- {remark}" for remark in remarks(run)),
+        "## Set-up",
+        markdown([["setting", "value"], *map(list, setup.items())]),
+        f"To repeat it:\n\n    {run.setup['command']}" if run.setup.get("command") else "",
+        f"## Speed\n\n{markdown(speed_table(speeds))}" if (speeds := read_speed(run.path)) else "",
+        "## Protocol",
+        _LIKELIHOOD_PROTOCOL if recompute.is_likelihood(run.items) else _CHAT_PROTOCOL,
+        _sources(run),
+        "## Check it",
+        "    python recompute.py",
+        "This needs Python 3.9 or later and nothing else. It computes `scores.json` again from `items.jsonl`. "
+        + (
+            "`devicemark verify .` also checks the items against their sources, and each verdict against its answer."
+            if has_text(run)
+            else "This copy has no prompts or replies, only their hashes, so its verdicts cannot be derived again."
+        ),
+        INDEPENDENCE,
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def speed_table(measurements: list[Json]) -> Table:
+    def row(entry: Json) -> list[str]:
+        rates = (entry.get(name) for name in ("decode_tokens_per_second", "prefill_tokens_per_second"))
+        sizes = (entry.get(name) for name in ("time_to_first_token_ms", "peak_memory_mb", "size_on_disk_mb"))
+        return [
+            entry["device"],
+            entry["source"],
+            *(f"{rate:.1f}" if rate else "-" for rate in rates),
+            *map(whole, sizes),
+        ]
+
+    header = ["device", "source", "decode tok/s", "prefill tok/s", "first token ms", "peak MB", "disk MB"]
+    return [header, *map(row, measurements)]
+
+
+def _sources(run: RunFolder) -> str:
+    sources = {
+        (source["dataset"], source["revision"], source["licence"]) for source in run.setup.get("data", {}).values()
+    }
+    if not sources:
+        return ""
+    table = markdown([["data set", "revision", "licence"], *map(list, sorted(sources))])
+    return f"## Sources\n\nThe items belong to the authors of these data sets, on the Hugging Face Hub.\n\n{table}"

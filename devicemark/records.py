@@ -1,0 +1,66 @@
+"""What passes along the line from battery to folder."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+Json = dict[str, Any]
+ItemId = tuple[str, str]
+
+TESTS = ("ifeval", "mmlu_pro", "math")
+PROTOCOL_CAP = 4096
+
+
+@dataclass(frozen=True)
+class Item:
+    """One question, with what its scorer needs."""
+
+    test: str
+    key: str
+    prompt: str
+    group: str = ""
+    gold: str = ""
+    n_options: int = 0
+    instruction_ids: tuple[str, ...] = ()
+    kwargs: tuple[Json, ...] = ()
+
+    @property
+    def id(self) -> ItemId:
+        return self.test, self.key
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a model wrote: raw in `reply`, or already split into `thinking` and `answer`."""
+
+    test: str
+    key: str
+    reply: str | None = None
+    answer: str | None = None
+    thinking: str | None = None
+    generated_tokens: int | None = None
+    capped: bool | None = None
+
+    @property
+    def id(self) -> ItemId:
+        return self.test, self.key
+
+    def row(self) -> Json:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def row_id(row: Json) -> ItemId:
+    return row["test"], str(row["key"])
+
+
+def label(item: ItemId) -> str:
+    return " ".join(item)
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def json_hash(value: object) -> str:
+    return text_hash(json.dumps(value, sort_keys=True))

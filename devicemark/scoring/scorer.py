@@ -1,0 +1,104 @@
+"""One verdict for any item, in bounded time and memory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from devicemark.errors import DevicemarkError, RunStopped
+from devicemark.files import user_cache
+from devicemark.records import Item, Json, json_hash
+from devicemark.scoring import mmlu_pro
+from devicemark.scoring.boxes import last_box
+from devicemark.scoring.instructions import NEEDS_PUNKT
+from devicemark.scoring.worker import Call, OverLimit, Worker
+
+MATH_SECONDS, INSTRUCTION_SECONDS = 5.0, 2.0
+_MATH_TRIAL: Call = ("equal", ["\\frac{1}{2}", "0.5"])
+_IFEVAL_TRIAL: Call = (
+    "followed",
+    ["", "language:response_language", {"language": "en"}, "It is raining.", False, True],
+)
+
+
+class Scorer:
+    """Entering it proves that every scorer which these items need is in working order."""
+
+    def __init__(self, items: Sequence[Item], data_dir: Path | None = None) -> None:
+        self._tests = {item.test for item in items}
+        self._punkt: list[Call] = []
+        if any(NEEDS_PUNKT.intersection(item.instruction_ids) for item in items):
+            folders = [str(data_dir / "nltk_data")] if data_dir else []
+            self._punkt.append(("find_punkt", [folders, str(user_cache() / "nltk_data")]))
+        self._math = Worker("math", [_MATH_TRIAL])
+        self._ifeval = Worker("ifeval", [*self._punkt, _IFEVAL_TRIAL])
+        self._verdicts: dict[str, Json] = {}
+
+    def __enter__(self) -> Self:
+        try:
+            self._check()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._math.close()
+        self._ifeval.close()
+
+    def verdict(self, item: Item, answer: str) -> Json:
+        key = json_hash([repr(item), answer])
+        if key not in self._verdicts:
+            scorers = {"ifeval": self._ifeval_verdict, "mmlu_pro": mmlu_pro.verdict, "math": self._math_verdict}
+            self._verdicts[key] = scorers[item.test](item, answer)
+        return self._verdicts[key]
+
+    def right_without_guards(self, item: Item, answer: str) -> bool:
+        """The reference's MATH verdict, which trusts math-verify on bases and tiny decimals."""
+        try:
+            return bool(self._math.call("equal_without_guards", [item.gold, last_box(answer) or ""], MATH_SECONDS))
+        except OverLimit:
+            return False
+
+    def _check(self) -> None:
+        if self._punkt and not self._ifeval.call(*self._punkt[0]):
+            raise DevicemarkError(
+                "IFEval needs NLTK's punkt_tab, and it could not be downloaded. Either give this machine access to "
+                "the internet, or put it at DIR/nltk_data/tokenizers/punkt_tab and pass --data-dir DIR (or set "
+                "DEVICEMARK_DATA_DIR). `--battery fresh` does not need it."
+            )
+        for test, worker, trial in (("math", self._math, _MATH_TRIAL), ("ifeval", self._ifeval, _IFEVAL_TRIAL)):
+            if test in self._tests and not worker.call(*trial):
+                raise RunStopped(f"The {test} scorer gets a known case wrong. Reinstall devicemark's dependencies.")
+
+    def _math_verdict(self, item: Item, answer: str) -> Json:
+        box = last_box(answer)
+        if not box:
+            return {"answered": False, "correct": False, "parsed": None, "parsed_how": None}
+        verdict = {"answered": True, "correct": False, "parsed": box, "parsed_how": "boxed"}
+        try:
+            return verdict | {"correct": box == item.gold or self._math.call("equal", [item.gold, box], MATH_SECONDS)}
+        except OverLimit:
+            return verdict | {"timed_out": True}
+
+    def _ifeval_verdict(self, item: Item, answer: str) -> Json:
+        timed_out: set[int] = set()
+
+        def followed(nth: int, loose: bool) -> bool:
+            call = [item.prompt, item.instruction_ids[nth], item.kwargs[nth], answer, loose, nth == 0]
+            try:
+                return nth not in timed_out and self._ifeval.call("followed", call, INSTRUCTION_SECONDS)
+            except OverLimit:
+                timed_out.add(nth)
+                return False
+
+        strict, loose = ([followed(nth, loose) for nth in range(len(item.kwargs))] for loose in (False, True))
+        rules = zip(item.instruction_ids, strict, loose, strict=True)
+        return {
+            "answered": bool(answer.strip()),
+            "correct": all(strict),
+            "ifeval": {
+                "strict": {"prompt": all(strict), "instructions": strict},
+                "loose": {"prompt": all(loose), "instructions": loose},
+            },
+            "rules": [{"id": name, "strict": strictly, "loose": loosely} for name, strictly, loosely in rules],
+        } | ({"timed_out": True} if timed_out else {})

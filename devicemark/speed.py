@@ -1,0 +1,105 @@
+"""Speed by DeviceMark's method: warm, one sequence, no drafts, a 128-token prompt and 256 decoded tokens."""
+
+import statistics
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from devicemark import machine
+from devicemark.backends import open_local
+from devicemark.backends.base import LocalBackend
+from devicemark.errors import DevicemarkError
+from devicemark.files import write_object, write_whole
+from devicemark.folder.reader import SPEED, RunFolder, is_ours, read_speed
+from devicemark.folder.readme import readme
+from devicemark.folder.scrub import scrub_values
+from devicemark.records import Json
+from devicemark.reporter import Reporter
+from devicemark.settings import Settings
+from devicemark.tokens import Job
+
+PROMPT_TOKENS, DECODED_TOKENS = 128, 256
+_FILLER = "The river runs past the old mill, and the miller counts his sacks of flour. " * 40
+_SAME_ARTIFACT = ("model", "revision", "model_sha256", "backend", "dtype", "quantization")
+
+
+def measure(settings: Settings, trials: int, run: RunFolder | None, reporter: Reporter) -> Json:
+    if run and is_ours(run):
+        settings = _with_settings_of(run, settings)
+    settings = replace(settings, batch_size=1, max_tokens=DECODED_TOKENS + 1)
+    with closing(open_local(settings, reporter, drafts=False)) as backend:
+        described = backend.identity.describe()
+        if run and run.setup.get("backend") in ("transformers", "gguf", "mlx"):
+            _check_same_artifact(run, described)
+        if backend.context and backend.context <= PROMPT_TOKENS + DECODED_TOKENS:
+            raise DevicemarkError(
+                f"The method needs a context of {PROMPT_TOKENS + DECODED_TOKENS + 1} tokens, and this model has {backend.context}."
+            )
+        backend.load()
+        prompt = backend.encode(_FILLER)[:PROMPT_TOKENS]
+        _trial(backend, prompt, 8)
+        reporter.say(f"Timing {trials} trials.")
+        first, decode, memory = zip(*(_trial(backend, prompt, DECODED_TOKENS) for _ in range(trials)), strict=True)
+        device = backend.describe().get("device")
+        rates = [round(DECODED_TOKENS / seconds, 2) for seconds in decode]
+        return {
+            "device": machine.processor() if device in (None, "cpu", "mps", "gpu") else device,
+            "source": "measured",
+            "decode_tokens_per_second": round(statistics.median(rates), 2),
+            "prefill_tokens_per_second": round(PROMPT_TOKENS / statistics.median(first), 2),
+            "time_to_first_token_ms": round(1000 * statistics.median(first), 1),
+            "peak_memory_mb": round(max(memory) / 1e6),
+            "size_on_disk_mb": round(backend.bytes_on_disk() / 1e6),
+            "prompt_tokens": PROMPT_TOKENS,
+            "decoded_tokens": DECODED_TOKENS,
+            "decode_trials": rates,
+            **described,
+            "hardware": machine.hardware(),
+        }
+
+
+def _trial(backend: LocalBackend, prompt: list[int], decoded: int) -> tuple[float, float, int]:
+    """Seconds to the first token, seconds for the rest, and the most memory seen."""
+    memory = [0]
+
+    def seconds_for(tokens: int) -> float:
+        def sample(_: object) -> None:
+            memory.append(backend.memory_in_use())
+
+        start = time.perf_counter()
+        backend.generate(Job([prompt], tokens, frozenset(), sample))
+        return time.perf_counter() - start
+
+    first = seconds_for(1)
+    return first, max(seconds_for(1 + decoded) - first, 1e-6), max(memory)
+
+
+def _with_settings_of(run: RunFolder, settings: Settings) -> Settings:
+    if run.setup["backend"] not in ("transformers", "mlx"):
+        return settings
+    revision = settings.revision or (None if Path(settings.model).exists() else run.setup["revision"])
+    dtype = settings.dtype or (run.setup["dtype"] if run.setup["backend"] == "transformers" else None)
+    return replace(settings, revision=revision, dtype=dtype)
+
+
+def _check_same_artifact(run: RunFolder, described: Json) -> None:
+    for name in _SAME_ARTIFACT:
+        if described[name] != run.setup.get(name):
+            raise DevicemarkError(
+                f"{run.path} scored another artifact: its {name} is {run.setup.get(name)}, not {described[name]}. "
+                "Measure the model that the run used, or leave out --add-to."
+            )
+
+
+def add_to_folder(run: RunFolder, measurement: Json) -> None:
+    """A new figure replaces an older one from the same device and source."""
+    measurement = scrub_values(measurement)
+    kept = [
+        entry
+        for entry in read_speed(run.path)
+        if any(entry.get(name) != measurement[name] for name in ("device", "source"))
+    ]
+    write_object(run.path / SPEED, {"measurements": [*kept, measurement]})
+    if is_ours(run):
+        write_whole(run.path / "README.md", readme(run))

@@ -1,0 +1,47 @@
+"""A batch of greedy generations, in token ids: what every token-level runtime is asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Generation:
+    index: int
+    # The end token is included.
+    ids: list[int]
+    capped: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    prompts: list[list[int]]
+    max_tokens: int
+    # With none, every reply runs to the cap.
+    stop_ids: frozenset[int]
+    # Called as each reply ends, in any order.
+    on_reply: Callable[[Generation], None]
+    on_tokens: Callable[[int], None] = lambda count: None
+    # A further reason to end a reply, given its ids so far.
+    is_complete: Callable[[list[int]], bool] | None = None
+
+    @property
+    def longest(self) -> int:
+        return max(map(len, self.prompts)) + self.max_tokens
+
+    def ends(self, ids: list[int]) -> bool:
+        return (
+            ids[-1] in self.stop_ids or len(ids) >= self.max_tokens or bool(self.is_complete and self.is_complete(ids))
+        )
+
+    def generation(self, index: int, ids: list[int]) -> Generation:
+        """Cut at the first end token, in case a runtime went past it."""
+        ids = ids[: next((at + 1 for at, token in enumerate(ids) if token in self.stop_ids), self.max_tokens)]
+        return Generation(index, ids, capped=len(ids) >= self.max_tokens and ids[-1] not in self.stop_ids)
+
+    def finish(self, index: int, ids: list[int]) -> None:
+        self.on_reply(self.generation(index, ids))
+
+    def deliver(self, generation: Generation) -> None:
+        """For a runtime that tells of its tokens only when a reply ends."""
+        self.on_tokens(len(generation.ids))
+        self.on_reply(generation)

@@ -1,0 +1,79 @@
+"""Each system generating the same replies. The clock starts once the model is loaded."""
+
+import shlex
+import time
+from pathlib import Path
+
+from devicemark.backends.llama_client import LlamaClient
+from devicemark.backends.llama_process import LlamaProcess, find_program
+from devicemark.backends.model_files import ModelFiles
+from devicemark.batteries import load_battery
+from devicemark.batteries.sources import data_folder
+from devicemark.records import Json
+from devicemark.reporter import Reporter
+from devicemark.settings import Settings
+from devicemark.tokens import Generation, Job
+
+
+def prompts(workload: Json) -> tuple[ModelFiles, list[str]]:
+    files = ModelFiles(workload["model"], None, False)
+    assert files.vocabulary.template
+    items = load_battery("replica-v1", data_folder(None)).limited(workload["limit"]).items
+    return files, [files.vocabulary.template.prompt(item.prompt, {}) for item in items]
+
+
+def _timed(workload: Json, generate) -> Json:
+    files, texts = prompts(workload)
+    done: list[Generation] = []
+    stop = frozenset([files.tokenizer.eos_token_id])
+    job = Job([files.encode(text) for text in texts], workload["max_tokens"], stop, done.append)
+    start = time.perf_counter()
+    generate(job)
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "outputs": [reply.ids for reply in sorted(done, key=lambda reply: reply.index)]}
+
+
+def devicemark(workload: Json, _: str) -> Json:
+    from devicemark.backends import open_local
+
+    backend = open_local(Settings(workload["model"], dtype="float32", device="cpu"), Reporter())
+    backend.load()
+    return _timed(workload, backend.generate) | {"engine": backend.describe()}
+
+
+def llama_server(workload: Json, setting: str) -> Json:
+    """`setting` is the GGUF, the number of slots, and any flags."""
+    gguf, slots, *flags = shlex.split(setting)
+    server = LlamaProcess(find_program(None), Path(gguf), int(slots), workload["max_tokens"] + 1024, flags)
+    try:
+        return _timed(workload, lambda job: LlamaClient(server.endpoint).generate(job, server.slots))
+    finally:
+        server.stop()
+
+
+def lm_eval(workload: Json, batch_size: str) -> Json:
+    """At batch size 1 this is plain `generate()`."""
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    peer = HFLM(workload["model"], dtype="float32", device="cpu", batch_size=int(batch_size))
+    end, contexts = peer.tokenizer.eos_token_id, prompts(workload)[1]
+    options = {"until": [], "do_sample": False, "max_gen_toks": workload["max_tokens"], "repetition_penalty": 1.0}
+    requests = [Instance("generate_until", {}, (context, options), index) for index, context in enumerate(contexts)]
+
+    # lm_eval returns text, and the comparison is of token ids.
+    replies: dict[tuple[int, ...], list[int]] = {}
+    model_generate = peer._model_generate
+
+    def recording(context, **arguments):
+        output = model_generate(context=context, **arguments)
+        for row, mask in zip(output.tolist(), arguments["attention_mask"].tolist(), strict=True):
+            reply = row[len(mask) :]
+            replies[tuple(row[mask.index(1) : len(mask)])] = reply[: reply.index(end) + 1] if end in reply else reply
+        return output
+
+    peer._model_generate = recording
+    start = time.perf_counter()
+    peer.generate_until(requests)
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "outputs": [replies[tuple(peer.tok_encode(context))] for context in contexts]}
