@@ -9,7 +9,7 @@ from devicemark.errors import DevicemarkError
 from devicemark.files import read_rows
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.remote import open_folder
-from devicemark.records import PROTOCOL_CAP
+from devicemark.records import PROTOCOL_CAP, Json
 from devicemark.reporter import Reporter
 from devicemark.settings import Settings
 
@@ -34,7 +34,7 @@ def run(
     out: str | Path = "runs",
 ) -> RunFolder:
     """Run a battery, or carry on an unfinished run. The arguments are those of `devicemark run`."""
-    arguments = locals() | {"model": str(model), "battery": str(battery)}
+    arguments: Json = locals() | {"model": str(model), "battery": str(battery)}
     _check_thinking(thinking)
     return run_settings(Settings(**arguments), Reporter())[0]
 
@@ -54,7 +54,7 @@ def score(
     out: str | Path = "runs",
 ) -> RunFolder:
     """Score a file of replies, or a run folder again. The arguments are those of `devicemark score`."""
-    arguments = locals() | {"model": str(model or ""), "battery": str(battery)}
+    arguments: Json = locals() | {"model": str(model or ""), "battery": str(battery)}
     del arguments["replies"], arguments["prompt_opens_thought"]
     _check_thinking(thinking)
     from devicemark import rescoring

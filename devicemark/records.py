@@ -58,6 +58,11 @@ def label(item: ItemId) -> str:
     return " ".join(item)
 
 
+def whole_characters(text: str) -> str:
+    """No tokenizer takes half of a surrogate pair."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def text_hash(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 

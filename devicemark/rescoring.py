@@ -39,7 +39,8 @@ def score(source: Path, settings: Settings, prompt_opens_thought: bool) -> RunFo
         raise DevicemarkError("The row needs a name. Give --name NAME.")
     if settings.model and prompt_opens_thought:
         raise DevicemarkError(
-            "The model's template says whether the prompt opens a thought. Give only one of --model and --prompt-opens-thought."
+            "The model's template says whether the prompt opens a thought. "
+            "Give only one of --model and --prompt-opens-thought."
         )
     if prompt_opens_thought and settings.thinking != "on":
         raise DevicemarkError("--prompt-opens-thought needs thinking. Add --thinking on.")

@@ -95,5 +95,5 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def deviations(limit: int | None, cap: int) -> list[str]:
+def deviations(limit: int | None, cap: int = PROTOCOL_CAP) -> list[str]:
     return [f"a limit of {limit} items"] * bool(limit) + [f"a cap of {cap} tokens"] * (cap != PROTOCOL_CAP)

@@ -34,7 +34,8 @@ def measure(settings: Settings, trials: int, run: RunFolder | None, reporter: Re
             _check_same_artifact(run, described)
         if backend.context and backend.context <= PROMPT_TOKENS + DECODED_TOKENS:
             raise DevicemarkError(
-                f"The method needs a context of {PROMPT_TOKENS + DECODED_TOKENS + 1} tokens, and this model has {backend.context}."
+                f"The method needs a context of {PROMPT_TOKENS + DECODED_TOKENS + 1} tokens, "
+                f"and this model has {backend.context}. Measure another model."
             )
         backend.load()
         prompt = backend.encode(_FILLER)[:PROMPT_TOKENS]

@@ -67,7 +67,8 @@ def _block(repo: str, runs: list[RunFolder]) -> str:
             "comparable. The items keep the licences of their sources, which each folder's README names.",
             markdown(table),
             "## Check a row",
-            f'    hf download {repo} --repo-type dataset --include "{name}/*" --local-dir .\n    python "{name}/recompute.py"',
+            f'    hf download {repo} --repo-type dataset --include "{name}/*" --local-dir .\n'
+            f'    python "{name}/recompute.py"',
             INDEPENDENCE,
         ]
     )

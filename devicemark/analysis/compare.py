@@ -26,7 +26,7 @@ def compare(a: RunFolder, b: RunFolder) -> Json:
             "only_a": [one["key"] for one, other in rows if one["correct"] and not other["correct"]],
             "only_b": [one["key"] for one, other in rows if other["correct"] and not one["correct"]],
         }
-    composite, weights = None, {}
+    composite, weights = None, dict[str, float]()
     if terms := recompute.composite_terms(a.scores["version"], list(tests)):
         _, weights, constant = terms
         sides = (constant + sum(weight * tests[name][side] for name, weight in weights.items()) for side in "ab")

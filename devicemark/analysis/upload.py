@@ -52,7 +52,7 @@ def upload(runs: list[RunFolder], repo: str, private: bool, dry_run: bool) -> Js
 def _checked_files(run: RunFolder) -> dict[str, bytes]:
     if problems := recompute.check(run.items, run.scores, run.setup)[1]:
         raise DevicemarkError(
-            f"{run.path} does not recompute: {some(problems, 3)}. Restore it, or score it again with `devicemark score`."
+            f"{run.path} does not recompute: {some(problems, 3)}. Restore it, or run `devicemark score` on it."
         )
     paths = [run.path / name for name in PUBLISHED_FILES if (run.path / name).is_file()]
     for path in paths:

@@ -119,7 +119,7 @@ def _check_verdicts(run: RunFolder, report: Report, items: dict[ItemId, Item], d
             if not differing:
                 continue
             name = differing[0]
-            said = f"{label(item.id)}: `{name}` is {str(row.get(name))[:120]}, but its answer gives {str(ours.get(name))[:120]}"
+            said = f"{label(item.id)}: `{name}` is {row.get(name)!s:.140}, but its answer gives {ours.get(name)!s:.140}"
             if ours.get("timed_out") and not ours["correct"]:
                 report.not_checked.append(f"{label(item.id)}, whose check timed out here")
             elif row.get("timed_out") and not row["correct"]:

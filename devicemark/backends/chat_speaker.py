@@ -15,7 +15,8 @@ from devicemark.records import Item, Json, Reply
 from devicemark.settings import Settings
 
 # A template ignores an argument that it does not know, so with no template at hand both usual ones are sent.
-_USUAL_SWITCH = Switch("enable_thinking", *({"enable_thinking": on, "thinking": on} for on in (True, False)))
+_USUAL_NAMES = ("enable_thinking", "thinking")
+_USUAL_SWITCH = Switch("enable_thinking", dict.fromkeys(_USUAL_NAMES, True), dict.fromkeys(_USUAL_NAMES, False))
 # A thought that the prompt opened shows only when it closes.
 _LONG_PROBE_TOKENS = 1024
 _TRIES_FOR_LOST_TEXT = 3

@@ -7,7 +7,7 @@ from devicemark.records import Json
 from devicemark.tokens import Generation, Job
 
 # A GGUF or the server's flags may carry other defaults, so every sampler is named.
-GREEDY = {
+GREEDY: Json = {
     "temperature": 0,
     "top_k": 1,
     "seed": 0,

@@ -27,8 +27,8 @@ def find_program(given: str | None) -> str:
         return program
     raise DevicemarkError(
         f"A GGUF needs llama.cpp's llama-server, and {f'{named} is not a program' if named else 'it is not on PATH'}. "
-        "Install it (`brew install llama.cpp`, `winget install llama.cpp` or `conda install -c conda-forge llama.cpp`), "
-        f"or give its path with --llama-server or {PROGRAM_VARIABLE}."
+        "Install it (`brew install llama.cpp`, `winget install llama.cpp` or "
+        f"`conda install -c conda-forge llama.cpp`), or give its path with --llama-server or {PROGRAM_VARIABLE}."
     )
 
 

@@ -1,6 +1,8 @@
 """A model in Hugging Face's layout, in a folder or on the Hub: its commit, its config and its tokenizer."""
 
+import contextlib
 import os
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -141,6 +143,16 @@ class ModelFiles:
             if not any(self.folder.glob("model*.safetensors")):
                 raise DevicemarkError(f"Cannot get the weights of {self.name}: {hub.reason(error)}.") from error
         return self.folder
+
+    def licence(self) -> str | None:
+        """The tag in the front matter of the model's card."""
+        if self.commit:
+            with contextlib.suppress(hub.HubError):
+                hub.fetch(self.source, "README.md", self.commit)
+        card = self.folder / "README.md"
+        text = card.read_text("utf-8", "replace") if card.is_file() else ""
+        tag = re.search(r"^license:\s*['\"]?([\w.-]+)", text.partition("\n---")[0], re.MULTILINE)
+        return tag[1] if tag else None
 
     def bytes_on_disk(self) -> int:
         weights = list(self.folder.glob("*.safetensors")) or list(self.folder.glob("pytorch_model*.bin"))

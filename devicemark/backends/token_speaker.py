@@ -7,7 +7,7 @@ from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.template import DUMMY_MESSAGE, PINNED_DATE
 from devicemark.errors import DevicemarkError
-from devicemark.records import Item, Json, Reply
+from devicemark.records import Item, Json, Reply, whole_characters
 from devicemark.settings import Settings
 from devicemark.tokens import Generation, Job
 
@@ -72,9 +72,7 @@ class TokenSpeaker:
         self._backend.close()
 
     def _encode(self, message: str, wanted: bool) -> list[int]:
-        # No tokenizer takes half of a surrogate pair.
-        whole = message.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return self._backend.encode(self._template.prompt(whole, self.profile.arguments(wanted)))
+        return self._backend.encode(self._template.prompt(whole_characters(message), self.profile.arguments(wanted)))
 
     def _probe(self) -> str:
         self.load()

@@ -14,6 +14,11 @@ from devicemark.records import Item, Json
 REPLICA_IDS = Path(__file__).with_name("replica_v1_ids.json")
 REPLICA_VERSION = "devicemark-replica-v1"
 IFEVAL_ITEMS, PER_CATEGORY, MATH_ITEMS = 300, 14, 100
+# In the order of the frozen ids.
+REPLICA_CATEGORIES = (
+    *("biology", "business", "chemistry", "computer science", "economics", "engineering", "health"),
+    *("history", "law", "math", "other", "philosophy", "physics", "psychology"),
+)
 
 
 # The four wordings are constants of the protocols: a changed byte makes another battery.

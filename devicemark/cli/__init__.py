@@ -28,10 +28,11 @@ class _Commands(click.Group):
         except OSError as error:
             where = f" ({error.filename})" if error.filename else ""
             full = error.errno in (errno.ENOSPC, errno.EFBIG)
-            message = f"Error: {error.strerror or error}{where}. {'Free some space' if full else 'Check the path'}, and try again."
+            cure = "Free some space" if full else "Check the path"
+            message = f"Error: {error.strerror or error}{where}. {cure}, and try again."
             code = (RunStopped if full else DevicemarkError).exit_code
         click.echo(message, err=True)
-        ctx.exit(code)
+        raise click.exceptions.Exit(code)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -50,7 +50,7 @@ class CachedAttention:
             self._written.append((key, value, layer))
         keys, values = self.cache.keys_and_values[home]
         tokens, heads = query.shape[2], query.shape[1]
-        grouped = query[0].unflatten(0, (keys.shape[0], -1)).transpose(1, 2).contiguous()
+        grouped = torch.unflatten(query[0], 0, (keys.shape[0], -1)).transpose(1, 2).contiguous()
         return self.read(grouped, keys, values, scale, window).transpose(0, 1).reshape(1, tokens, heads, -1)
 
     def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
@@ -77,7 +77,7 @@ class InPlaceAttention(CachedAttention):
             )
             for rows, (start, length, mask) in zip(queries, self._spans[window, group], strict=True)
         ]
-        return torch.cat(results, 2)[0].unflatten(1, (-1, group))
+        return torch.unflatten(torch.cat(results, 2)[0], 1, (-1, group))
 
     def _span(self, chunk: Chunk, window: int | None, group: int, dtype: torch.dtype) -> tuple[int, int, Tensor | None]:
         first = max(0, chunk.position - window + 1) if window else 0
@@ -116,7 +116,7 @@ class BatchedAttention(CachedAttention):
                 scale=scale,
             )
             # Padding repeats a chunk's last query, so it writes that query's own result again.
-            result[:, batch.tokens] = attended.unflatten(2, (-1, group)).transpose(0, 1)
+            result[:, batch.tokens] = torch.unflatten(attended, 2, (-1, group)).transpose(0, 1)
         return result
 
     def _plan(self, window: int | None, group: int, dtype: torch.dtype) -> list[_Batch]:

@@ -1,7 +1,8 @@
 """Choosing a model's path by a self-check, sizing the batch to memory, and generating."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -66,6 +67,17 @@ class Engine:
             scheduler = Scheduler(self.packed, job, self._fit_limits(self.packed), self._numerals, self.counts)
             scheduler.run()
             self._limits = scheduler.limits
+
+    @contextmanager
+    def unpacked(self) -> Iterator[Any]:
+        """The model with its own attention, for ordinary batches."""
+        if self.packed:
+            self.packed.restore()
+        try:
+            yield self.model
+        finally:
+            if self.packed:
+                self.packed.take_over()
 
     def describe(self) -> Json:
         if self.packed is None:

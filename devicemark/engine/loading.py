@@ -86,7 +86,7 @@ def load_model(source: str, options: dict[str, Any], dtype: str, device: torch.d
     # transformers fills a missing weight with noise, which would be scored as if it were the model.
     if missing := sorted(key for key in report["missing_keys"] if "vision" not in key and "audio" not in key):
         raise DevicemarkError(
-            f"The checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}. Save or download it again."
+            f"The checkpoint lacks {len(missing)} weights, such as {missing[0]}. Save or download it again."
         )
     # Whatever sampling or penalty the model asks for, decoding is plain greedy.
     model.generation_config = transformers.GenerationConfig(do_sample=False)

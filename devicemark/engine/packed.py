@@ -71,7 +71,10 @@ class PackedModel:
         self.device: torch.device = model.device
         self.anatomy = read_anatomy(model)
         self._own_implementation = model.config._attn_implementation
-        model.set_attn_implementation(_IMPLEMENTATION)
+        self.take_over()
+
+    def take_over(self) -> None:
+        self.model.set_attn_implementation(_IMPLEMENTATION)
         for mixer in self.anatomy.mixers:
             mixer.forward = partial(_mix, mixer.layer_idx, mixer.forward)
 

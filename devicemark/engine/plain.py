@@ -34,9 +34,8 @@ def padding_is_harmless(model: Any, sequences: list[list[int]]) -> bool:
     # With such a boundary, one long sequence would change the rotation of the whole batch.
     if rope_boundary(model):
         return False
-    alone = torch.cat([logits([tokens]) for tokens in sequences])
     try:
-        return agree(logits(sequences), alone, model.dtype)
+        return agree(logits(sequences), torch.cat([logits([tokens]) for tokens in sequences]), model.dtype)
     except Exception:
         return False
 

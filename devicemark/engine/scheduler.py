@@ -54,7 +54,7 @@ class Scheduler:
         self._boundary = model.anatomy.rope_boundary or job.longest
         self._waiting = deque(_Sequence(index, list(prompt)) for index, prompt in enumerate(job.prompts))
         self._running: list[_Sequence] = []
-        shared = os.path.commonprefix([prompt[:-1] for prompt in job.prompts])  # type: ignore[type-var]
+        shared = os.path.commonprefix([prompt[:-1] for prompt in job.prompts])
         self._prefix = list(shared) if len(job.prompts) > 1 and len(shared) >= _SHORTEST_SHARED_PREFIX else []
         self._longest = job.longest
         self._generated, self._finished = 0, 0

@@ -16,7 +16,9 @@ _STEPS = ((7, 3, 0), (5, 1, 4), (1, 1, 1), (1, 1, 1))
 
 def sample_sequences(model: Any) -> list[list[int]]:
     rng = random.Random(0)
-    size = min(model.get_input_embeddings().weight.shape[0], 2000)
+    # A model with its own code may not say which module holds its vocabulary.
+    tables = sorted((m for m in model.modules() if isinstance(m, torch.nn.Embedding)), key=lambda m: -len(m.weight))
+    size = min(2000, getattr(model.config.get_text_config(), "vocab_size", None) or len(tables[0].weight))
     return [[rng.randrange(size // 4, size) for _ in range(sum(feeds))] for feeds in zip(*_STEPS, strict=True)]
 
 

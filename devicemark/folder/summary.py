@@ -21,10 +21,13 @@ def whole(number: float | None) -> str:
     return "-" if number is None else f"{number:,.0f}"
 
 
+def escaped(text: str) -> str:
+    """It may come from a stranger's folder, so it stays text in Markdown."""
+    return text.translate(str.maketrans({"|": "\\|", "<": "&lt;", "[": "\\[", "\\": "\\\\", "\n": " ", "\r": " "}))
+
+
 def markdown(table: Table) -> str:
-    """Cells may come from a stranger's folder, so they stay text."""
-    escapes = str.maketrans({"|": "\\|", "<": "&lt;", "[": "\\[", "\\": "\\\\", "\n": " ", "\r": " "})
-    lines = ["| " + " | ".join(cell.translate(escapes) for cell in row) + " |" for row in table]
+    lines = ["| " + " | ".join(map(escaped, row)) + " |" for row in table]
     return "\n".join([lines[0], "|" + "---|" * len(table[0]), *lines[1:]])
 
 

@@ -68,7 +68,7 @@ class Worker:
         self._process = process = subprocess.Popen(
             [sys.executable, "-P", "-c", boot], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
-        self._lines = lines = queue.SimpleQueue()
+        self._lines = lines = queue.SimpleQueue[bytes]()
 
         def read() -> None:
             with contextlib.suppress(ValueError, OSError):

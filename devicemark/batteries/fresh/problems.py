@@ -36,7 +36,7 @@ def shared_work(rng: Random, level: int) -> Problem:
         f"Working alone, some pumps would fill a tank in {' and '.join(map(str, hours))} hours respectively. "
         "How many hours do they take together? Give an exact value."
     )
-    return text, _latex(1 / sum(Fraction(1, alone) for alone in hours))
+    return text, _latex(1 / sum((Fraction(1, alone) for alone in hours), Fraction()))
 
 
 def linear_system(rng: Random, level: int) -> Problem:
