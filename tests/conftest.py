@@ -1,0 +1,116 @@
+import os
+import shutil
+from pathlib import Path
+
+import filelock
+import pytest
+
+# Tests run side by side, and torch's threads would fight over the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ |= {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that would skip for want of data or a program.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"It may not skip here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory, worker_id):
+    """A folder that the first test to need it fills, for all the workers."""
+    root = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def build(name, fill):
+        with filelock.FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                (root / name).mkdir(exist_ok=True)
+                fill(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def thinkers(built_once):
+    from support.thinker import train
+
+    return built_once("thinkers", train)
+
+
+@pytest.fixture
+def tiny_run(tmp_path):
+    """The start of a command that runs the thinker's multiple-choice items into `tmp_path / "run"`."""
+    from support.commands import write_rows
+    from support.thinker import BATTERY, CAP
+
+    battery = write_rows(tmp_path / "tiny.jsonl", [row for row in BATTERY if row["test"] == "mmlu_pro"])
+    return ["run", "--battery", battery, "--max-tokens", CAP, "--out", tmp_path, "--name", "run"]
+
+
+@pytest.fixture(scope="session")
+def made_up_runs(built_once):
+    from support.folders import made_up_run
+
+    def fill(out):
+        made_up_run(out, "weak", 0.3)
+        made_up_run(out, "=weak too", 0.32)
+        made_up_run(out, "strong", 0.8, thinking="on")
+        made_up_run(out, "partial", 0.9, limit=30)
+
+    return built_once("runs", fill)
+
+
+@pytest.fixture
+def small_run(made_up_runs, tmp_path):
+    return shutil.copytree(made_up_runs / "partial", tmp_path / "partial")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """None where the data sets come from the Hub."""
+    from devicemark import DevicemarkError
+    from devicemark.batteries.sources import SOURCES, data_folder
+
+    try:
+        SOURCES["math"].locate(data_folder(None))
+    except DevicemarkError:
+        pytest.skip("the real data sets need DEVICEMARK_DATA_DIR or the Hub")
+    return data_folder(None)
+
+
+@pytest.fixture(scope="session")
+def reference(data_dir):
+    if not os.environ.get("DEVICEMARK_TEST_REFERENCE"):
+        pytest.skip("published replies hold benchmark text, and are not in the repository: set DEVICEMARK_TEST_REFERENCE")
+    return Path(os.environ["DEVICEMARK_TEST_REFERENCE"])
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    from devicemark import DevicemarkError
+    from devicemark.backends.llama_process import find_program
+
+    try:
+        return find_program(None)
+    except DevicemarkError:
+        pytest.skip("llama-server is not installed")
+
+
+@pytest.fixture(scope="session")
+def thinker_ggufs(built_once, thinkers, llama_server):
+    from support.gguf_writer import write_gguf
+
+    def fill(out):
+        for style in ("plain", "special", "opened"):
+            write_gguf(thinkers / style, out / f"{style}.gguf")
+
+    return built_once("ggufs", fill)

@@ -1,0 +1,1 @@
+"""Models, servers and files that the tests set up for themselves."""

@@ -1,0 +1,171 @@
+import random
+
+import pytest
+import torch
+from support.architectures import ARCHITECTURES, VOCABULARY, generate, tiny_model
+
+from devicemark import DevicemarkError, RunStopped
+from devicemark.engine import scheduler
+from devicemark.engine.cache import Cache
+from devicemark.engine.drafts import Drafter, Numerals
+from devicemark.engine.engine import Engine, EngineOptions
+from devicemark.tokens import Job
+
+CAP, STOP = 40, frozenset({2, 3})
+_rng = random.Random(0)
+PROMPTS = [[*range(10, 19), *(_rng.randrange(4, VOCABULARY) for _ in range(n))] for n in (1, 26, 4, 13, 45, 2, 9)]
+
+
+def replies_of(engine, prompts=PROMPTS):
+    done = {}
+    engine.generate(Job(prompts, CAP, STOP, lambda generation: done.update({generation.index: generation.ids})))
+    return [done[index] for index in range(len(prompts))]
+
+
+def expected_of(name):
+    model = tiny_model(name)
+    return [generate(model, prompt, CAP, STOP) for prompt in PROMPTS]
+
+
+def draft_the_truth_with_errors(monkeypatch, expected):
+    """A random model seldom repeats itself, so its drafts are taken from the right replies, and some are spoiled."""
+    whole, rng = [prompt + reply for prompt, reply in zip(PROMPTS, expected, strict=True)], random.Random(0)
+
+    class Oracle:
+        def __init__(self, tokens, _):
+            self.tokens = list(tokens)
+            self.add = self.tokens.append
+
+        def propose(self, most, cheap):
+            truth = next((one for one in whole if one[: len(self.tokens)] == self.tokens), [])
+            return [token if rng.random() < 0.85 else 5 for token in truth[len(self.tokens) :][: min(most, 12)]]
+
+    monkeypatch.setattr(scheduler, "Drafter", Oracle)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_replies_equal_those_of_generate_on_the_cpu_and_the_gpu_code_paths(name, monkeypatch):
+    expected, path = expected_of(name), ARCHITECTURES[name][2]
+    assert len({tuple(reply) for reply in expected}) > 3, "the model must heed its prompt"
+    draft_the_truth_with_errors(monkeypatch, expected)
+    for batched in (False, True):
+        engine = Engine(lambda: tiny_model(name), EngineOptions(batch_size=3, batched_attention=batched))
+        assert engine.describe()["path"] == path, engine.describe()
+        assert replies_of(engine) == expected
+        if path != "plain":
+            assert engine.counts.most_sequences == 3
+        if path == "packed":
+            assert 0 < engine.counts.drafts_accepted < engine.counts.drafted
+
+
+def test_the_gpu_path_makes_a_handful_of_attention_calls_however_many_sequences_run(monkeypatch):
+    from devicemark.engine import attention
+
+    engine = Engine(lambda: tiny_model("llama"), EngineOptions(batched_attention=True))
+    calls, real = [], attention.scaled_dot_product_attention
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or real(*a, **k))
+    assert replies_of(engine, PROMPTS * 6) == expected_of("llama") * 6
+    assert engine.counts.most_sequences == 42
+    assert len(calls) <= 3 * engine.model.config.num_hidden_layers * (engine.counts.steps + 1)
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma4", "qwen3.5", "lfm2", "granite4-h", "nemotron-h"])
+def test_bfloat16_passes_the_self_check(name):
+    engine = Engine(lambda: tiny_model(name).bfloat16(), EngineOptions(batched_attention=True))
+    assert engine.describe()["path"] == ARCHITECTURES[name][2]
+    assert all(replies_of(engine))
+
+
+def test_the_plain_switch_gives_the_same_replies():
+    engine = Engine(lambda: tiny_model("llama"), EngineOptions(plain=True, batch_size=4))
+    assert engine.describe() == {"path": "plain", "reason": "asked for", "batch_size": 4}
+    assert replies_of(engine) == expected_of("llama")
+
+
+def test_a_model_that_mixes_tokens_in_a_way_of_its_own_fails_the_self_check():
+    def load():
+        model = tiny_model("llama")
+        model.model.norm.register_forward_hook(lambda _, __, hidden: hidden.cumsum(1))
+        return model
+
+    assert "differ from those of its plain forward pass" in Engine(load, EngineOptions()).describe()["reason"]
+
+
+def test_private_operators_have_a_public_fallback(monkeypatch):
+    def missing(*_):
+        raise AttributeError("no such operator")
+
+    for kernel in ("_half_width", "_one_dnn"):
+        monkeypatch.setattr(f"devicemark.engine.linear.{kernel}", missing)
+    engine = Engine(lambda: tiny_model("llama"), EngineOptions())
+    assert engine.describe()["linear_kernels"] == {}
+    assert replies_of(engine) == expected_of("llama")
+
+
+def test_a_tiny_memory_budget_changes_no_reply(monkeypatch):
+    monkeypatch.setattr(scheduler, "_GROWTH", 4)
+    engine = Engine(lambda: tiny_model("llama"), EngineOptions(cache_bytes=80_000))
+    assert replies_of(engine) == expected_of("llama")
+    assert 1 < engine.counts.most_sequences < len(PROMPTS)
+
+
+@pytest.mark.parametrize("name", ["llama", "lfm2", "bloom"])
+def test_out_of_memory_shrinks_the_batch_and_changes_no_reply(name):
+    engine, passes = Engine(lambda: tiny_model(name), EngineOptions()), []
+
+    def run_out_twice(*_):
+        passes.append(1)
+        if len(passes) in (6, 15):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    engine.model.register_forward_hook(run_out_twice)
+    assert replies_of(engine) == expected_of(name)
+    assert engine.describe().get("batch_size") == 2 or engine.describe()["limits"]["sequences"] < 3
+
+
+def test_out_of_memory_with_one_sequence_stops_the_run():
+    def run_out(*_):
+        raise MemoryError
+
+    engine = Engine(lambda: tiny_model("llama"), EngineOptions())
+    engine.model.register_forward_hook(run_out)
+    with pytest.raises(RunStopped, match="Out of memory"):
+        replies_of(engine)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_nan_logits_are_an_error_and_never_a_reply(plain):
+    engine = Engine(lambda: tiny_model("llama"), EngineOptions(plain=plain))
+    engine.model.get_input_embeddings().weight[PROMPTS[1][-1]] = float("nan")
+    with pytest.raises(DevicemarkError, match="NaN"):
+        replies_of(engine)
+
+
+def test_slots_keep_their_contents_as_they_grow_and_move():
+    rng, cache, marks = random.Random(0), Cache(200, 8), {}
+    for mark in range(1, 1500):
+        if marks and (len(marks) == 8 or cache.free < 12 or rng.random() < 0.1):
+            cache.close(gone := rng.choice(list(marks)))
+            del marks[gone]
+            continue
+        if marks and rng.random() < 0.7:
+            slot = rng.choice(list(marks))
+            cache.grow(slot, slot.size + rng.randint(1, 12))
+        else:
+            marks[slot := cache.open(rng.randint(1, 12))] = []
+        new = torch.arange(len(marks[slot]), slot.size)
+        cache.write(0, slot.start + new, *[torch.full((1, len(new), 1), float(mark))] * 2)
+        marks[slot] += [mark] * len(new)
+        for held, expected in marks.items():
+            assert cache.keys_and_values[0][0][0, held.start : held.start + held.size, 0].tolist() == expected
+
+
+def test_a_draft_carries_a_counter_on():
+    numerals = Numerals({ord(digit): digit for digit in "0123456789"}, lambda text: list(text.encode()))
+    text = "".join(f"Step {number}: think again.\n" for number in range(88, 99))
+    draft = Drafter(list(text.encode()), numerals).propose(40, cheap=False)
+    assert bytes(draft).decode().startswith("Step 99: think again.\nStep 100: think")
+
+
+def test_text_that_never_repeats_gets_no_draft():
+    assert Drafter(list(range(200)), Numerals()).propose(40, cheap=True) == []
