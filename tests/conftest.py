@@ -12,7 +12,9 @@ pytest.register_assert_rewrite("support")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--no-skips", action="store_true", help="Fail a test that would skip for want of data or a program.")
+    parser.addoption(
+        "--no-skips", action="store_true", help="Fail a test that would skip for want of data or a program."
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -90,7 +92,9 @@ def data_dir():
 @pytest.fixture(scope="session")
 def reference(data_dir):
     if not os.environ.get("DEVICEMARK_TEST_REFERENCE"):
-        pytest.skip("published replies hold benchmark text, and are not in the repository: set DEVICEMARK_TEST_REFERENCE")
+        pytest.skip(
+            "published replies hold benchmark text, and are not in the repository: set DEVICEMARK_TEST_REFERENCE"
+        )
     return Path(os.environ["DEVICEMARK_TEST_REFERENCE"])
 
 

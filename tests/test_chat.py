@@ -22,7 +22,9 @@ def read(name):
     return template, read_profile(template, Vocabulary(template, ("</s>",), lambda token: 1 if "|" in token else None))
 
 
-@pytest.mark.parametrize("case", json.loads((CASES / "templates.json").read_text())["cases"], ids=lambda c: c["template"])
+@pytest.mark.parametrize(
+    "case", json.loads((CASES / "templates.json").read_text())["cases"], ids=lambda c: c["template"]
+)
 def test_real_templates_are_read_rightly(case):
     described = read(case["template"])[1].describe() | {"template": case["template"]}
     assert {name: described[name] for name in case} == case
@@ -53,7 +55,10 @@ def test_inspect_reads_a_real_tokenizer():
 
 @pytest.mark.parametrize("case", cases("split"), ids=lambda case: case["why"][:40])
 def test_split_cases_with_and_without_a_template(case):
-    thinks, expected = case["mode"] in ("on", "always"), (case["expected"]["thinking"], case["expected"]["answer"] or "")
+    thinks, expected = (
+        case["mode"] in ("on", "always"),
+        (case["expected"]["thinking"], case["expected"]["answer"] or ""),
+    )
     if "message" in case:
         said = read_message(case["message"], case["finish_reason"], None, None)
         splitters, reply = [Splitter(thinks)], Reply("", "", answer=said.content, thinking=said.thought)

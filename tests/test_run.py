@@ -52,7 +52,9 @@ def test_a_real_model_gives_the_replies_of_generate(tmp_path):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     prompts = ["Repeat this line five times: The cat sat on the mat.", "What is 2 + 2?", "Count from 1 to 30."]
-    rows = [{"test": "mmlu_pro", "key": n, "prompt": text, "gold": "A", "n_options": 2} for n, text in enumerate(prompts)]
+    rows = [
+        {"test": "mmlu_pro", "key": n, "prompt": text, "gold": "A", "n_options": 2} for n, text in enumerate(prompts)
+    ]
     run = api.run(SMOLLM, battery=write_rows(tmp_path / "b.jsonl", rows), max_tokens=40, device="cpu", out=tmp_path)
     model = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM)

@@ -30,7 +30,9 @@ def test_letter_cases(case):
 
 
 def test_math_cases(scorer):
-    wrong = [one for one in cases("math") if math_verdict(scorer, one["gold"], one["answer"])["correct"] != one["expected"]]
+    wrong = [
+        one for one in cases("math") if math_verdict(scorer, one["gold"], one["answer"])["correct"] != one["expected"]
+    ]
     assert wrong == []
 
 
@@ -92,7 +94,9 @@ WORST = {
 @pytest.mark.parametrize("name", WORST)
 def test_the_worst_that_a_loop_writes_is_wrong_and_harms_nothing(name, scorer):
     rules = ["detectable_format:json_format", "detectable_content:number_placeholders", "change_case:english_capital"]
-    request = ifeval_item({"key": 0, "prompt": "", "instruction_id_list": rules, "kwargs": [{}, {"num_placeholders": 2}, {}]})
+    request = ifeval_item(
+        {"key": 0, "prompt": "", "instruction_id_list": rules, "kwargs": [{}, {"num_placeholders": 2}, {}]}
+    )
     for item in (request, Item("mmlu_pro", "", "", gold="A", n_options=4), Item("math", "", "", gold="5")):
         verdict = scorer.verdict(item, WORST[name])
         assert json.loads(json.dumps(verdict))["correct"] is False

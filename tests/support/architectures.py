@@ -23,7 +23,12 @@ _LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] 
 _GEMMA4 = _WINDOWED | {"global_head_dim": 16, "num_kv_shared_layers": 2}
 _GEMMA4 |= {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": VOCABULARY}
 _QWEN3_5 = {"head_dim": 32, "layer_types": ["linear_attention", "full_attention"] * 2}
-_QWEN3_5 |= {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+_QWEN3_5 |= {
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
 # Each name has its model type, what it adds to the common config, and the path that it must get.
 ARCHITECTURES = {
     "llama": ("llama", {}, "packed"),

@@ -42,7 +42,9 @@ class HubStandIn(StandIn):
             return 200, [{"type": "file", "path": name, "size": len(x), "oid": _blob_id(x)} for name, x in entries]
         if action == "preupload":
             asked = json.loads(body)["files"]
-            return 200, {"files": [{"path": one["path"], "uploadMode": "regular", "shouldIgnore": False} for one in asked]}
+            return 200, {
+                "files": [{"path": one["path"], "uploadMode": "regular", "shouldIgnore": False} for one in asked]
+            }
         if action == "commit":
             return self.on_commit() or self._commit(body)
         if path.startswith(f"/datasets/{REPO}/resolve/") and (name := path.split("/", 6)[6]) in self.files:

@@ -45,7 +45,9 @@ class Style:
 
 _EMPTY_THOUGHT = "<think>\n\n</think>\n\n"
 STYLES = {
-    "plain": Style("<think>\n", "\n</think>\n\n", header="{% if not enable_thinking %}" + _EMPTY_THOUGHT + "{% endif %}"),
+    "plain": Style(
+        "<think>\n", "\n</think>\n\n", header="{% if not enable_thinking %}" + _EMPTY_THOUGHT + "{% endif %}"
+    ),
     "special": Style("<|channel>thought\n", "<channel|>", system="{% if enable_thinking %}<|think|>{% endif %}"),
     "opened": Style(
         "", "\n</think>\n\n", header="{% if enable_thinking %}<think>\n{% else %}" + _EMPTY_THOUGHT + "{% endif %}"
@@ -69,7 +71,10 @@ def _tokenizer():
     special = [END, "<|im_start|>", "<|think|>", "<|channel>", "<channel|>"]
     texts = [*SCRIPT, *(text for texts in SCRIPT.values() for text in texts if text), *STYLES]
     trainer = trainers.BpeTrainer(
-        vocab_size=500, special_tokens=special, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+        vocab_size=500,
+        special_tokens=special,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
     )
     core.train_from_iterator([*texts, "system\nuser\nassistant\nthink\nthought"], trainer)
     return PreTrainedTokenizerFast(tokenizer_object=core, eos_token=END, pad_token=END)

@@ -1,0 +1,104 @@
+import json
+import shutil
+import signal
+import sys
+
+import psutil
+import pytest
+from support.commands import (
+    SMOLLM,
+    as_json,
+    devicemark,
+    finish,
+    journal_length,
+    recompute,
+    refusal,
+    start,
+    wait_for,
+    write_rows,
+)
+from support.gguf_writer import write_gguf
+from support.thinker import BATTERY, CAP, assert_follows_script
+
+import devicemark as api
+from devicemark.backends.gguf_file import choose_file
+from devicemark.files import file_hash
+
+
+def servers_of(gguf):
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if {"--port", str(gguf)} <= set(process.info["cmdline"] or ())
+    ]
+
+
+@pytest.fixture
+def gguf(thinker_ggufs, tmp_path):
+    """A copy, so that its servers can be told from those of other tests."""
+    return shutil.copy(thinker_ggufs / "plain.gguf", tmp_path)
+
+
+def test_a_real_model_as_q8_0(llama_server, tmp_path):
+    gguf = write_gguf(SMOLLM, tmp_path / "smol.gguf", splitter="smollm")
+    battery = write_rows(tmp_path / "b", [BATTERY[1] | {"prompt": "What is the capital of France?"}])
+    run = api.run(gguf, battery=battery, max_tokens=30, out=tmp_path)
+    assert run.items[0]["answer"].startswith("The capital of France is Paris.")
+    assert (run.setup["quantization"], run.setup["model_sha256"]) == ("Q8_0", file_hash(gguf))
+    assert run.path.name == "smol__gguf__Q8_0__b__max30"
+    assert "AGREE" in recompute(run.path)
+    assert not servers_of(gguf)
+
+
+@pytest.mark.parametrize("style", ["plain", "special", "opened"])
+def test_thoughts_are_split_as_on_transformers(style, thinker_ggufs, tiny_run, tmp_path):
+    devicemark(*tiny_run, "--model", thinker_ggufs / f"{style}.gguf", "--thinking", "both")
+    assert_follows_script(api.load(tmp_path / "run"), thinking=False)
+    assert_follows_script(api.load(tmp_path / "run__thinking"), thinking=True)
+    assert "127.0.0.1" not in json.dumps(api.load(tmp_path / "run").setup)
+
+
+def test_no_server_is_left_after_an_error(gguf, tiny_run):
+    assert "--max-tokens" in refusal(*tiny_run, "--model", gguf, "--max-tokens", 4096)
+    assert not servers_of(gguf)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGKILL", -9), ("the server", 3)])
+def test_no_server_is_left_after_a_kill_and_the_run_carries_on(name, code, gguf, tmp_path):
+    battery = write_rows(tmp_path / "b", [BATTERY[2] | {"key": key} for key in range(150)])
+    words = ["run", "--model", gguf, "--thinking", "on", "--battery", battery, "--max-tokens", CAP, "--out", tmp_path]
+    process = start(*words, "--name", "run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_for(lambda: journal_length(tmp_path / "run") or process.poll() is not None)
+    process.send_signal(signal.SIGSTOP)
+    assert (servers := servers_of(gguf))
+    if name == "the server":
+        next(server for server in servers if not server.children()).kill()
+    else:
+        process.send_signal(getattr(signal, name))
+    process.send_signal(signal.SIGCONT)
+    finish(process, code)
+    wait_for(lambda: not servers_of(gguf), 30)
+    devicemark(*words, "--name", "run")
+    assert_follows_script(api.load(tmp_path / "run"), thinking=True)
+
+
+def test_a_torn_file_is_refused(gguf, tiny_run, tmp_path):
+    for size, cause in ((60_000, "could not load"), (100, "not a whole GGUF")):
+        with open(gguf, "r+b") as file:
+            file.truncate(size)
+        assert cause in refusal(*tiny_run, "--model", gguf)
+    assert not servers_of(gguf)
+
+
+def test_speed_and_inspect_read_a_gguf(gguf):
+    assert as_json("inspect", "--model", gguf)["mode"] == "switchable"
+    measured = as_json("speed", "--model", gguf, "--trials", 1)
+    assert (measured["backend"], measured["quantization"]) == ("gguf", "Q8_0") and measured["peak_memory_mb"] > 0
+
+
+def test_a_tag_chooses_its_own_file_of_a_repository():
+    files = ["m-Q4_K_M.gguf", "m-BF16.gguf", "mmproj-F16.gguf", "Q8_0/m-Q8_0-00001-of-00002.gguf"]
+    assert choose_file(files, "q4_k_m") == files[:1]
+    assert choose_file(files, "Q4_K") == choose_file(files, "F16") == []
+    assert choose_file(files, "Q8_0") == [files[3], "Q8_0/m-Q8_0-00002-of-00002.gguf"]

@@ -1,0 +1,90 @@
+import json
+
+import pytest
+from support.commands import devicemark, read_rows, recompute, refusal, write_rows
+from support.thinker import BATTERY
+
+import devicemark as api
+from devicemark.folder.recompute import flatten
+
+SKY, SNOW = ({"test": "mmlu_pro", "key": key} for key in ("sky", "loop"))
+
+
+@pytest.fixture
+def command(tmp_path):
+    def with_replies(*rows):
+        battery, replies = write_rows(tmp_path / "b.jsonl", BATTERY[1:3]), write_rows(tmp_path / "r.jsonl", rows)
+        return ["score", replies, "--battery", battery, "--name", "phone", "--out", tmp_path]
+
+    return with_replies
+
+
+def test_the_worked_example_to_the_last_digit(reference, tmp_path):
+    replies, worked = reference / "cases/reference_replies.jsonl", api.load(reference / "cases/reference_run")
+    run = api.score(replies, name="example", thinking=worked.thinking, out=tmp_path)
+    assert flatten(worked.scores).items() <= flatten(run.scores).items()
+    assert [
+        {name: ours[name] for name in row} for ours, row in zip(run.items, worked.items, strict=True)
+    ] == worked.items
+    assert "AGREE" in recompute(run.path)
+
+
+def test_token_counts_are_never_invented(command, tmp_path):
+    devicemark(*command(SKY | {"reply": "\\boxed{B}<|im_end|>\\boxed{A}"}, SNOW | {"answer": ""}))
+    run = api.load(tmp_path / "phone")
+    assert [(row["correct"], row["generated_tokens"], row["capped"]) for row in run.items] == [
+        (True, None, None),
+        (False, None, None),
+    ]
+    assert run.scores["median_tokens"] is run.scores["time_frontier"] is None
+
+
+def test_one_reply_shows_that_the_prompt_opens_every_thought(command, tmp_path):
+    replies = SKY | {"reply": "\\boxed{A}?</think>\\boxed{B}"}, SNOW | {"reply": "Perhaps \\boxed{A}, but"}
+    said = devicemark(*command(*replies), "--thinking", "on").output
+    assert "taken to open every thought" in said and "1 of 2 items were lost" in said
+    assert [row["correct"] for row in api.load(tmp_path / "phone").items] == [True, False]
+
+
+def test_the_template_or_a_flag_says_that_the_prompt_opens_the_thought(command, thinkers, tmp_path):
+    words = [*command(SKY | {"reply": "\\boxed{B}"}, SNOW | {"reply": "\\boxed{A}"}), "--thinking", "on"]
+    ways = {"opened": ["--model", thinkers / "opened"], "flag": ["--prompt-opens-thought"], "neither": []}
+    for name, way in ways.items():
+        devicemark(*words, *way, "--name", name)
+    assert [api.load(tmp_path / name).scores["composite"]["value"] for name in ways] == [0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([SKY | {"reply": "x"}], "1 missing: mmlu_pro loop"),
+        ([SKY | {"reply": "x"}, SNOW | {"reply": "x"}, SNOW | {"key": 9, "reply": "x"}], "1 unknown: mmlu_pro 9"),
+        ([SKY | {"reply": "x"}] * 2, "repeated keys: mmlu_pro sky (line 2)"),
+        ([SKY | {"reply": "x"}, SNOW | {"reply": None}], "line 2: neither `reply` nor `answer`"),
+        ([SKY | {"reply": "x", "generated_tokens": -1}], "line 1: `generated_tokens`"),
+        ([], "holds no replies"),
+    ],
+)
+def test_replies_that_do_not_fit_are_named(rows, cause, command, tmp_path):
+    assert cause in refusal(*command(*rows))
+    assert not (tmp_path / "phone").exists()
+
+
+def test_other_replies_never_replace_a_folder(command):
+    devicemark(*command(SKY | {"reply": "x"}, SNOW | {"reply": "x"}))
+    assert "--name" in refusal(*command(SKY | {"reply": "y"}, SNOW | {"reply": "x"}))
+
+
+def test_a_folder_is_scored_again_from_its_raw_replies(small_run):
+    before, rows = (small_run / "scores.json").read_bytes(), read_rows(small_run / "items.jsonl")
+    write_rows(small_run / "items.jsonl", [*rows[:-1], rows[-1] | {"correct": not rows[-1]["correct"], "answer": "?"}])
+    devicemark("score", small_run)
+    assert read_rows(small_run / "items.jsonl") == rows
+    assert (small_run / "scores.json").read_bytes() == before
+
+
+def test_replies_are_never_altered(command, tmp_path):
+    text = "\ud800 \u2028 /home/me/x http://127.0.0.1 \\boxed{B}"
+    devicemark(*command(SKY | {"reply": text}, SNOW | {"reply": "x"}))
+    assert json.loads((tmp_path / "phone/items.jsonl").read_text().splitlines()[0])["answer"] == text
+    assert "AGREE" in recompute(tmp_path / "phone")

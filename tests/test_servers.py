@@ -1,0 +1,122 @@
+import sys
+import threading
+
+import pytest
+from support.chat_stand_ins import OllamaStandIn, OpenAiStandIn, VllmStandIn
+from support.commands import devicemark, journal_length, refusal
+from support.servers import free_port, real_server
+from support.thinker import assert_follows_script
+
+import devicemark as api
+
+
+@pytest.fixture
+def ask(tiny_run):
+    return lambda url, *words: [*tiny_run, "--model", "tiny", "--server", url, "--concurrency", 1, *words]
+
+
+def assert_both_rows(tmp_path, backend, name="run"):
+    for folder, thinking in ((name, False), (f"{name}__thinking", True)):
+        assert_follows_script(run := api.load(tmp_path / folder), thinking)
+        assert run.setup["backend"] == backend
+        assert not [path for path in run.path.iterdir() if "127.0.0.1" in path.read_text()]
+
+
+@pytest.mark.parametrize("style", ["plain", "opened"])
+def test_llama_server_on_both_routes_whatever_its_sampling(style, llama_server, thinker_ggufs, ask, tmp_path):
+    sampling = ["--temp", 5, "--repeat-penalty", 50]
+    with real_server(
+        llama_server, "-m", thinker_ggufs / f"{style}.gguf", "-c", 256, "-np", 1, "-t", 1, *sampling
+    ) as url:
+        devicemark(*ask(url, "--thinking", "both"))
+        devicemark(*ask(f"{url}/v1", "--thinking", "both", "--route", "chat", "--name", "chat"))
+        for route in ("tokens", "chat"):
+            assert "The context is 256" in refusal(*ask(url, "--route", route, "--max-tokens", 4096, "--name", "long"))
+    assert_both_rows(tmp_path, "server-tokens")
+    assert_both_rows(tmp_path, "server-chat", "chat")
+
+
+def test_transformers_serve(thinkers, ask, tmp_path):
+    with real_server(sys.executable, "-m", "transformers.cli.transformers", "serve", "--device", "cpu") as url:
+        devicemark(*ask(url, "--thinking", "both", "--model", thinkers / "plain"))
+    assert_both_rows(tmp_path, "server-chat")
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning", "thinking", None])
+def test_every_form_of_thought_is_read(field, ask, tmp_path):
+    with OpenAiStandIn(field) as server:
+        devicemark(*ask(server.url, "--thinking", "both"))
+    assert_both_rows(tmp_path, "server-chat")
+    assert {(request["temperature"], request["repetition_penalty"]) for request in server.requests} == {(0, 1)}
+
+
+def test_a_flaky_server_gives_the_scores_of_a_clean_one(ask, tmp_path):
+    for name, failures in (("clean", []), ("flaky", [429, 503, "drop", None, "null", "html"])):
+        with OpenAiStandIn(failures=failures) as server:
+            devicemark(*ask(server.url, "--thinking", "on", "--name", name))
+        assert server.failures == []
+    assert (tmp_path / "flaky/scores.json").read_bytes() == (tmp_path / "clean/scores.json").read_bytes()
+
+
+def test_a_restart_is_waited_for(ask, tmp_path):
+    class Restarting(OpenAiStandIn):
+        restarts = 0
+
+        def respond(self, *request):
+            if (response := super().respond(*request)) is None:
+                self.__exit__()
+                self.restarts += 1
+                threading.Timer(1, self.__enter__).start()
+            return response
+
+    with Restarting(failures=[None, "drop"]) as server:
+        devicemark(*ask(server.url, "--thinking", "on"))
+    assert server.restarts == 1
+    assert_follows_script(api.load(tmp_path / "run"), thinking=True)
+
+
+def test_a_server_that_stays_down_leaves_the_run_resumable(ask, tmp_path, monkeypatch):
+    monkeypatch.setenv("DEVICEMARK_RETRY_SECONDS", "0.5")
+    with OpenAiStandIn(failures=[None, *[503] * 99]) as server:
+        assert "nothing was scored as wrong" in devicemark(*ask(server.url, "--thinking", "on"), code=3).stderr
+        assert journal_length(tmp_path / "run") == 1 and not (tmp_path / "run/scores.json").exists()
+        server.failures.clear()
+        devicemark(*ask(server.url, "--thinking", "on"))
+    assert_follows_script(api.load(tmp_path / "run"), thinking=True)
+
+
+def test_a_switch_with_no_effect_is_refused(ask, thinkers):
+    with OpenAiStandIn(obeys_switch=False) as server:
+        assert "ignores the switch" in refusal(*ask(server.url, "--thinking", "on"))
+        assert "has no effect" in refusal(*ask(server.url, "--tokenizer", thinkers / "plain"))
+
+
+def test_a_reply_cut_short_of_the_cap_is_not_scored(ask, tmp_path):
+    with OpenAiStandIn(most_tokens=40) as server:
+        assert "context is too small" in refusal(*ask(server.url, "--thinking", "on"))
+    assert journal_length(tmp_path / "run") == 1
+
+
+def test_the_key_comes_from_the_environment_and_stays_out_of_the_folder(ask, tmp_path, monkeypatch):
+    with OpenAiStandIn(key="made-up-for-a-test") as server:
+        assert "DEVICEMARK_API_KEY" in refusal(*ask(server.url))
+        monkeypatch.setenv("DEVICEMARK_API_KEY", server.key)
+        devicemark(*ask(server.url))
+    assert not [path for path in (tmp_path / "run").iterdir() if server.key in path.read_text()]
+
+
+def test_no_server_at_the_address_is_refused(ask):
+    assert "No server answers" in refusal(*ask(f"http://127.0.0.1:{free_port()}"))
+
+
+def test_ollama_is_spoken_to_in_its_own_api(ask, tmp_path):
+    with OllamaStandIn() as server:
+        devicemark(*ask(f"{server.url}/v1", "--thinking", "both"))
+    assert_both_rows(tmp_path, "server-chat")
+    assert all(one["options"]["repeat_penalty"] == 1 and one["options"]["num_ctx"] >= 4096 for one in server.requests)
+
+
+def test_vllm_gets_token_ids(thinkers, ask, tmp_path):
+    with VllmStandIn(thinkers / "special") as server:
+        devicemark(*ask(server.url, "--thinking", "both"))
+    assert_both_rows(tmp_path, "server-tokens")

@@ -1,0 +1,81 @@
+import shutil
+
+import pytest
+from support.commands import as_json, devicemark, edit_json, read_rows, recompute, refusal
+from support.folders import tamper
+
+import devicemark as api
+
+
+def flip_a_verdict(rows):
+    rows[-1]["correct"] ^= True
+    return rows[-1]["key"]
+
+
+def edit_a_prompt(rows):
+    rows[3]["prompt"] += " Be brief."
+    return rows[3]["key"]
+
+
+def edit_a_gold(rows):
+    rows[-2]["gold"] += "1"
+    return rows[-2]["key"]
+
+
+def drop_an_item(rows):
+    return rows.pop(20)["key"]
+
+
+CHEATS = [flip_a_verdict, edit_a_prompt, edit_a_gold, drop_an_item]
+
+
+def test_an_honest_folder_is_sound_and_says_what_was_not_checked(small_run):
+    said = devicemark("verify", small_run).stdout
+    assert "SOUND" in said and "not checked: that the named model" in said
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_a_cheat_that_recompute_cannot_see_is_named(cheat, small_run):
+    key = tamper(small_run, cheat)
+    assert "AGREE" in recompute(small_run)
+    [problem] = as_json("verify", small_run, code=1)["folders"][0]["problems"]
+    assert key in problem
+
+
+def test_the_worked_example_is_sound_until_it_is_tampered_with(reference, tmp_path):
+    assert as_json("verify", reference / "cases/reference_run")["sound"]
+    folder = shutil.copytree(reference / "cases/reference_run", tmp_path / "run", copy_function=shutil.copyfile)
+    keys = [tamper(folder, cheat) for cheat in CHEATS]
+    problems = as_json("verify", folder, code=1)["folders"][0]["problems"]
+    assert all(any(f" {key}: " in problem for problem in problems) for key in keys)
+
+
+def test_a_folders_own_code_is_never_run(small_run, tmp_path):
+    (small_run / "recompute.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    devicemark("verify", small_run)
+    devicemark("compare", small_run, small_run)
+    devicemark("board", small_run, "--out", tmp_path / "site")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_unreadable_folder_exits_2_and_the_others_are_still_checked(small_run, tmp_path):
+    broken = shutil.copytree(small_run, tmp_path / "broken")
+    edit_json(broken / "scores.json", tests=[])
+    assert [one["status"] for one in as_json("verify", broken, small_run, code=2)["folders"]] == ["unreadable", "sound"]
+
+
+def test_a_copy_without_text_still_recomputes_verifies_and_compares(made_up_runs, tmp_path):
+    runs = [made_up_runs / name for name in ("weak", "strong")]
+    devicemark("export", *runs, "--no-text", "--out", tmp_path)
+    everything = "".join(path.read_text() for path in (tmp_path / "strong").iterdir())
+    assert "hacked" not in everything and "Write a" not in everything
+    assert not {"prompt", "gold", "parsed", "answer", "thinking"} & set(read_rows(tmp_path / "strong/items.jsonl")[-1])
+    assert "AGREE" in recompute(tmp_path / "strong")
+    assert "holds no text" in devicemark("verify", tmp_path / "strong").stdout
+    assert as_json("compare", tmp_path / "weak", tmp_path / "strong") == as_json("compare", *runs)
+    assert len(as_json("board", tmp_path, "--out", tmp_path / "site")["rows"]) == 2
+
+
+def test_export_never_replaces_a_run(small_run):
+    assert "Choose another --out" in refusal("export", small_run, "--no-text", "--out", small_run.parent)
+    assert api.load(small_run).items[0]["prompt"]
