@@ -42,6 +42,15 @@ def test_every_real_template_keeps_the_message_and_shows_no_date_but_the_pinned_
                 assert re.match(r"01 Jan(uary)? 2026|2026-01-01|January 0?1, 2026", date), name
 
 
+@pytest.mark.parametrize("start", ["", "\n", "  ", "  {% set x = 1 %}\n"])
+def test_pinning_the_date_changes_nothing_else(start):
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    source = start + "{{ messages[0].content }} {{ CLOCK }}"
+    [expected], _ = render_jinja_template([[{"content": "Hi"}]], chat_template=source, CLOCK="Thursday 1 January 2026")
+    assert Template(source.replace("CLOCK", "strftime_now('%A %-d %B %Y')")).prompt("Hi", {}) == expected
+
+
 def test_the_end_of_turn_joins_the_stop_tokens_unless_it_closes_a_thought():
     assert read("gemma4_v5")[1].stop_tokens == ("</s>", "<turn|>")
     assert read("gptoss")[1].stop_tokens == ("</s>", "<|return|>")

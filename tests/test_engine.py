@@ -76,6 +76,21 @@ def test_bfloat16_passes_the_self_check(name):
     assert all(replies_of(engine))
 
 
+@pytest.mark.parametrize("name", ["llama", "gemma4"])
+def test_attention_over_long_histories_changes_no_reply(name, monkeypatch):
+    from devicemark.engine import attention
+
+    if not attention.has_one_dnn():
+        pytest.skip("this torch has no oneDNN")
+    for constant, value in {"_SHORT_HISTORY": 12, "_LARGE_ROWS": 4, "_LENGTH_STEP": 16}.items():
+        monkeypatch.setattr(attention, constant, value)
+    calls, real = [], attention.one_dnn_product
+    monkeypatch.setattr(attention, "one_dnn_product", lambda *a: calls.append(1) or real(*a))
+    draft_the_truth_with_errors(monkeypatch, expected := expected_of(name))
+    engine = Engine(lambda: tiny_model(name), EngineOptions())
+    assert replies_of(engine) == expected and len(calls) > 100
+
+
 def test_the_plain_switch_gives_the_same_replies():
     engine = Engine(lambda: tiny_model("llama"), EngineOptions(plain=True, batch_size=4))
     assert engine.describe() == {"path": "plain", "reason": "asked for", "batch_size": 4}
@@ -165,6 +180,12 @@ def test_a_draft_carries_a_counter_on():
     text = "".join(f"Step {number}: think again.\n" for number in range(88, 99))
     draft = Drafter(list(text.encode()), numerals).propose(40, cheap=False)
     assert bytes(draft).decode().startswith("Step 99: think again.\nStep 100: think")
+
+
+def test_a_draft_carries_a_result_into_the_next_lap_and_stops_at_a_number_that_it_cannot_know():
+    numerals = Numerals({ord(digit): digit for digit in "0123456789"}, lambda text: list(text.encode()))
+    text = "".join(f"{new}.\nNow take {new} and get " for new in (17, 402, 95, 3318, 260, 71)) + "888."
+    assert bytes(Drafter(list(text.encode()), numerals).propose(40, cheap=True)) == b"\nNow take 888 and get "
 
 
 def test_text_that_never_repeats_gets_no_draft():

@@ -71,7 +71,8 @@ def test_no_server_is_left_after_a_kill_and_the_run_carries_on(name, code, gguf,
     process = start(*words, "--name", "run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(lambda: journal_length(tmp_path / "run") or process.poll() is not None)
     process.send_signal(signal.SIGSTOP)
-    assert (servers := servers_of(gguf))
+    servers = servers_of(gguf)
+    assert servers
     if name == "the server":
         next(server for server in servers if not server.children()).kill()
     else:

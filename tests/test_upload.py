@@ -32,6 +32,7 @@ def test_upload_download_and_recompute(hub, small_run, made_up_runs, tmp_path):
     assert "Nothing changed" in finish(upload(hub, small_run)) and hub.commits == 1
 
     hub.files["README.md"] += b"\nThe owner's own words.\n"
+    hub.commits += 1
     finish(upload(hub, made_up_runs / "strong"))
     _, front, body = hub.files["README.md"].decode().split("---\n", 2)
     assert [config["config_name"] for config in yaml.safe_load(front)["configs"]] == ["partial", "strong"]

@@ -1,6 +1,5 @@
 """A model's own chat template, rendered the same on every day."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -12,6 +11,14 @@ from devicemark.records import Json, text_hash
 PINNED_DATE = datetime(2026, 1, 1)
 DATE_STRING = "01 Jan 2026"
 DUMMY_MESSAGE = "What is the capital of France?"
+_DATE_PARTS = {f"%{code}": PINNED_DATE.strftime(f"%{code}") for code in "aAbBcdDeFHIjmMpRSTwxXyYzZ"}
+_DATE_PARTS |= {f"%-{code}": str(int(_DATE_PARTS[f"%{code}"])) for code in "dHIjmMS"}
+# transformers passes no function to a template, so a macro takes the place of its clock.
+_PINNED_CLOCK = (
+    "{% macro strftime_now(pattern) %}{% set date = namespace(text=pattern) %}"
+    "{% for code, part in pinned_date_parts.items() %}{% set date.text = date.text.replace(code, part) %}{% endfor %}"
+    "{{ date.text }}{% endmacro %}\n"
+)
 
 
 @dataclass(frozen=True)
@@ -46,12 +53,11 @@ class Template:
     def _render(self, messages: list[Json], arguments: Json, for_reply: bool) -> str:
         from transformers.utils.chat_template_utils import render_jinja_template
 
-        # transformers will not let an argument replace its clock, so the template is made to call ours.
         rendered, _ = render_jinja_template(
             [messages],
-            chat_template=re.sub(r"\bstrftime_now\b", "pinned_strftime", self.source),
+            chat_template=_PINNED_CLOCK + self.source,
             add_generation_prompt=for_reply,
-            pinned_strftime=lambda pattern: PINNED_DATE.strftime(pattern),
+            pinned_date_parts=_DATE_PARTS,
             date_string=DATE_STRING,
             **self.variables,
             **arguments,

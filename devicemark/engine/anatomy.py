@@ -38,7 +38,7 @@ def read_anatomy(model: Any) -> Anatomy:
     kinds, settings = get_layer_types_and_kwargs(config)
     if unknown := set(kinds) - _SERVED:
         raise Unsupported(f"it has layers of type {', '.join(sorted(unknown))}")
-    if not type(model)._supports_attention_backend:
+    if not type(model)._can_set_attn_implementation():
         raise Unsupported("its attention cannot be replaced")
     boundary = rope_boundary(model)
     if boundary and config.model_type != "phi3":
@@ -51,4 +51,8 @@ def read_anatomy(model: Any) -> Anatomy:
     if len(mixers) != sum(kind in _RECURRENT for kind in kinds):
         raise Unsupported("its recurrent layers are of an unknown kind")
     states = max(layer.get("number_of_states", 1) for layer in settings)
-    return Anatomy([layer.get("sliding_window") for layer in settings], mixers, states, boundary)
+    windows = [layer.get("sliding_window") for layer in settings]
+    if "dummy" in kinds and "sliding_attention" in kinds:
+        # A layer that reads another's keys is listed as holding nothing, but still has a window.
+        windows = [config.sliding_window if kind == "sliding_attention" else None for kind in config.layer_types]
+    return Anatomy(windows, mixers, states, boundary)

@@ -11,10 +11,14 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.linear import has_one_dnn, one_dnn_product
 
 Tensor = torch.Tensor
 SHORT_CHUNK = 32
 _SHORT_HISTORY = 1024
+_LARGE_ROWS = 24
+# oneDNN compiles a kernel for each new shape, so lengths are rounded up, and the excess is masked.
+_LENGTH_STEP = 128
 
 
 def visible(queries: Tensor, keys: Tensor, window: int | None) -> Tensor:
@@ -58,12 +62,39 @@ class CachedAttention:
         raise NotImplementedError
 
 
+@dataclass(frozen=True)
+class _Span:
+    """The places that one chunk attends to."""
+
+    start: int
+    length: int
+    mask: Tensor | None
+
+    def attend(self, rows: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+        keys, values = keys.narrow(2, self.start, self.length), values.narrow(2, self.start, self.length)
+        return scaled_dot_product_attention(rows, keys, values, attn_mask=self.mask, scale=scale)
+
+
+class _LargeSpan(_Span):
+    """oneDNN's products beat those of torch's own attention. The mask covers only the last places."""
+
+    def attend(self, rows: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+        assert self.mask is not None
+        rows = rows * (scale or rows.shape[-1] ** -0.5)
+        places, heads = slice(self.start, self.start + self.length), []
+        for queries, key, value in zip(rows[0], keys[0, :, places], values[0, :, places], strict=True):
+            weights = one_dnn_product(queries, key)
+            weights[:, -self.mask.shape[1] :] += self.mask
+            heads.append(one_dnn_product(torch.softmax(weights, -1, out=weights), value.T))
+        return torch.stack(heads)[None]
+
+
 class InPlaceAttention(CachedAttention):
     """For a CPU: one call a sequence, straight on the cache, with no padding and no copy."""
 
     def __init__(self, cache: Cache, chunks: list[Chunk], device: torch.device) -> None:
         super().__init__(cache, chunks, device)
-        self._spans: dict[tuple[int | None, int], list[tuple[int, int, Tensor | None]]] = {}
+        self._spans: dict[tuple[int | None, int], list[_Span]] = {}
 
     def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
         group = query.shape[2]
@@ -72,20 +103,26 @@ class InPlaceAttention(CachedAttention):
         queries = query.flatten(1, 2)[None].split_with_sizes([len(chunk.tokens) * group for chunk in self.chunks], 2)
         keys, values = keys[None], values[None]
         results = [
-            scaled_dot_product_attention(
-                rows, keys.narrow(2, start, length), values.narrow(2, start, length), attn_mask=mask, scale=scale
-            )
-            for rows, (start, length, mask) in zip(queries, self._spans[window, group], strict=True)
+            span.attend(rows, keys, values, scale)
+            for rows, span in zip(queries, self._spans[window, group], strict=True)
         ]
         return torch.unflatten(torch.cat(results, 2)[0], 1, (-1, group))
 
-    def _span(self, chunk: Chunk, window: int | None, group: int, dtype: torch.dtype) -> tuple[int, int, Tensor | None]:
+    def _span(self, chunk: Chunk, window: int | None, group: int, dtype: torch.dtype) -> _Span:
         first = max(0, chunk.position - window + 1) if window else 0
-        mask = None
-        if len(chunk.tokens) > 1:
-            seen = visible(torch.arange(chunk.position, chunk.end), torch.arange(first, chunk.end), window)
-            mask = additive(seen, dtype).repeat_interleave(group, 0)
-        return chunk.slot.start + first, chunk.end - first, mask
+        start, length = chunk.slot.start + first, chunk.end - first
+        if len(chunk.tokens) == 1:
+            return _Span(start, length, None)
+
+        def mask(begin: int, end: int) -> Tensor:
+            seen = visible(torch.arange(chunk.position, chunk.end), torch.arange(begin, end), window)
+            return additive(seen, dtype).repeat_interleave(group, 0)
+
+        is_large = len(chunk.tokens) * group >= _LARGE_ROWS and length >= _SHORT_HISTORY
+        padded = length + -length % _LENGTH_STEP
+        if is_large and not window and dtype == torch.float32 and start + padded <= self.cache.places and has_one_dnn():
+            return _LargeSpan(start, padded, mask(chunk.position, padded))
+        return _Span(start, length, mask(first, chunk.end))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ power of two, and FBGEMM multiplies from that form. Others are packed for oneDNN
 whatever they refuse stays on torch's public `linear`.
 """
 
+import functools
 import math
 import warnings
 from collections import Counter
@@ -24,14 +25,27 @@ def _half_width(weight: Tensor, bias: Tensor | None) -> Product:
     if not torch.equal(scaled.half().float(), scaled):
         raise ValueError("float16 would round these weights")
     packed = torch.ops.quantized.linear_prepack_fp16(scaled, None if bias is None else bias * scale)
-    multiply, unscale = torch.ops.quantized.linear_dynamic_fp16.default, torch.tensor(1 / scale)
+    multiply, unscale = torch.ops.quantized.linear_dynamic_fp16, torch.tensor(1 / scale)
     return lambda rows: multiply(rows, packed).mul_(unscale)
+
+
+def one_dnn_product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(rows, weight, bias, "none", [], "")
+    return product
+
+
+@functools.cache
+def has_one_dnn() -> bool:
+    rows, weight = torch.arange(6.0).view(2, 3), torch.arange(12.0).view(3, 4)
+    try:
+        return torch.equal(one_dnn_product(rows, weight.T), rows @ weight)
+    except (AttributeError, RuntimeError):
+        return False
 
 
 def _one_dnn(weight: Tensor, bias: Tensor | None) -> Product:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
-    multiply = torch.ops.mkldnn._linear_pointwise.default
-    return lambda rows: multiply(rows, packed, bias, "none", [], "")
+    return lambda rows: one_dnn_product(rows, packed, bias)
 
 
 def _product(weight: Tensor, bias: Tensor | None) -> tuple[str, Product] | None:

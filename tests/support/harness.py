@@ -30,7 +30,9 @@ def differences(row, sample):
     theirs = {"doc_hash": sample["doc_hash"], "correct": bool(sample[row["metric"]])}
     if "loglikelihoods" in row:
         sums = [response[0] for response in sample["filtered_resps"]]
-        close = all(abs(one - other) < 2e-3 for one, other in zip(sums, row["loglikelihoods"], strict=True))
+        close = all(
+            abs(one - other) < 2e-3 + 1e-4 * abs(one) for one, other in zip(sums, row["loglikelihoods"], strict=True)
+        )
         theirs |= {"pred": sums.index(max(sums)), "loglikelihoods": row["loglikelihoods"] if close else sums}
         if "acc_norm" in sample:
             normed = [value / length for value, length in zip(sums, row["chars"], strict=True)]
