@@ -29,6 +29,10 @@ def test_letter_cases(case):
     assert read_letter(case["answer"], case["n_options"])[0] == case["expected"]
 
 
+def test_a_letter_whose_bracket_the_cap_cut_off_is_read():
+    assert [read_letter(f"The answer is ({tail}", 4)[0] for tail in ("C", "a", "Carbon")] == ["C", None, None]
+
+
 def test_math_cases(scorer):
     wrong = [
         one for one in cases("math") if math_verdict(scorer, one["gold"], one["answer"])["correct"] != one["expected"]

@@ -14,7 +14,7 @@ _BOXED_LETTER = re.compile(rf"{_LEAD_IN}[(\[]? ?([A-Za-z]) ?[)\]]?[.:]?")
 _BOXED_LABEL = re.compile(rf"{_LEAD_IN}(?:\(([A-Z])\)|([A-Z])(?:\)|[.:](?![A-Z]\b)| [-–—] (?=\w\w)| (?=\(\w\w)))(.*)")
 _PHRASE = re.compile(
     r"\b(?i:answer(?P<is> is\s?:?)|answer ?:)\s?(?i:(?:option|choice)\s)?"
-    r"(?:[(\[](?P<enclosed>[A-Za-z])[)\]]|(?P<bare>[A-Z])(?![\w'’+^]|[-.]\w| ?=))"
+    r"(?:[(\[](?P<enclosed>[A-Za-z](?=[)\]])|[A-Z]\Z)[)\]]?|(?P<bare>[A-Z])(?![\w'’+^]|[-.]\w| ?=))"
 )
 _SECOND_LETTER = re.compile(r"\.? ?(?:,|/|&|, or|, and|or|and) ?\(?(?!I [a-z]|A [a-z])[A-Z](?![\w'’])")
 # "A" and "I" are also words.

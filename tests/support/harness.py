@@ -1,9 +1,15 @@
 """lm_eval's own evaluation of the same files, to hold our likelihood suites against."""
 
+from functools import partial
+
 from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM
 
 from devicemark.likelihood.tasks import load_tasks
+
+
+def _generate_only(peer, wanted, requests):
+    return [HFLM.generate_until(peer, [request])[0] if request.doc_id in wanted else "" for request in requests]
 
 
 def harness_samples(model, items, data_dir):
@@ -19,6 +25,7 @@ def harness_samples(model, items, data_dir):
             name = task.config.task
             # Few-shot examples come from one random stream, which only an unbroken run from the start reproduces.
             choice = {"limit": max(rows) + 1} if task.config.num_fewshot else {"samples": {name: list(rows)}}
+            peer.generate_until = partial(_generate_only, peer, rows)
             results = evaluate(peer, {name: task}, bootstrap_iters=0, **choice)
             for sample in results["samples"][name]:
                 if sample["doc_id"] in rows and sample["filter"] != "strict-match":

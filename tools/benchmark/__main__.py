@@ -7,10 +7,12 @@ Results are kept in --results, so `--reuse-peers` times only devicemark again.
 """
 
 import json
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -26,19 +28,27 @@ def measure(module: str, system: str, workload: Json, setting: str) -> Json:
     return result | {"peak_mb": peak.megabytes}
 
 
+def apart(module: str, function: str, *arguments: object) -> Any:
+    """In a new process, so that its memory is its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(getattr(import_module(f"tools.benchmark.{module}"), function), *arguments).result()
+
+
 def report(workload: Json, results: dict[str, Json], generated: bool) -> None:
     ours = results.get("devicemark") or next(iter(results.values()))
     table = [["system", "seconds", "tokens/s" if generated else "items/s", "peak MB", "time ratio", "identical"]]
+    table[0].append("machine's GFLOPS, GB/s")
     for name, result in results.items():
         work = sum(map(len, result["outputs"])) if generated else len(result["outputs"])
         same = sum(one == other for one, other in zip(result["outputs"], ours["outputs"], strict=True))
         figures = f"{result['seconds']:.1f}", f"{work / result['seconds']:.1f}", str(result["peak_mb"])
         table.append([name, *figures, f"{result['seconds'] / ours['seconds']:.2f}", f"{same}/{len(ours['outputs'])}"])
+        table[-1].append(f"{result['gflops']:.0f}, {result['gb_per_second']:.0f}")
     print(workload, machine.hardware(), markdown(table), sep="\n")
     if generated and "devicemark" in results:
         from tools.benchmark import arithmetic
 
-        speed, needed = arithmetic.matrix_gflops(), arithmetic.gflop_needed(workload, ours["outputs"])
+        speed, needed = ours["gflops"], arithmetic.gflop_needed(workload, ours["outputs"])
         share = needed / speed / ours["seconds"]
         print(f"{needed:,.0f} GFLOP at {speed:.0f} GFLOPS take {needed / speed:.0f} s: devicemark reaches {share:.0%}.")
         print(ours["engine"]["counts"])
@@ -69,9 +79,9 @@ def main(likelihood, model, limit, max_tokens, batch_sizes, servers, peers_only,
     for system, setting in systems:
         path = kept / f"{system}-{json_hash([workload, setting])[:12]}.json"
         if system == "devicemark" or not (reuse_peers and path.exists()):
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                work = import_module("tools.benchmark.__main__").measure
-                path.write_text(json.dumps(process.submit(work, module, system, workload, setting).result()))
+            result = apart("__main__", "measure", module, system, workload, setting)
+            path.write_text(json.dumps(result | apart("throughput", "measure")))
+            print(f"{system} {setting}: {result['seconds']:.1f} s", file=sys.stderr)
         results[f"{system} {setting}".strip()] = json.loads(path.read_text())
     report(workload, results, generated=not likelihood)
 

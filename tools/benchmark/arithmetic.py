@@ -1,28 +1,12 @@
-"""The least time that the replies' arithmetic could take here, and how close a differing token was to a tie."""
+"""The arithmetic that the replies need, and how close a differing token was to a tie."""
 
 import os
-import time
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from devicemark.records import Json
 from tools.benchmark.generation import prompts
-
-
-def matrix_gflops() -> float:
-    """The best that large float32 products reach, on torch's public kernel or on oneDNN with packed weights."""
-    rows, weight = torch.randn(1024, 1024), torch.randn(2048, 1024)
-    products = [lambda: torch.nn.functional.linear(rows, weight)]
-    if torch.backends.mkldnn.is_available():
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
-        products.append(lambda: torch.ops.mkldnn._linear_pointwise(rows, packed, None, "none", [], ""))
-    best = float("inf")
-    for product in products * 30:
-        start = time.perf_counter()
-        product()
-        best = min(best, time.perf_counter() - start)
-    return 2 * rows.numel() * len(weight) / best / 1e9
 
 
 def gflop_needed(workload: Json, replies: list[list[int]]) -> float:
