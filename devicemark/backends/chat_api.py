@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from devicemark.backends.endpoint import Endpoint, Rejected, Transient
+from devicemark.backends.llama_client import BASIC_GREEDY
 from devicemark.chat.template import DATE_STRING
 from devicemark.records import Json, json_hash
 
@@ -108,14 +109,6 @@ class OllamaApi:
         self._can_think = "thinking" in shown.get("capabilities", ["thinking"])
 
     def complete(self, prompt: str, thinking: bool, arguments: Json, max_tokens: int) -> Completion:
-        options = {
-            "temperature": 0,
-            "top_k": 1,
-            "seed": 0,
-            "repeat_penalty": 1.0,
-            "presence_penalty": 0,
-            "frequency_penalty": 0,
-        }
         body = {
             "model": self._model,
             "messages": [{"role": "user", "content": prompt}],
@@ -123,7 +116,7 @@ class OllamaApi:
             "stream": False,
             "shift": False,
             "truncate": False,
-            "options": options | {"num_predict": max_tokens, "num_ctx": self._room},
+            "options": BASIC_GREEDY | {"num_predict": max_tokens, "num_ctx": self._room},
         }
         return self.endpoint.post("/api/chat", body, _read_ollama)
 

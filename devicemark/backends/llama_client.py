@@ -7,13 +7,15 @@ from devicemark.records import Json
 from devicemark.tokens import Generation, Job
 
 # A GGUF or the server's flags may carry other defaults, so every sampler is named.
-GREEDY: Json = {
+BASIC_GREEDY: Json = {
     "temperature": 0,
     "top_k": 1,
     "seed": 0,
     "repeat_penalty": 1.0,
     "presence_penalty": 0,
     "frequency_penalty": 0,
+}
+GREEDY = BASIC_GREEDY | {
     "dry_multiplier": 0,
     "xtc_probability": 0,
     "typical_p": 1.0,
