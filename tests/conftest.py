@@ -7,6 +7,7 @@ import pytest
 
 # Tests run side by side, and torch's threads would fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("LLAMA_ARG_THREADS", "1")
 os.environ |= {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 pytest.register_assert_rewrite("support")
 

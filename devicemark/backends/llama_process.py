@@ -1,6 +1,7 @@
 """A private llama-server on a free loopback port."""
 
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -17,6 +18,8 @@ from devicemark.errors import DevicemarkError
 
 PROGRAM_VARIABLE = "DEVICEMARK_LLAMA_SERVER"
 _START_SECONDS = 900
+# llama-server reads any of its settings from these, sampling among them. Only those of the hardware get through.
+_HIDDEN_SETTING = re.compile(r"LLAMA_ARG_(?!(THREADS|N_GPU_LAYERS|DEVICE)$)")
 # Where a build has them: no silent shrinking of the context, and no copies of old prompts in memory.
 _OPTIONAL_FLAGS = (["--fit", "off"], ["--cache-ram", "0"], ["--no-context-shift"], ["--no-webui"], ["--no-kv-unified"])
 
@@ -45,8 +48,7 @@ class LlamaProcess:
         command = [program, "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
         command += ["--parallel", str(slots), "--ctx-size", str(slots * room), *extra]
         command += [word for flag in _OPTIONAL_FLAGS if flag[0] in usage for word in flag]
-        # LLAMA_ARG_* variables are hidden settings, sampling among them.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_ARG_")}
+        environment = {name: value for name, value in os.environ.items() if not _HIDDEN_SETTING.match(name)}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._guard = subprocess.Popen(
             [sys.executable, "-I", str(Path(__file__).with_name("guard.py")), *command],
