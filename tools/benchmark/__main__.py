@@ -34,7 +34,7 @@ def apart(module: str, function: str, *arguments: object) -> Any:
         return process.submit(getattr(import_module(f"tools.benchmark.{module}"), function), *arguments).result()
 
 
-def report(workload: Json, results: dict[str, Json], generated: bool) -> None:
+def report(workload: Json, results: dict[str, Json], generated: bool, check: bool) -> None:
     ours = results.get("devicemark") or next(iter(results.values()))
     table = [["system", "seconds", "tokens/s" if generated else "items/s", "peak MB", "time ratio", "identical"]]
     table[0].append("machine's GFLOPS, GB/s")
@@ -42,7 +42,9 @@ def report(workload: Json, results: dict[str, Json], generated: bool) -> None:
         work = sum(map(len, result["outputs"])) if generated else len(result["outputs"])
         same = sum(one == other for one, other in zip(result["outputs"], ours["outputs"], strict=True))
         figures = f"{result['seconds']:.1f}", f"{work / result['seconds']:.1f}", str(result["peak_mb"])
-        table.append([name, *figures, f"{result['seconds'] / ours['seconds']:.2f}", f"{same}/{len(ours['outputs'])}"])
+        ended = sum(map(bool, result["outputs"]))
+        ratio = "over " * (ended < len(ours["outputs"])) + f"{result['seconds'] / ours['seconds']:.2f}"
+        table.append([name, *figures, ratio, f"{same}/{ended}"])
         table[-1].append(f"{result['gflops']:.0f}, {result['gb_per_second']:.0f}")
     print(workload, machine.hardware(), markdown(table), sep="\n")
     if generated and "devicemark" in results:
@@ -52,8 +54,8 @@ def report(workload: Json, results: dict[str, Json], generated: bool) -> None:
         share = needed / speed / ours["seconds"]
         print(f"{needed:,.0f} GFLOP at {speed:.0f} GFLOPS take {needed / speed:.0f} s: devicemark reaches {share:.0%}.")
         print(ours["engine"]["counts"])
-        if (plain := results.get("lm_eval 1")) and plain["outputs"] != ours["outputs"]:
-            print(*arithmetic.describe_differences(workload, ours["outputs"], plain["outputs"]), sep="\n")
+        if check:
+            print(*arithmetic.check_greedy(workload, ours["outputs"]), sep="\n")
 
 
 @click.command(help=__doc__)
@@ -61,12 +63,13 @@ def report(workload: Json, results: dict[str, Json], generated: bool) -> None:
 @click.option("--model", help="Default: SmolLM2-135M-Instruct, or SmolLM2-135M with --likelihood.")
 @click.option("--limit", type=int, help="Default: 24 items, or all with --likelihood.")
 @click.option("--max-tokens", default=4096)
-@click.option("--lm-eval", "batch_sizes", multiple=True, metavar="BATCH", help="Run lm_eval at this batch size.")
+@click.option("--lm-eval", "batch_sizes", multiple=True, metavar='"BATCH [SECONDS]"', help="Run lm_eval so.")
 @click.option("--llama-server", "servers", multiple=True, metavar='"GGUF SLOTS [FLAGS]"', help="Run llama-server so.")
+@click.option("--check", is_flag=True, help="Hold each of our tokens against the plain forward pass.")
 @click.option("--peers-only", is_flag=True)
 @click.option("--reuse-peers", is_flag=True, help="Take a peer's result from --results where it is there.")
 @click.option("--results", "kept", default="runs/benchmark", type=click.Path(path_type=Path))
-def main(likelihood, model, limit, max_tokens, batch_sizes, servers, peers_only, reuse_peers, kept) -> None:
+def main(likelihood, model, limit, max_tokens, batch_sizes, servers, check, peers_only, reuse_peers, kept) -> None:
     if likelihood:
         module, workload = "likelihood", {"model": model or "HuggingFaceTB/SmolLM2-135M", "limit": limit}
     else:
@@ -83,7 +86,7 @@ def main(likelihood, model, limit, max_tokens, batch_sizes, servers, peers_only,
             path.write_text(json.dumps(result | apart("throughput", "measure")))
             print(f"{system} {setting}: {result['seconds']:.1f} s", file=sys.stderr)
         results[f"{system} {setting}".strip()] = json.loads(path.read_text())
-    report(workload, results, generated=not likelihood)
+    report(workload, results, not likelihood, check)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,4 @@
-"""The arithmetic that the replies need, and how close a differing token was to a tie."""
-
-import os
+"""The arithmetic that the replies need, and whether each token is the model's own first choice."""
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -25,14 +23,17 @@ def gflop_needed(workload: Json, replies: list[list[int]]) -> float:
     return 2 * total / 1e9
 
 
-def describe_differences(workload: Json, ours: list[list[int]], theirs: list[list[int]]) -> list[str]:
+def check_greedy(workload: Json, replies: list[list[int]]) -> list[str]:
+    """One plain pass over each whole reply. This is far quicker than `generate()`, and shows how close any tie was."""
     files, texts = prompts(workload)
     model = AutoModelForCausalLM.from_pretrained(workload["model"], dtype=torch.float32)
     lines = []
-    for index, (text, one, other) in enumerate(zip(texts, ours, theirs, strict=True)):
-        if one != other:
-            at = len(os.path.commonprefix([one, other]))
-            with torch.no_grad():
-                logits = model(torch.tensor([files.encode(text) + one[:at]]), logits_to_keep=1).logits[0, -1]
-            lines.append(f"Reply {index} parts at token {at}: logits {logits[one[at]]:.6f}, {logits[other[at]]:.6f}.")
-    return lines
+    for index, (text, reply) in enumerate(zip(texts, replies, strict=True)):
+        with torch.no_grad():
+            ids = torch.tensor([files.encode(text) + reply[:-1]])
+            logits = model(ids, use_cache=False, logits_to_keep=len(reply)).logits[0]
+        gaps = logits.amax(-1) - logits[range(len(reply)), reply]
+        lines += [
+            f"Reply {index}, token {at}: {gaps[at]:.6f} below the best logit." for [at] in gaps.nonzero().tolist()
+        ]
+    return [*lines, f"{len(lines)} of {sum(map(len, replies)):,} tokens are not the plain forward pass's choice."]

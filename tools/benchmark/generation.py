@@ -1,5 +1,6 @@
 """Each system generating the same replies. The clock starts once the model is loaded."""
 
+import contextlib
 import shlex
 import time
 from pathlib import Path
@@ -51,11 +52,12 @@ def llama_server(workload: Json, setting: str) -> Json:
         server.stop()
 
 
-def lm_eval(workload: Json, batch_size: str) -> Json:
-    """At batch size 1 this is plain `generate()`."""
+def lm_eval(workload: Json, setting: str) -> Json:
+    """`setting` is the batch size, and perhaps the seconds after which no more are begun. Size 1 is `generate()`."""
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
+    batch_size, _, patience = setting.partition(" ")
     peer = HFLM(workload["model"], dtype="float32", device="cpu", batch_size=int(batch_size))
     end, contexts = peer.tokenizer.eos_token_id, prompts(workload)[1]
     options = {"until": [], "do_sample": False, "max_gen_toks": workload["max_tokens"], "repetition_penalty": 1.0}
@@ -66,6 +68,8 @@ def lm_eval(workload: Json, batch_size: str) -> Json:
     model_generate = peer._model_generate
 
     def recording(context, **arguments):
+        if patience and time.perf_counter() - start > float(patience):
+            raise TimeoutError
         output = model_generate(context=context, **arguments)
         for row, mask in zip(output.tolist(), arguments["attention_mask"].tolist(), strict=True):
             reply = row[len(mask) :]
@@ -74,6 +78,7 @@ def lm_eval(workload: Json, batch_size: str) -> Json:
 
     peer._model_generate = recording
     start = time.perf_counter()
-    peer.generate_until(requests)
+    with contextlib.suppress(TimeoutError):
+        peer.generate_until(requests)
     seconds = time.perf_counter() - start
-    return {"seconds": seconds, "outputs": [replies[tuple(peer.tok_encode(context))] for context in contexts]}
+    return {"seconds": seconds, "outputs": [replies.get(tuple(peer.tok_encode(context)), []) for context in contexts]}
