@@ -24,7 +24,7 @@ _INTRODUCTION = """# Commands
 def reference() -> str:
     sections = [_INTRODUCTION]
     for name, command in cli.commands.items():
-        context = click.Context(command, info_name=f"devicemark {name}", terminal_width=110)
+        context = click.Context(command, info_name=f"devicemark {name}", terminal_width=110, **cli.context_settings)
         sections.append(f"## {name}\n\n```\n{command.get_help(context)}\n```\n")
     return "\n".join(sections)
 
