@@ -109,7 +109,7 @@ class InPlaceAttention(CachedAttention):
         return torch.unflatten(torch.cat(results, 2)[0], 1, (-1, group))
 
     def _span(self, chunk: Chunk, window: int | None, group: int, dtype: torch.dtype) -> _Span:
-        first = max(0, chunk.position - window + 1) if window else 0
+        first = chunk.first_seen(window)
         start, length = chunk.slot.start + first, chunk.end - first
         if len(chunk.tokens) == 1:
             return _Span(start, length, None)
@@ -159,7 +159,7 @@ class BatchedAttention(CachedAttention):
     def _plan(self, window: int | None, group: int, dtype: torch.dtype) -> list[_Batch]:
         alike = defaultdict(list)
         for chunk, offset in zip(self.chunks, self.offsets, strict=False):
-            size, first = len(chunk.tokens), max(0, chunk.position - window + 1) if window else 0
+            size, first = len(chunk.tokens), chunk.first_seen(window)
             kind = size > 1, size > SHORT_CHUNK, chunk.end - first > _SHORT_HISTORY
             alike[kind].append((offset, size, chunk.position, first, chunk.end - first, chunk.slot.start))
         batches = []

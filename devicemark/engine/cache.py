@@ -25,6 +25,10 @@ class Chunk:
     def end(self) -> int:
         return self.position + len(self.tokens)
 
+    def first_seen(self, window: int | None) -> int:
+        """The earliest position that any of its tokens attends to."""
+        return max(0, self.position - window + 1) if window else 0
+
 
 class Cache:
     def __init__(self, places: int, rows: int) -> None:
