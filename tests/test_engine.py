@@ -1,17 +1,20 @@
 import random
+import subprocess
+import sys
 
 import pytest
 import torch
 from support.architectures import ARCHITECTURES, VOCABULARY, generate, tiny_model
 
 from devicemark import DevicemarkError, RunStopped
-from devicemark.engine import scheduler
+from devicemark.engine import attention, scheduler
 from devicemark.engine.cache import Cache
 from devicemark.engine.drafts import Drafter, Numerals
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.tokens import Job
 
 CAP, STOP = 40, frozenset({2, 3})
+needs_one_dnn = pytest.mark.skipif(not attention.has_one_dnn(), reason="this torch has no oneDNN")
 _rng = random.Random(0)
 PROMPTS = [[*range(10, 19), *(_rng.randrange(4, VOCABULARY) for _ in range(n))] for n in (1, 26, 4, 13, 45, 2, 9)]
 
@@ -59,8 +62,6 @@ def test_replies_equal_those_of_generate_on_the_cpu_and_the_gpu_code_paths(name,
 
 
 def test_the_gpu_path_makes_a_handful_of_attention_calls_however_many_sequences_run(monkeypatch):
-    from devicemark.engine import attention
-
     engine = Engine(lambda: tiny_model("llama"), EngineOptions(batched_attention=True))
     calls, real = [], attention.scaled_dot_product_attention
     monkeypatch.setattr(attention, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or real(*a, **k))
@@ -76,14 +77,15 @@ def test_bfloat16_passes_the_self_check(name):
     assert all(replies_of(engine))
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma4"])
-def test_attention_over_long_histories_changes_no_reply(name, monkeypatch):
-    from devicemark.engine import attention
-
-    if not attention.has_one_dnn():
-        pytest.skip("this torch has no oneDNN")
+def call_short_histories_long(monkeypatch):
     for constant, value in {"_SHORT_HISTORY": 12, "_LARGE_ROWS": 4, "_LENGTH_STEP": 16}.items():
         monkeypatch.setattr(attention, constant, value)
+
+
+@needs_one_dnn
+@pytest.mark.parametrize("name", ["llama", "gemma4"])
+def test_attention_over_long_histories_changes_no_reply(name, monkeypatch):
+    call_short_histories_long(monkeypatch)
     calls, real = [], attention.one_dnn_product
     monkeypatch.setattr(attention, "one_dnn_product", lambda *a: calls.append(1) or real(*a))
     draft_the_truth_with_errors(monkeypatch, expected := expected_of(name))
@@ -112,9 +114,29 @@ def test_private_operators_have_a_public_fallback(monkeypatch):
 
     for kernel in ("_half_width", "_one_dnn"):
         monkeypatch.setattr(f"devicemark.engine.linear.{kernel}", missing)
+    monkeypatch.setattr(attention, "has_one_dnn", lambda: False)
+    monkeypatch.setattr(attention, "one_dnn_product", missing)
+    call_short_histories_long(monkeypatch)
     engine = Engine(lambda: tiny_model("llama"), EngineOptions())
     assert engine.describe()["linear_kernels"] == {}
     assert replies_of(engine) == expected_of("llama")
+
+
+@needs_one_dnn
+def test_memory_does_not_grow_with_the_number_of_shapes_multiplied():
+    code = """
+import psutil, torch
+from devicemark.engine.linear import one_dnn_product
+from devicemark.engine.memory import return_freed_memory
+keys = torch.ones(2048, 64)
+for most in (60, 300):
+    for rows in range(24, most):
+        one_dnn_product(one_dnn_product(keys[:rows], keys), keys.T)
+    return_freed_memory()
+    print(psutil.Process().memory_info().rss)
+"""
+    few, many = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
+    assert many - few < 30e6
 
 
 def test_a_tiny_memory_budget_changes_no_reply(monkeypatch):

@@ -11,7 +11,7 @@ import torch
 from devicemark.engine.attention import SHORT_CHUNK
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.linear import pack_linear_layers
-from devicemark.engine.loading import free_bytes, is_out_of_memory, no_memory_left
+from devicemark.engine.memory import free_bytes, is_out_of_memory, no_memory_left, return_freed_memory
 from devicemark.engine.packed import PackedModel
 from devicemark.engine.plain import generate_plainly, padding_is_harmless
 from devicemark.engine.scheduler import Counts, Limits, Scheduler
@@ -58,6 +58,7 @@ class Engine:
                 if is_out_of_memory(error):
                     raise no_memory_left() from error
                 raise
+        return_freed_memory()
 
     def generate(self, job: Job) -> None:
         with torch.inference_mode():

@@ -7,6 +7,7 @@ whatever they refuse stays on torch's public `linear`.
 
 import functools
 import math
+import os
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -17,6 +18,11 @@ import torch
 Tensor = torch.Tensor
 Product = Callable[[Tensor], Tensor]
 _READ_THE_SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+
+# oneDNN, and torch's layer over it, each keep the kernels of 1,024 shapes. A long run meets that many, and they take
+# most of a gigabyte. One step's shapes are enough. Both read the setting at their first use.
+for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_capacity, "32")
 
 
 def _half_width(weight: Tensor, bias: Tensor | None) -> Product:

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from devicemark.errors import DevicemarkError, RunStopped, first_line
+from devicemark.engine.memory import is_out_of_memory, no_memory_left
+from devicemark.errors import DevicemarkError, first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Below this a CPU runs float32 about as fast, and float32 replies do not depend on the batch.
@@ -36,31 +37,6 @@ def pick_dtype(wanted: str | None, device: torch.device, parameters: float) -> s
         has_it = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
         fast = has_it and parameters >= _SMALL_MODEL_PARAMETERS
     return "bfloat16" if fast else "float32"
-
-
-def free_bytes(device: torch.device) -> int | None:
-    """None on a CPU, whose memory is shared with everything else."""
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        return int(torch.cuda.mem_get_info(device)[0])
-    if device.type == "mps":
-        return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
-    return None
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    words = str(error).lower()
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(sign in words for sign in ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc"))
-    )
-
-
-def no_memory_left() -> RunStopped:
-    return RunStopped(
-        "Out of memory with one sequence at a time. Free some memory and give the same command again, "
-        "or use --dtype bfloat16 or a quantized GGUF."
-    )
 
 
 def load_model(source: str, options: dict[str, Any], dtype: str, device: torch.device) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from devicemark.engine.anatomy import rope_boundary
-from devicemark.engine.loading import is_out_of_memory, no_memory_left
+from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.selfcheck import agree
 from devicemark.errors import not_finite
 from devicemark.tokens import Job

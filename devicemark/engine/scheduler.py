@@ -8,7 +8,7 @@ import torch
 
 from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.drafts import Drafter, Numerals
-from devicemark.engine.loading import is_out_of_memory, no_memory_left
+from devicemark.engine.memory import is_out_of_memory, no_memory_left, return_freed_memory
 from devicemark.engine.packed import PackedModel
 from devicemark.errors import not_finite
 from devicemark.tokens import Job
@@ -17,6 +17,7 @@ _GROWTH = 256
 _SHORTEST_SHARED_PREFIX = 8
 # Each prompt of a step is a batch of its own in a recurrent layer.
 _RECURRENT_PROMPTS = 4
+_STEPS_BETWEEN_TRIMS = 64
 
 
 @dataclass(frozen=True)
@@ -182,6 +183,8 @@ class Scheduler:
         best, picks = self._model.step(self._cache, [chunk for _, chunk in plan]).max(-1)
         chosen = iter(torch.where(best.isfinite(), picks, -1).tolist())
         self._counts.steps += 1
+        if self._counts.steps % _STEPS_BETWEEN_TRIMS == 0 and self._model.device.type == "cpu":
+            return_freed_memory()
         self._counts.most_sequences = max(self._counts.most_sequences, len(plan))
         before = self._generated
         ended = [

@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from devicemark.engine.attention import additive, visible
 from devicemark.engine.engine import Engine
-from devicemark.engine.loading import is_out_of_memory, no_memory_left
+from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.errors import not_finite
 from devicemark.likelihood.encoding import Option
 
