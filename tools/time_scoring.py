@@ -1,7 +1,6 @@
 """Time `score` on the usual number of items and on ten times as many, and the opening of a board of fifty runs."""
 
 import shutil
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -54,4 +53,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,10 +1,14 @@
 """What `verify` found in one folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from devicemark.folder.reader import RunFolder
+from devicemark.errors import DevicemarkError
+from devicemark.folder.reader import RunFolder, named_battery
 from devicemark.records import ItemId, label, row_id
+
+_Battery = TypeVar("_Battery")
 
 
 @dataclass
@@ -19,6 +23,21 @@ class Report:
     @property
     def status(self) -> str:
         return "unreadable" if self.errors else "not sound" if self.problems else "sound"
+
+    def find_battery(
+        self, run: RunFolder, file: str | None, load: Callable[[str, int | None], _Battery]
+    ) -> _Battery | None:
+        """One that cannot be had is noted as not checked, unless it is the file that the user gave."""
+        name, seed = named_battery(run)
+        try:
+            if not (name or file):
+                raise DevicemarkError("It is not a built-in battery: give its file with --battery.")
+            return load(name or str(file), seed)
+        except DevicemarkError as error:
+            if file and not name:
+                raise
+            self.not_checked.append(f"that the items, prompts and golds are the battery's. {error}")
+            return None
 
     def check_keys(self, run: RunFolder, expected: Sequence[ItemId]) -> None:
         present, asked = [row_id(row) for row in run.items], set(expected)

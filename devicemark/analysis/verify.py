@@ -12,7 +12,7 @@ from devicemark.chat.profile import Profile
 from devicemark.errors import DevicemarkError, first_line
 from devicemark.folder import recompute
 from devicemark.folder.journal import read_journal
-from devicemark.folder.reader import RunFolder, has_text, is_ours, named_battery, read_folder
+from devicemark.folder.reader import RunFolder, has_text, is_ours, read_folder
 from devicemark.folder.remote import find_folders
 from devicemark.folder.rows import item_of, prompt_hash
 from devicemark.records import Item, ItemId, Json, Reply, label, row_id, text_hash
@@ -66,15 +66,9 @@ def _verify(run: RunFolder, report: Report, data_dir: Path | None, battery_file:
 
 def _check_items(run: RunFolder, report: Report, data_dir: Path | None, file: str | None) -> dict[ItemId, Item]:
     """Returns the items as the battery has them, or failing that as the folder does."""
-    name, seed = named_battery(run)
-    try:
-        if not (name or file):
-            raise DevicemarkError("It is not a built-in battery: give its file with --battery.")
-        battery = load_battery(name or str(file), data_dir, seed).limited(run.setup["limit"] if is_ours(run) else None)
-    except DevicemarkError as error:
-        if file and not name:
-            raise
-        report.not_checked.append(f"that the items, prompts and golds are the battery's. {error}")
+    limit = run.setup["limit"] if is_ours(run) else None
+    battery = report.find_battery(run, file, lambda name, seed: load_battery(name, data_dir, seed).limited(limit))
+    if battery is None:
         if not (is_ours(run) and has_text(run)):
             return {}
         stated = [item_of(row) for row in run.items]

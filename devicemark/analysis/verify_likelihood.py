@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from devicemark.analysis.report import Report
-from devicemark.errors import DevicemarkError
-from devicemark.folder.reader import RunFolder, has_text, named_battery
+from devicemark.folder.reader import RunFolder, has_text
 from devicemark.likelihood.rows import question_fields
 from devicemark.likelihood.suites import load_suite
 from devicemark.records import label, row_id
@@ -12,15 +11,9 @@ from devicemark.records import label, row_id
 
 def check_suite(run: RunFolder, report: Report, data_dir: Path | None, file: str | None) -> None:
     report.checked.append("each pick follows from its log-likelihoods")
-    name, seed = named_battery(run)
-    try:
-        if not (name or file):
-            raise DevicemarkError("It is not a built-in suite: give its file with --battery.")
-        suite = load_suite(name or str(file), data_dir, seed, run.setup.get("only"), run.setup.get("limit"))
-    except DevicemarkError as error:
-        if file and not name:
-            raise
-        report.not_checked.append(f"that the items and labels are the suite's. {error}")
+    only, limit = run.setup.get("only"), run.setup.get("limit")
+    suite = report.find_battery(run, file, lambda name, seed: load_suite(name, data_dir, seed, only, limit))
+    if suite is None:
         return
     questions = {question.id: question for question in suite.questions}
     report.check_keys(run, list(questions))
