@@ -78,7 +78,7 @@ def test_bfloat16_passes_the_self_check(name):
 
 
 def call_short_histories_long(monkeypatch):
-    for constant, value in {"_SHORT_HISTORY": 12, "_LARGE_ROWS": 4, "_LENGTH_STEP": 16}.items():
+    for constant, value in {"_SHORT_HISTORY": 12, "_LARGE_ROWS": 4, "_LENGTH_STEP": 16, "_HAS_AVX512": True}.items():
         monkeypatch.setattr(attention, constant, value)
 
 

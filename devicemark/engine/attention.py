@@ -19,6 +19,7 @@ _SHORT_HISTORY = 1024
 _LARGE_ROWS = 24
 # oneDNN compiles a kernel for each new shape, so lengths are rounded up, and the excess is masked.
 _LENGTH_STEP = 128
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def visible(queries: Tensor, keys: Tensor, window: int | None) -> Tensor:
@@ -76,7 +77,7 @@ class _Span:
 
 
 class _LargeSpan(_Span):
-    """oneDNN's products beat those of torch's own attention. The mask covers only the last places."""
+    """Only with AVX-512 do oneDNN's products beat torch's own attention. The mask covers the last places."""
 
     def attend(self, rows: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
         assert self.mask is not None
@@ -118,7 +119,7 @@ class InPlaceAttention(CachedAttention):
             seen = visible(torch.arange(chunk.position, chunk.end), torch.arange(begin, end), window)
             return additive(seen, dtype).repeat_interleave(group, 0)
 
-        is_large = len(chunk.tokens) * group >= _LARGE_ROWS and length >= _SHORT_HISTORY
+        is_large = _HAS_AVX512 and len(chunk.tokens) * group >= _LARGE_ROWS and length >= _SHORT_HISTORY
         padded = length + -length % _LENGTH_STEP
         if is_large and not window and dtype == torch.float32 and start + padded <= self.cache.places and has_one_dnn():
             return _LargeSpan(start, padded, mask(chunk.position, padded))
