@@ -33,6 +33,25 @@ def test_a_letter_whose_bracket_the_cap_cut_off_is_read():
     assert [read_letter(f"The answer is ({tail}", 4)[0] for tail in ("C", "a", "Carbon")] == ["C", None, None]
 
 
+@pytest.mark.parametrize(
+    ("answer", "letter"),
+    [
+        ("The correct answer is:\n\n- C. a heron", "C"),
+        ("The answer is:\n• (B)", "B"),
+        ("The answer is -C", None),
+        ("The answer is:\n- A heron", None),
+        ("Now check each answer:\n- A. an owl\nIt hunts by night.\n- B. a wren", None),
+        ("The correct answer is:\n\nA. an owl\nB. a wren\nC. a heron", None),
+        ("The correct answer is:\n- Option A: an owl\n- Option B: a wren", None),
+        ("Answer:\n(B) a wren\n(C) a heron", None),
+        ("The answer is A.\nB. a wren is too small.", "A"),
+        ("Answer:\nC. a heron\n\nA. is wrong, since owls do not wade.", "C"),
+    ],
+)
+def test_a_letter_on_its_own_line_is_read_unless_it_heads_a_list_of_the_options(answer, letter):
+    assert read_letter(answer, 4)[0] == letter
+
+
 def test_math_cases(scorer):
     wrong = [
         one for one in cases("math") if math_verdict(scorer, one["gold"], one["answer"])["correct"] != one["expected"]

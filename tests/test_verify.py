@@ -50,6 +50,30 @@ def test_the_worked_example_is_sound_until_it_is_tampered_with(reference, tmp_pa
     assert all(any(f" {key}: " in problem for problem in problems) for key in keys)
 
 
+def read_a_list_as_its_first(rows):
+    row = next(row for row in rows if row["test"] == "mmlu_pro" and row["gold"] == "A")
+    answer = "The answer is:\nA. an owl\nB. a wren"
+    row |= {"answer": answer, "content_chars": len(answer), "parsed": "A", "answered": True, "correct": True}
+    return row["key"]
+
+
+def test_the_references_reading_of_a_list_of_options_is_a_note(reference, tmp_path):
+    folder = shutil.copytree(reference / "cases/reference_run", tmp_path / "run", copy_function=shutil.copyfile)
+    key = tamper(folder, read_a_list_as_its_first)
+    assert any(key in note and "a list" in note for note in as_json("verify", folder)["folders"][0]["notes"])
+
+
+def test_a_folder_scored_by_earlier_rules_is_told_so_and_brought_up_to_date(made_up_runs, tmp_path):
+    folder = shutil.copytree(made_up_runs / "weak", tmp_path / "run")
+    (folder / "journal.jsonl").unlink()
+    key = tamper(folder, read_a_list_as_its_first)
+    edit_json(folder / "setup.json", scoring_version="devicemark-1")
+    said = devicemark("verify", folder, code=1).stdout
+    assert key in said and "rules of devicemark-1" in said and "devicemark score" in said
+    assert api.score(folder).setup["scoring_version"] == "devicemark-2"
+    devicemark("verify", folder)
+
+
 def test_a_folders_own_code_is_never_run(small_run, tmp_path):
     (small_run / "recompute.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     devicemark("verify", small_run)

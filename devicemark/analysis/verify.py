@@ -17,7 +17,9 @@ from devicemark.folder.remote import find_folders
 from devicemark.folder.rows import item_of, prompt_hash
 from devicemark.records import Item, ItemId, Json, Reply, label, row_id, text_hash
 from devicemark.scoring.boxes import last_box
+from devicemark.scoring.mmlu_pro import read_letter
 from devicemark.scoring.scorer import Scorer
+from devicemark.version import SCORING_VERSION
 
 
 def verify_all(addresses: tuple[str, ...], data_dir: Path | None, battery_file: str | None) -> Iterator[Report]:
@@ -123,6 +125,11 @@ def _check_verdicts(run: RunFolder, report: Report, items: dict[ItemId, Item], d
             else:
                 report.problems.append(said)
     report.checked.append("each verdict follows from its answer")
+    if report.problems and is_ours(run) and run.setup["scoring_version"] != SCORING_VERSION:
+        report.notes.append(
+            f"It was scored by the rules of {run.setup['scoring_version']}, and these are {SCORING_VERSION}, "
+            "so a verdict may differ honestly. `devicemark score FOLDER` scores it again."
+        )
 
 
 def _known_difference(item: Item, row: Json, ours: Json, differing: list[str], scorer: Scorer) -> str | None:
@@ -134,6 +141,9 @@ def _known_difference(item: Item, row: Json, ours: Json, differing: list[str], s
     if item.test == "math":
         guarded = differing == ["correct"] and row["correct"] and scorer.right_without_guards(item, answer)
         return "the reference has no guard for bases and tiny decimals" if guarded else None
+    listed = read_letter(answer, item.n_options, first_of_a_list=True)[0]
+    if listed and not ours["parsed"] and (row["parsed"], row["correct"]) == (listed, listed == item.gold):
+        return "the reference reads a list of the options as a choice of the first"
     if row["correct"]:
         return None
     if row["parsed"] in list(ascii_uppercase[item.n_options :]) and ours["parsed"] is None:
