@@ -77,6 +77,16 @@ def small_run(made_up_runs, tmp_path):
     return shutil.copytree(made_up_runs / "partial", tmp_path / "partial")
 
 
+@pytest.fixture
+def hub(tmp_path):
+    from support.hub_stand_in import HubStandIn
+
+    with HubStandIn() as hub:
+        settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_CACHE": str(tmp_path / "hf/hub")}
+        hub.environment = os.environ | settings | {"HF_TOKEN": "made-up-for-a-test", "HF_HUB_DISABLE_XET": "1"}
+        yield hub
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """None where the data sets come from the Hub."""

@@ -18,6 +18,7 @@ from support.commands import (
     write_rows,
 )
 from support.gguf_writer import write_gguf
+from support.hub_stand_in import REPO
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
@@ -96,6 +97,17 @@ def test_speed_and_inspect_read_a_gguf(gguf):
     assert as_json("inspect", "--model", gguf)["mode"] == "switchable"
     measured = as_json("speed", "--model", gguf, "--trials", 1)
     assert (measured["backend"], measured["quantization"]) == ("gguf", "Q8_0") and measured["peak_memory_mb"] > 0
+
+
+def test_a_tag_is_fetched_from_the_hub_and_then_found_offline(hub, thinker_ggufs, tiny_run, tmp_path):
+    hub.files = {"m-Q8_0.gguf": (thinker_ggufs / "plain.gguf").read_bytes(), "m-Q4_0.gguf": b"another"}
+    assert "It has m-Q8_0.gguf" in finish(start(*tiny_run, "--model", f"{REPO}:Q6_K", env=hub.environment), 2)
+    words = [*tiny_run, "--model", f"{REPO}:q8_0", "--thinking", "on"]
+    finish(start(*words, env=hub.environment))
+    run = api.load(tmp_path / "run")
+    assert_follows_script(run, thinking=True)
+    assert (run.model, run.setup["revision"], run.setup["quantization"]) == (REPO, hub.sha, "Q8_0")
+    assert "already in" in finish(start(*words, env=hub.environment | {"HF_HUB_OFFLINE": "1"}))
 
 
 def test_a_tag_chooses_its_own_file_of_a_repository():

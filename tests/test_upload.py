@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,17 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 from support.commands import as_json, edit_json, finish, recompute, refusal, start
-from support.hub_stand_in import REPO, HubStandIn
+from support.hub_stand_in import REPO
 
 from devicemark.folder.scrub import leaks, scrub
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with HubStandIn() as hub:
-        settings = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_CACHE": str(tmp_path / "hf/hub")}
-        hub.environment = os.environ | settings | {"HF_TOKEN": "made-up-for-a-test", "HF_HUB_DISABLE_XET": "1"}
-        yield hub
 
 
 def upload(hub, folder, *words):

@@ -1,8 +1,9 @@
-"""As much of the Hugging Face Hub as its real client needs to upload and download one data set."""
+"""As much of the Hugging Face Hub as its real client needs to upload and download one repository."""
 
 import base64
 import hashlib
 import json
+import re
 from urllib.parse import unquote
 
 from support.servers import StandIn
@@ -26,8 +27,9 @@ class HubStandIn(StandIn):
         return hashlib.sha1(b"%d" % self.commits).hexdigest()
 
     def respond(self, method, path, body, headers):
-        path = unquote(path.partition("?")[0])
-        action = path.removeprefix(f"/api/datasets/{REPO}").strip("/").partition("/")[0]
+        # It serves as a model or as a data set.
+        path = re.sub("/(datasets|models)/", "/", unquote(path.partition("?")[0]), count=1)
+        action = path.removeprefix(f"/api/{REPO}").strip("/").partition("/")[0]
         if path == "/api/repos/create":
             if self.private is None:
                 self.private = json.loads(body).get("visibility") == "private" or bool(json.loads(body).get("private"))
@@ -47,7 +49,7 @@ class HubStandIn(StandIn):
             }
         if action == "commit":
             return self.on_commit() or self._commit(body)
-        if path.startswith(f"/datasets/{REPO}/resolve/") and (name := path.split("/", 6)[6]) in self.files:
+        if path.startswith(f"/{REPO}/resolve/") and (name := path.split("/", 5)[5]) in self.files:
             return 200, self.files[name], {"X-Repo-Commit": self.sha, "ETag": f'"{_blob_id(self.files[name])}"'}
         return 404, {"error": "not found"}, {"X-Error-Code": "EntryNotFound" if REPO in path else "RepoNotFound"}
 
