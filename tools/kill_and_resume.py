@@ -1,6 +1,6 @@
 """Kill one run at random moments, again and again, and compare its end with that of an unbroken run.
 
-python tools/kill_and_resume.py --model M --battery fresh --limit 60 --max-tokens 64 --batch-size 2
+python tools/kill_and_resume.py --model M --battery fresh --limit 70 --max-tokens 12 --batch-size 2
 """
 
 import random
