@@ -83,22 +83,25 @@ def _download(repo: str, tag: str, revision: str | None) -> Path:
 
     try:
         info = hub.within(hub.ANSWER_SECONDS, lambda: HfApi().model_info(repo, revision=revision))
-        commit, files = info.sha, [sibling.rfilename for sibling in info.siblings or ()]
+        files = [sibling.rfilename for sibling in info.siblings or ()]
     except Exception as error:
         try:
             cached = Path(snapshot_download(repo, revision=revision, local_files_only=True, allow_patterns=[]))
         except (OSError, ValueError):
             raise DevicemarkError(f"Cannot get {repo}: {hub.reason(error)}. Check --model, or give a file.") from error
-        commit, files = cached.name, [path.relative_to(cached).as_posix() for path in cached.rglob("*.gguf")]
+        files = [path.relative_to(cached).as_posix() for path in cached.rglob("*.gguf")]
     names = choose_file(files, tag)
     if not names:
         offered = some([name for name in files if name.endswith(".gguf")], 30) or "no GGUF at all"
         raise DevicemarkError(f"{repo} has no {tag} file. It has {offered}. Name one's quantization after the colon.")
     try:
-        paths = [hub.fetch(repo, name, commit) for name in names]
+        # Asked for by its branch, which the cache then remembers for use offline.
+        first = hub.fetch(repo, names[0], revision)
+        for name in names[1:]:
+            hub.fetch(repo, name, hub.commit_of(first))
     except hub.HubError as error:
         raise DevicemarkError(f"Cannot get {names[0]} from {repo}: {error}.") from error
-    return paths[0]
+    return first
 
 
 def read_header(path: Path) -> Json:
