@@ -12,6 +12,9 @@ class Generation:
     capped: bool
 
 
+def _unwatched(count: int) -> None: ...
+
+
 @dataclass(frozen=True)
 class Job:
     prompts: list[list[int]]
@@ -20,13 +23,17 @@ class Job:
     stop_ids: frozenset[int]
     # Called as each reply ends, in any order.
     on_reply: Callable[[Generation], None]
-    on_tokens: Callable[[int], None] = lambda count: None
+    on_tokens: Callable[[int], None] = _unwatched
     # A further reason to end a reply, given its ids so far.
     is_complete: Callable[[list[int]], bool] | None = None
 
     @property
     def longest(self) -> int:
         return max(map(len, self.prompts)) + self.max_tokens
+
+    @property
+    def is_watched(self) -> bool:
+        return self.on_tokens is not _unwatched
 
     def ends(self, ids: list[int]) -> bool:
         return (

@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
@@ -22,8 +23,12 @@ from support.hub_stand_in import REPO
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
+from devicemark.backends import open_local
 from devicemark.backends.gguf_file import choose_file
 from devicemark.files import file_hash
+from devicemark.reporter import Reporter
+from devicemark.settings import Settings
+from devicemark.tokens import Job
 
 
 def servers_of(gguf):
@@ -40,15 +45,37 @@ def gguf(thinker_ggufs, tmp_path):
     return shutil.copy(thinker_ggufs / "plain.gguf", tmp_path)
 
 
-def test_a_real_model_as_q8_0(llama_server, tmp_path):
-    gguf = write_gguf(SMOLLM, tmp_path / "smol.gguf", splitter="smollm")
+@pytest.fixture(scope="module")
+def smol_gguf(llama_server, tmp_path_factory):
+    return write_gguf(SMOLLM, tmp_path_factory.mktemp("smol") / "smol.gguf", splitter="smollm")
+
+
+def test_a_real_model_as_q8_0(smol_gguf, tmp_path):
     battery = write_rows(tmp_path / "b", [BATTERY[1] | {"prompt": "What is the capital of France?"}])
-    run = api.run(gguf, battery=battery, max_tokens=30, out=tmp_path)
+    run = api.run(smol_gguf, battery=battery, max_tokens=30, out=tmp_path)
     assert run.items[0]["answer"].startswith("The capital of France is Paris.")
-    assert (run.setup["quantization"], run.setup["model_sha256"]) == ("Q8_0", file_hash(gguf))
+    assert (run.setup["quantization"], run.setup["model_sha256"]) == ("Q8_0", file_hash(smol_gguf))
     assert run.path.name == "smol__gguf__Q8_0__b__max30"
     assert "AGREE" in recompute(run.path)
-    assert not servers_of(gguf)
+    assert not servers_of(smol_gguf)
+
+
+def test_progress_is_told_during_a_reply_and_no_token_twice(smol_gguf):
+    class StillWriting(Exception):
+        pass
+
+    def stop_at_the_first(count):
+        if count:
+            raise StillWriting(count)
+
+    told, replies = [], []
+    with closing(open_local(Settings(str(smol_gguf)), Reporter())) as backend:
+        prompt = backend.encode("Once upon a time")
+        backend.generate(Job([prompt] * 5, 60, frozenset(), replies.append, told.append))
+        assert sum(told) == sum(len(reply.ids) for reply in replies) == 300
+        with pytest.raises(StillWriting) as stopped:
+            backend.generate(Job([prompt], 4096, frozenset(), replies.append, stop_at_the_first))
+    assert stopped.value.args[0] < 4096
 
 
 @pytest.mark.parametrize("style", ["plain", "special", "opened"])

@@ -89,13 +89,16 @@ class Endpoint:
 
     def peek(self, path: str) -> Json | None:
         """One try at a page that only some servers have."""
+        return self.peek_as(path, dict)
+
+    def peek_as(self, path: str, read: Callable[[Json], T]) -> T | None:
         try:
-            return self._exchange("GET", path, None, dict)
+            return self._exchange("GET", path, None, read)
         except (Transient, DevicemarkError):
             return None
 
     def look_up(self, path: str) -> Json | None:
-        """The same, but a passing failure is not mistaken for absence."""
+        """As `peek`, but a passing failure is not mistaken for absence."""
         for pause in (0.25, 0.5, 1, 0):
             try:
                 return self._exchange("GET", path, None, dict)
@@ -157,7 +160,13 @@ def _retry_after(header: str) -> float:
     return min(seconds, _LONGEST_RETRY_AFTER) if seconds > 0 else 0.0
 
 
-def run_concurrently(work: Callable[[int], T], count: int, concurrency: int, deliver: Callable[[T], None]) -> None:
+def run_concurrently(
+    work: Callable[[int], T],
+    count: int,
+    concurrency: int,
+    deliver: Callable[[T], None],
+    while_waiting: Callable[[], None] | None = None,
+) -> None:
     """Results are delivered on the calling thread. After a failure, the requests in flight still end and are kept."""
     indices, stop = iter(range(count)), threading.Event()
     outcomes: queue.SimpleQueue[tuple[T] | Exception | None] = queue.SimpleQueue()
@@ -180,6 +189,8 @@ def run_concurrently(work: Callable[[int], T], count: int, concurrency: int, del
             try:
                 outcome = outcomes.get(timeout=1)
             except queue.Empty:
+                if while_waiting:
+                    while_waiting()
                 continue
             if outcome is None:
                 workers -= 1

@@ -1,9 +1,12 @@
 """A GGUF file, on a llama-server that we start and stop."""
 
+from dataclasses import replace
+
 from devicemark.backends.base import Identity
 from devicemark.backends.gguf_file import GgufFile
 from devicemark.backends.llama_client import LlamaClient
 from devicemark.backends.llama_process import LlamaProcess, find_program
+from devicemark.backends.llama_progress import LiveCount
 from devicemark.errors import DevicemarkError
 from devicemark.records import Json
 from devicemark.reporter import Reporter
@@ -42,7 +45,10 @@ class GgufBackend:
 
     def generate(self, job: Job) -> None:
         server = self._server(job.longest)
-        LlamaClient(server.endpoint).generate(job, server.slots)
+        count = LiveCount(server.endpoint, job.on_tokens)
+        # Polling would disturb a timing, which nobody watches.
+        poll = count.poll if job.is_watched else None
+        LlamaClient(server.endpoint).generate(replace(job, on_tokens=count.reply_ended), server.slots, poll)
 
     def describe(self) -> Json:
         server = self._server()

@@ -1,6 +1,7 @@
 """llama-server's own API, in token ids."""
 
 import functools
+from collections.abc import Callable
 
 from devicemark.backends.endpoint import Endpoint, Transient, context_ran_out, run_concurrently
 from devicemark.records import Json
@@ -36,7 +37,7 @@ class LlamaClient:
     def decode(self, ids: list[int]) -> str:
         return self._endpoint.post("/detokenize", {"tokens": ids}, lambda answer: str(answer["content"]))
 
-    def generate(self, job: Job, concurrency: int) -> None:
+    def generate(self, job: Job, concurrency: int, while_waiting: Callable[[], None] | None = None) -> None:
         stops = [self.decode([token]) for token in job.stop_ids]
         options = GREEDY | {"n_predict": job.max_tokens, "return_tokens": True, "cache_prompt": False}
         options |= {"stop": stops, "preserved_tokens": stops, "ignore_eos": not stops, "samplers": ["top_k"]}
@@ -45,7 +46,7 @@ class LlamaClient:
             body = options | {"prompt": job.prompts[index]}
             return self._endpoint.post("/completion", body, functools.partial(_read, job, index))
 
-        run_concurrently(complete, len(job.prompts), concurrency, job.deliver)
+        run_concurrently(complete, len(job.prompts), concurrency, job.deliver, while_waiting)
 
     def _token_id(self, token: str) -> int | None:
         ids = self.encode(token)
