@@ -25,6 +25,10 @@ def some(names: list[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number} {one if number == 1 else many or one + 's'}"
+
+
 def not_finite() -> DevicemarkError:
     return DevicemarkError(
         "The model gave NaN or infinite logits, so nothing was scored from them. "

@@ -2,6 +2,7 @@
 
 from devicemark import machine
 from devicemark.chat.split import Splitter
+from devicemark.errors import counted
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.rows import item_row
 from devicemark.folder.writer import FolderWriter
@@ -31,11 +32,11 @@ def finish_folder(
         if marked := sum(
             Splitter(False).has_markers(row["answer"]) or splitter.has_markers(row["answer"]) for row in rows
         ):
-            notices.append(
-                f"Warning: {marked} replies hold thinking markers with thinking off. They were scored whole."
-            )
+            holders = counted(marked, "reply holds", "replies hold")
+            notices.append(f"Warning: {holders} thinking markers with thinking off. Such a reply is scored whole.")
         if apart := sum(bool(row["thinking"]) for row in rows):
-            notices.append(f"Warning: {apart} replies came with a thought, but the row is not labelled as thinking.")
+            thinkers = counted(apart, "reply", "replies")
+            notices.append(f"Warning: {thinkers} came with a thought, but the row is not labelled as thinking.")
     writer.record({"notices": list(dict.fromkeys(notices)), "packages": machine.packages()})
     for notice in notices:
         writer.log(notice)

@@ -9,7 +9,7 @@ from pathlib import Path
 from devicemark import machine
 from devicemark.backends import open_local
 from devicemark.backends.base import LocalBackend
-from devicemark.errors import DevicemarkError
+from devicemark.errors import DevicemarkError, counted
 from devicemark.files import write_object, write_whole
 from devicemark.folder.reader import SPEED, RunFolder, is_ours, read_speed
 from devicemark.folder.readme import readme
@@ -40,7 +40,7 @@ def measure(settings: Settings, trials: int, run: RunFolder | None, reporter: Re
         backend.load()
         prompt = backend.encode(_FILLER)[:PROMPT_TOKENS]
         _trial(backend, prompt, 8)
-        reporter.say(f"Timing {trials} trials.")
+        reporter.say(f"Timing {counted(trials, 'trial')}.")
         first, decode, memory = zip(*(_trial(backend, prompt, DECODED_TOKENS) for _ in range(trials)), strict=True)
         device = backend.describe().get("device")
         rates = [round(DECODED_TOKENS / seconds, 2) for seconds in decode]

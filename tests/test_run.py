@@ -22,7 +22,7 @@ def test_both_rows_of_a_switchable_thinker_and_their_comparison(style, thinkers,
     assert on.scores["composite"]["value"] == 0.8333
     assert said.count("Loading") == 1
     assert "1 of 4 items were lost to thinking that never closed" in said
-    assert "On 1 items a thought hit the cap" in said
+    assert "On 1 item a thought hit the cap" in said
     assert "AGREE" in recompute(on.path)
     assert not [path for path in on.path.iterdir() if str(thinkers.parent) in path.read_text()]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from devicemark.analysis.paired import mcnemar_p, resampled_differences
-from devicemark.errors import DevicemarkError, some
+from devicemark.errors import DevicemarkError, counted, some
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.rows import lost_to_thinking, prompt_hash, reply_hash
@@ -152,7 +152,8 @@ def _notes(a: RunFolder, b: RunFolder, result: Json) -> list[str]:
     if result["identical_replies"] is not None:
         notes.append(f"{result['identical_replies']} of {result['n']} replies are identical.")
     if (both := result["both_answered"]) and both["retention"] is not None:
-        notes.append(f"On the {both['n']} items that both answered, B's retention is {percent(both['retention'])}.")
+        answered = counted(both["n"], "item")
+        notes.append(f"On the {answered} that both answered, B's retention is {percent(both['retention'])}.")
     spent = result["a"]["total_tokens"], result["b"]["total_tokens"]
     if all(spent):
         notes.append(
@@ -160,7 +161,7 @@ def _notes(a: RunFolder, b: RunFolder, result: Json) -> list[str]:
         )
     if capped := result["capped_thoughts"]:
         notes.append(
-            f"On {capped['n']} items a thought hit the cap. They make {100 * capped['difference']:+.1f} points of the "
-            f"change, and the other items {100 * capped['difference_elsewhere']:+.1f}."
+            f"On {counted(capped['n'], 'item')} a thought hit the cap. That makes {100 * capped['difference']:+.1f} "
+            f"points of the change, and the other items {100 * capped['difference_elsewhere']:+.1f}."
         )
     return notes

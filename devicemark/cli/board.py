@@ -4,6 +4,7 @@ import click
 
 from devicemark.cli import options
 from devicemark.cli.output import print_json
+from devicemark.errors import counted
 from devicemark.folder.remote import open_folders
 
 
@@ -28,4 +29,4 @@ def command(folders: tuple[str, ...], out: Path, reference: Path | None, as_json
     if as_json:
         print_json({"index": str(out / "index.html"), "rows": rows})
     else:
-        click.echo(f"Wrote {len(rows)} rows. Open {out / 'index.html'}")
+        click.echo(f"Wrote {counted(len(rows), 'row')}. Open {out / 'index.html'}")

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import click
 
+from devicemark.errors import counted
 from devicemark.folder import recompute
 from devicemark.folder.summary import TEST_TITLES
 from devicemark.records import Json
@@ -36,7 +37,7 @@ class Progress(Reporter):
         self._start = self._shown = time.monotonic()
         for row in done:
             self._count(row)
-        self.say(f"{title}: {total} items" + f", carrying on after {len(done)}" * bool(done) + ".")
+        self.say(f"{title}: {counted(total, 'item')}" + f", carrying on after {len(done)}" * bool(done) + ".")
         if sys.stderr.isatty():
             from rich import console, progress
 

@@ -1,5 +1,6 @@
 """A run's results in cells and sentences, the same on the terminal and in its README."""
 
+from devicemark.errors import counted
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.rows import lost_to_thinking
@@ -81,7 +82,9 @@ def _chat_remarks(run: RunFolder) -> list[str]:
         lost = sum(map(lost_to_thinking, run.items))
         said.append(f"{lost} of {len(run.items)} items were lost to thinking that never closed, and count as wrong.")
     if timed_out := sum(bool(row.get("timed_out")) for row in run.items):
-        said.append(f"The check of {timed_out} items timed out. They count as wrong, and are marked `timed_out`.")
+        said.append(
+            f"The check of {counted(timed_out, 'item')} timed out. That counts as wrong, and is marked `timed_out`."
+        )
     if (variant := run.scores["tests"].get("ifeval", {}).get("acc_per_prompt")) is not None:
         said.append(f"IFEval with the mean taken per prompt, which fits DeviceMark's figures: {percent(variant)}.")
     return said
