@@ -49,6 +49,8 @@ def test_full_runs_are_ranked_with_ties_and_the_others_stand_apart(page):
     full, partial, published = page.locator("#tables section").all()
     expect(full.locator("tbody td:first-child")).to_have_text(["1", "=2", "=2"])
     expect(partial).to_contain_text("Partial, and so not ranked")
+    expect(partial).to_contain_text("too narrow to trust")
+    expect(full).not_to_contain_text("too narrow")
     expect(published).to_contain_text("CC-BY-4.0")
     full.get_by_role("button", name="Composite").dblclick()
     expect(full.locator("tbody tr").last).to_contain_text("strong")

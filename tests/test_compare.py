@@ -25,7 +25,14 @@ def test_a_real_difference_and_what_the_cap_cost(made_up_runs):
 def test_a_run_against_itself(small_run):
     result = as_json("compare", small_run, small_run)
     assert (result["composite"]["ci"], result["composite"]["retention"], result["identical_replies"]) == ([0, 0], 1, 30)
-    assert result["verdict"].startswith("No clear difference")
+    assert result["verdict"] == "No clear difference: A and B score the same on every item."
+
+
+def test_too_few_items_for_a_bootstrap_are_said(made_up_runs, small_run):
+    assert "With only 5 items in MATH" in devicemark("compare", made_up_runs / "weak", small_run).stdout
+    assert "too narrow" in (small_run / "README.md").read_text()
+    assert "too narrow" not in devicemark("compare", made_up_runs / "weak", made_up_runs / "strong").stdout
+    assert "too narrow" not in (made_up_runs / "weak/README.md").read_text()
 
 
 def test_shared_items_are_said_and_other_batteries_refused(made_up_runs, small_run):

@@ -8,6 +8,7 @@ from scipy import stats
 from support.commands import read_rows, recompute, write_rows
 
 from devicemark.folder import recompute as arithmetic
+from devicemark.folder.summary import FEWEST_TO_RESAMPLE
 
 
 def test_wilson_is_scipys():
@@ -47,3 +48,18 @@ def test_it_is_python_3_9_and_the_standard_library():
     imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     imported |= {name.name for node in ast.walk(tree) if isinstance(node, ast.Import) for name in node.names}
     assert imported <= sys.stdlib_module_names
+
+
+@pytest.mark.parametrize(("sizes", "least", "most"), [((3, 2, 1), 0.4, 0.7), ((FEWEST_TO_RESAMPLE,) * 3, 0.88, 0.98)])
+def test_the_composites_interval_needs_enough_items(sizes, least, most):
+    rng, chances, covered = random.Random(0), {"a": 0.7, "b": 0.4, "c": 0.5}, 0
+    for _ in range(200):
+        items = [
+            {"test": test, "key": key, "answered": True, "correct": rng.random() < chance}
+            for (test, chance), size in zip(chances.items(), sizes, strict=True)
+            for key in range(size)
+        ]
+        low, high = arithmetic.compute(items, "any", None)["composite"]["ci"]
+        covered += low <= round(sum(chances.values()) / 3, 4) <= high
+    print(f"coverage: {covered / 200:.1%}")
+    assert least <= covered / 200 <= most

@@ -7,7 +7,7 @@ from devicemark.errors import DevicemarkError, counted, some
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.rows import lost_to_thinking, prompt_hash, reply_hash
-from devicemark.folder.summary import percent
+from devicemark.folder.summary import few_items_caution, percent
 from devicemark.records import Json, label, row_id
 
 Pairs = list[tuple[Json, Json]]
@@ -46,7 +46,8 @@ def compare(a: RunFolder, b: RunFolder) -> Json:
         "capped_thoughts": _capped_thoughts(by_test, weights),
         "verdict": composite["verdict"] if composite else "The suite has no overall figure here: see each test.",
     }
-    return result | {"notes": _notes(a, b, result)}
+    caution = few_items_caution([one for one, _ in pairs], "an interval that includes that test")
+    return result | {"notes": _notes(a, b, result) + caution}
 
 
 def _pair(a: RunFolder, b: RunFolder) -> Pairs:
@@ -90,7 +91,9 @@ def _line(pairs: Pairs, a: float, b: float, draws: list[float]) -> Json:
     (low, high), p = recompute.interval(draws), mcnemar_p(only_a, only_b)
     size = f"{100 * abs(b - a):.1f} points"
     direction = "better" if b > a else "worse"
-    if low <= 0 <= high:
+    if all(recompute.tally(one) == recompute.tally(other) for one, other in pairs):
+        verdict = "No clear difference: A and B score the same on every item."
+    elif low <= 0 <= high:
         verdict = f"No clear difference: B - A is between {100 * low:+.1f} and {100 * high:+.1f} points."
     elif p < 0.05:
         verdict = f"B is {direction} than A by {size}, which is more than chance explains."

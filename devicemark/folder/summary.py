@@ -1,5 +1,7 @@
 """A run's results in cells and sentences, the same on the terminal and in its README."""
 
+from collections import Counter
+
 from devicemark.errors import counted
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder
@@ -8,6 +10,7 @@ from devicemark.records import Json
 
 TEST_TITLES = {"ifeval": "IFEval", "mmlu_pro": "MMLU-Pro", "math": "MATH"}
 Table = list[list[str]]
+FEWEST_TO_RESAMPLE = 10
 
 
 def percent(share: float | None, places: int = 1) -> str:
@@ -72,8 +75,17 @@ def _likelihood_table(scores: Json) -> Table:
 def remarks(run: RunFolder) -> list[str]:
     """What a reader must know beside the table."""
     said = [f"Partial run, not comparable with full ones: {'; '.join(run.deviations)}."] if run.deviations else []
+    said += few_items_caution(run.items) if run.scores["composite"] else []
     said += _likelihood_remarks(run.scores) if recompute.is_likelihood(run.items) else _chat_remarks(run)
     return said + [str(notice) for notice in run.setup.get("notices", [])]
+
+
+def few_items_caution(rows: list[Json], subject: str = "the composite's interval") -> list[str]:
+    """Resampling a handful of items hides most of their uncertainty, and resampling one hides all of it."""
+    test, count = Counter(row["test"] for row in rows).most_common()[-1]
+    if count >= FEWEST_TO_RESAMPLE:
+        return []
+    return [f"With only {counted(count, 'item')} in {TEST_TITLES.get(test, test)}, {subject} is too narrow to trust."]
 
 
 def _chat_remarks(run: RunFolder) -> list[str]:

@@ -59,4 +59,5 @@ def _markdown(group: Json) -> str:
             [rank, row["name"], row["thinking"] or "-", *figures, percent(row["answered"]), whole(row["median_tokens"])]
         )
     heading = escaped(group["title"] + f" (partial: {group['partial']})" * bool(group["partial"]))
-    return "\n\n".join(filter(None, (f"## {heading}", group.get("credit"), markdown(table))))
+    caution = escaped(group.get("caution", ""))
+    return "\n\n".join(filter(None, (f"## {heading}", group.get("credit"), caution, markdown(table))))

@@ -36,6 +36,7 @@ function scoreTable(group) {
   show(group.rows);
   return html("section", { class: group.credit ? "reference" : "runs" }, html("h2", {}, group.title),
     group.partial ? html("p", { class: "partial" }, `Partial, and so not ranked: ${group.partial}.`) : null,
+    group.caution ? html("p", { class: "partial" }, group.caution) : null,
     group.credit ? html("p", {}, group.credit) : null,
     html("div", { class: "scroll" }, html("table", {}, html("thead", {}, html("tr", {}, heads)), body)));
 }
