@@ -22,7 +22,8 @@ def span(ci: list[float]) -> str:
 
 
 def whole(number: float | None) -> str:
-    return "-" if number is None else f"{number:,.0f}"
+    """A median's half rounds up, as it does on the board."""
+    return "-" if number is None else f"{(number + 0.5) // 1:,.0f}"
 
 
 def escaped(text: str) -> str:
