@@ -40,7 +40,7 @@ def report(workload: Json, results: dict[str, Json], generated: bool, check: boo
     table[0].append("machine's GFLOPS, GB/s")
     for name, result in results.items():
         work = sum(map(len, result["outputs"])) if generated else len(result["outputs"])
-        same = sum(one == other for one, other in zip(result["outputs"], ours["outputs"], strict=True))
+        same = sum(one == other for one, other in zip(result["outputs"], ours["outputs"], strict=True) if one)
         figures = f"{result['seconds']:.1f}", f"{work / result['seconds']:.1f}", str(result["peak_mb"])
         ended = sum(map(bool, result["outputs"]))
         ratio = "over " * (ended < len(ours["outputs"])) + f"{result['seconds'] / ours['seconds']:.2f}"
