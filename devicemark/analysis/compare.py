@@ -91,7 +91,8 @@ def _line(pairs: Pairs, a: float, b: float, draws: list[float]) -> Json:
     (low, high), p = recompute.interval(draws), mcnemar_p(only_a, only_b)
     size = f"{100 * abs(b - a):.1f} points"
     direction = "better" if b > a else "worse"
-    if all(recompute.tally(one) == recompute.tally(other) for one, other in pairs):
+    tallies_a, tallies_b = _tallies(pairs)
+    if tallies_a == tallies_b:
         verdict = "No clear difference: A and B score the same on every item."
     elif low <= 0 <= high:
         verdict = f"No clear difference: B - A is between {100 * low:+.1f} and {100 * high:+.1f} points."

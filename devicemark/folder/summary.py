@@ -76,12 +76,16 @@ def _likelihood_table(scores: Json) -> Table:
 def remarks(run: RunFolder) -> list[str]:
     """What a reader must know beside the table."""
     said = [f"Partial run, not comparable with full ones: {'; '.join(run.deviations)}."] if run.deviations else []
-    said += few_items_caution(run.items) if run.scores["composite"] else []
+    said += composite_caution(run)
     said += _likelihood_remarks(run.scores) if recompute.is_likelihood(run.items) else _chat_remarks(run)
     return said + [str(notice) for notice in run.setup.get("notices", [])]
 
 
-def few_items_caution(rows: list[Json], subject: str = "the composite's interval") -> list[str]:
+def composite_caution(run: RunFolder) -> list[str]:
+    return few_items_caution(run.items, "the composite's interval") if run.scores["composite"] else []
+
+
+def few_items_caution(rows: list[Json], subject: str) -> list[str]:
     """Resampling a handful of items hides most of their uncertainty, and resampling one hides all of it."""
     test, count = Counter(row["test"] for row in rows).most_common()[-1]
     if count >= FEWEST_TO_RESAMPLE:

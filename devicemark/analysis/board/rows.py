@@ -9,7 +9,7 @@ from devicemark.errors import DevicemarkError
 from devicemark.files import read_rows
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder, battery_title, read_speed
-from devicemark.folder.summary import TEST_TITLES, few_items_caution
+from devicemark.folder.summary import TEST_TITLES, composite_caution
 from devicemark.records import Json, json_hash, row_id
 
 REFERENCE_CREDIT = (
@@ -33,7 +33,7 @@ def groups(runs: list[RunFolder]) -> list[Json]:
     for indices in grouped(range(len(runs)), terms).values():
         first = runs[indices[0]]
         rows = [_row(index, runs[index]) for index in indices]
-        caution = "".join(few_items_caution(first.items)) if first.scores["composite"] else ""
+        caution = "".join(composite_caution(first))
         found.append(_group(battery_title(first), "; ".join(first.deviations), rows) | {"caution": caution})
     return sorted(found, key=lambda group: (bool(group["partial"]), group["title"] != "replica-v1", group["title"]))
 
