@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 Json = dict[str, Any]
@@ -10,6 +10,8 @@ ItemId = tuple[str, str]
 
 TESTS = ("ifeval", "mmlu_pro", "math")
 PROTOCOL_CAP = 4096
+# Runtimes count a token or two differently, so a capped reply may be this much short of the cap, or past it.
+CAP_SLACK = 2
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,22 @@ class Reply:
     thinking: str | None = None
     generated_tokens: int | None = None
     capped: bool | None = None
+    # True where neither the model nor the cap ended it: Ollama cuts off a loop.
+    ended_by_runtime: bool | None = None
+    token_ids: list[int] | None = None
+
+    @classmethod
+    def from_row(cls, row: Json) -> "Reply":
+        """A journal's row. It may lack newer fields, and those that this version does not know are left out."""
+        known = {field.name: row[field.name] for field in fields(cls) if field.name in row}
+        return cls(**known | {"key": str(row["key"])})
 
     @property
     def id(self) -> ItemId:
         return self.test, self.key
 
     def row(self) -> Json:
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if value is not None}
 
 
 def row_id(row: Json) -> ItemId:

@@ -59,7 +59,7 @@ def _writer(settings: Settings, battery: Battery, speaker: Speaker) -> FolderWri
 def _run_row(settings: Settings, battery: Battery, speaker: Speaker, scorer: Scorer, reporter: Reporter) -> RunFolder:
     wanted = settings.thinking == "on"
     with _writer(settings, battery, speaker) as writer:
-        replies = {key: Reply(**row) for key, row in writer.journal.items()}
+        replies = {key: Reply.from_row(row) for key, row in writer.journal.items()}
         pending = [item for item in battery.items if item.id not in replies]
         profile = speaker.settle(Profile.from_description(writer.setup["chat"]) if replies else None)
         notices = _mode_notices(settings, profile, speaker.identity.model)

@@ -18,6 +18,7 @@ def _unwatched(count: int) -> None: ...
 @dataclass(frozen=True)
 class Job:
     prompts: list[list[int]]
+    # The highest cap. `cap` gives each prompt's own.
     max_tokens: int
     # With none, every reply runs to the cap.
     stop_ids: frozenset[int]
@@ -26,24 +27,29 @@ class Job:
     on_tokens: Callable[[int], None] = _unwatched
     # A further reason to end a reply, given its ids so far.
     is_complete: Callable[[list[int]], bool] | None = None
+    # One for each prompt, where they differ.
+    caps: list[int] | None = None
+
+    def cap(self, index: int) -> int:
+        return self.caps[index] if self.caps else self.max_tokens
 
     @property
     def longest(self) -> int:
-        return max(map(len, self.prompts)) + self.max_tokens
+        return max(len(prompt) + self.cap(index) for index, prompt in enumerate(self.prompts))
 
     @property
     def is_watched(self) -> bool:
         return self.on_tokens is not _unwatched
 
-    def ends(self, ids: list[int]) -> bool:
-        return (
-            ids[-1] in self.stop_ids or len(ids) >= self.max_tokens or bool(self.is_complete and self.is_complete(ids))
-        )
+    def ends(self, ids: list[int], index: int | None = None) -> bool:
+        cap = self.max_tokens if index is None else self.cap(index)
+        return ids[-1] in self.stop_ids or len(ids) >= cap or bool(self.is_complete and self.is_complete(ids))
 
     def generation(self, index: int, ids: list[int]) -> Generation:
-        """Cut at the first end token, in case a runtime went past it."""
-        ids = ids[: next((at + 1 for at, token in enumerate(ids) if token in self.stop_ids), self.max_tokens)]
-        return Generation(index, ids, capped=len(ids) >= self.max_tokens and ids[-1] not in self.stop_ids)
+        """Cut at the cap and the first end token, in case a runtime went past them."""
+        ids = ids[: self.cap(index)]
+        ids = ids[: next((at + 1 for at, token in enumerate(ids) if token in self.stop_ids), None)]
+        return Generation(index, ids, capped=len(ids) == self.cap(index) and ids[-1] not in self.stop_ids)
 
     def finish(self, index: int, ids: list[int]) -> None:
         self.on_reply(self.generation(index, ids))
