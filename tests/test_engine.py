@@ -1,16 +1,20 @@
+import contextlib
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
-from support.architectures import ARCHITECTURES, VOCABULARY, generate, tiny_model
+from support.architectures import ARCHITECTURES, MAMBA_1, VOCABULARY, generate, tiny_model
 
 from devicemark import DevicemarkError, RunStopped
-from devicemark.engine import attention, scheduler
+from devicemark.engine import attention, batched_attention, recurrent, scheduler
 from devicemark.engine.cache import Cache
 from devicemark.engine.drafts import Drafter, Numerals
 from devicemark.engine.engine import Engine, EngineOptions
+from devicemark.engine.loading import load_model, pick_dtype
+from devicemark.engine.memory import device_bytes
 from devicemark.tokens import Job
 
 CAP, STOP = 40, frozenset({2, 3})
@@ -63,18 +67,72 @@ def test_replies_equal_those_of_generate_on_the_cpu_and_the_gpu_code_paths(name,
 
 def test_the_gpu_path_makes_a_handful_of_attention_calls_however_many_sequences_run(monkeypatch):
     engine = Engine(lambda: tiny_model("llama"), EngineOptions(batched_attention=True))
-    calls, real = [], attention.scaled_dot_product_attention
-    monkeypatch.setattr(attention, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or real(*a, **k))
+    calls, real = [], batched_attention.scaled_dot_product_attention
+    monkeypatch.setattr(
+        batched_attention, "scaled_dot_product_attention", lambda *a, **k: calls.append(1) or real(*a, **k)
+    )
     assert replies_of(engine, PROMPTS * 6) == expected_of("llama") * 6
     assert engine.counts.most_sequences == 42
-    assert len(calls) <= 3 * engine.model.config.num_hidden_layers * (engine.counts.steps + 1)
+    assert 0 < len(calls) <= 3 * engine.model.config.num_hidden_layers * (engine.counts.steps + 1)
 
 
 @pytest.mark.parametrize("name", ["llama", "gemma4", "qwen3.5", "lfm2", "granite4-h", "nemotron-h"])
-def test_bfloat16_passes_the_self_check(name):
-    engine = Engine(lambda: tiny_model(name).bfloat16(), EngineOptions(batched_attention=True))
+@pytest.mark.parametrize("batched", [False, True])
+def test_bfloat16_takes_the_fast_path_and_chooses_as_float32_does_but_for_rounding(name, batched):
+    engine = Engine(lambda: tiny_model(name).bfloat16(), EngineOptions(batched_attention=batched))
     assert engine.describe()["path"] == ARCHITECTURES[name][2]
-    assert all(replies_of(engine))
+    exact, shortfalls = tiny_model(name).bfloat16().float(), []
+    for prompt, reply in zip(PROMPTS, replies_of(engine), strict=True):
+        logits = exact(torch.tensor([prompt + reply[:-1]])).logits[0, len(prompt) - 1 :]
+        shortfalls += ((logits.amax(-1) - logits[range(len(reply)), reply]) / logits.std(-1)).tolist()
+    assert len(shortfalls) > 50 and sum(shortfalls) / len(shortfalls) < 0.02
+
+
+@pytest.mark.parametrize("name", MAMBA_1)
+def test_a_scan_that_takes_no_initial_state_gets_the_plain_path_in_bfloat16(name):
+    assert Engine(lambda: tiny_model(name).bfloat16(), EngineOptions()).describe()["path"] == "plain"
+
+
+@pytest.mark.parametrize("kind", ["conv_states", "recurrent_states"])
+def test_one_dropped_state_fails_the_self_check_however_small_its_effect(kind, monkeypatch):
+    load = recurrent.Recurrence._load
+
+    def drop(self, state, layer, rows):
+        load(self, state, layer, rows)
+        if layer == 2:
+            getattr(state, kind)[0].zero_()
+
+    def quiet_model():
+        model = tiny_model("granite4-h").bfloat16()
+        model.model.layers[2].mamba.out_proj.weight.mul_(1e-3)
+        return model
+
+    monkeypatch.setattr(recurrent.Recurrence, "_load", drop)
+    assert "stored state" in Engine(quiet_model, EngineOptions(batched_attention=True)).describe()["reason"]
+
+
+def test_gemma4_as_it_ships_with_its_towers_takes_the_fast_path(tmp_path):
+    tiny_model("gemma4-towers").save_pretrained(tmp_path)
+    engine = Engine(lambda: load_model(str(tmp_path), {}, "float32", torch.device("cpu")), EngineOptions())
+    assert engine.model.model.audio_tower and engine.describe()["path"] == "packed"
+    assert replies_of(engine) == expected_of("gemma4-towers")
+
+
+def test_the_chosen_gpu_is_asked_for_its_dtype_and_its_memory(monkeypatch):
+    current = [0]
+
+    @contextlib.contextmanager
+    def select(device):
+        current.append(device.index)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device", select)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: current[-1] == 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda gpu: SimpleNamespace(total_memory=8 << gpu.index))
+    gpus = [torch.device("cuda", index) for index in (0, 1)]
+    assert [pick_dtype(None, gpu, 1e9) for gpu in gpus] == ["float32", "bfloat16"]
+    assert [device_bytes(gpu) for gpu in gpus] == [8, 16]
 
 
 def call_short_histories_long(monkeypatch):

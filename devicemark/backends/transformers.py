@@ -12,6 +12,7 @@ from devicemark.backends.model_files import ModelFiles
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.loading import load_model, pick_device, pick_dtype
+from devicemark.engine.memory import device_bytes
 from devicemark.records import Json
 from devicemark.reporter import Reporter
 from devicemark.settings import Settings
@@ -52,8 +53,10 @@ class TransformersBackend:
 
     def describe(self) -> Json:
         asked = self.files.generation_config
+        memory = device_bytes(self._device)
         return {
             "device": torch.cuda.get_device_name(self._device) if self._device.type == "cuda" else self._device.type,
+            "device_memory_gb": memory and round(memory / 2**30),
             "threads": torch.get_num_threads(),
             "parameters": self.engine.parameters,
             "remote_code": self.files.trust_remote_code and "auto_map" in self.files.config,

@@ -29,7 +29,8 @@ def pick_dtype(wanted: str | None, device: torch.device, parameters: float) -> s
     if wanted not in (None, "auto"):
         return str(wanted)
     if device.type == "cuda":
-        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            fast = torch.cuda.is_bf16_supported(including_emulation=False)
     elif device.type == "mps":
         fast = torch.backends.mps.is_macos_or_newer(14, 0)
     else:

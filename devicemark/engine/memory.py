@@ -18,6 +18,13 @@ def free_bytes(device: torch.device) -> int | None:
     return None
 
 
+def device_bytes(device: torch.device) -> int | None:
+    """All the memory that a GPU has. None on a CPU."""
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return int(torch.mps.recommended_max_memory()) if device.type == "mps" else None
+
+
 def return_freed_memory() -> None:
     """glibc keeps the pages of freed tensors, so without this a process grows with each new mix of sizes."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

@@ -9,7 +9,8 @@ import torch
 from transformers import AttentionInterface
 
 from devicemark.engine.anatomy import Anatomy, Unsupported, read_anatomy
-from devicemark.engine.attention import BatchedAttention, InPlaceAttention
+from devicemark.engine.attention import InPlaceAttention
+from devicemark.engine.batched_attention import BatchedAttention
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.recurrent import Recurrence
 
@@ -70,33 +71,40 @@ class PackedModel:
         self.model, self.batched = model, batched
         self.device: torch.device = model.device
         self.anatomy = read_anatomy(model)
-        self._own_implementation = model.config._attn_implementation
+        # The towers of a multimodal model never run here, and some cannot change their attention.
+        decoder = model.get_decoder()
+        self._text_model = decoder if hasattr(decoder, "set_attn_implementation") else model
+        self._own_implementation = self._text_model.config._attn_implementation
         self.take_over()
 
     def take_over(self) -> None:
-        self.model.set_attn_implementation(_IMPLEMENTATION)
+        self._text_model.set_attn_implementation(_IMPLEMENTATION)
         for mixer in self.anatomy.mixers:
             mixer.forward = partial(_mix, mixer.layer_idx, mixer.forward)
 
     def restore(self) -> None:
-        self.model.set_attn_implementation(self._own_implementation)
+        self._text_model.set_attn_implementation(self._own_implementation)
         for mixer in self.anatomy.mixers:
             mixer.forward = mixer.forward.args[1]
 
     def step(self, cache: Cache, chunks: list[Chunk]) -> Tensor:
         """The logits that the chunks want, in order."""
         attention = (BatchedAttention if self.batched else InPlaceAttention)(cache, chunks, self.device)
-        recurrence = (
-            Recurrence(cache, chunks, self.anatomy.states_per_mixer, self.device) if self.anatomy.mixers else None
-        )
         ends = zip(chunks, attention.offsets[1:], strict=True)
         return self.forward(
             [token for chunk in chunks for token in chunk.tokens],
             [position for chunk in chunks for position in range(chunk.position, chunk.end)],
             [row for chunk, end in ends for row in range(end - chunk.wanted, end)],
             attention,
-            recurrence,
+            self.recurrence(cache, chunks) if self.anatomy.mixers else None,
         )
+
+    def recurrence(self, cache: Cache, chunks: list[Chunk]) -> Recurrence:
+        return Recurrence(cache, chunks, self.anatomy.states_per_mixer, self.device)
+
+    def mix_alone(self, mixer: Any, cache: Cache, chunk: Chunk, hidden: Tensor) -> Tensor:
+        """One recurrent layer's part of a step."""
+        return self.recurrence(cache, [chunk]).mix(mixer.layer_idx, mixer.forward.args[1], hidden)
 
     def forward(
         self,

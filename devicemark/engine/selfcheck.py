@@ -1,12 +1,14 @@
 """The start-up check that decides the path: packed steps must give the logits of the plain forward pass."""
 
+import math
 import random
+from itertools import product
 from typing import Any
 
 import torch
 
 from devicemark.engine.anatomy import Unsupported
-from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.packed import PackedModel
 from devicemark.errors import not_finite
 
@@ -56,4 +58,20 @@ def check_packed(packed: PackedModel, sequences: list[list[int]], expected: torc
             done.extend(next(logits) for _ in range(count))
     if not agree(torch.stack([row for done in rows for row in done]), expected, packed.model.dtype):
         raise Unsupported("its packed logits differ from those of its plain forward pass")
+    for mixer in packed.anatomy.mixers:
+        _check_continuation(packed, mixer, cache, slots[0])
     return cache
+
+
+def _check_continuation(packed: PackedModel, mixer: Any, cache: Cache, slot: Slot) -> None:
+    """Rounding can hide a state that is dropped, but NaN in a state that is read must reach the result."""
+    states = [state for (layer, *_), state in cache.states.items() if layer == mixer.layer_idx]
+    if not states:
+        raise Unsupported("its recurrent layers keep their state in a way of their own")
+    width = packed.model.config.get_text_config(decoder=True).hidden_size
+    for length, spoiled in product((1, 2), states):
+        for state in states:
+            state[slot.row] = math.nan if state is spoiled else 0
+        hidden = torch.ones(1, length, width, dtype=packed.model.dtype, device=packed.device)
+        if not packed.mix_alone(mixer, cache, Chunk(slot, 1, [0] * length, 0), hidden).isnan().any():
+            raise Unsupported("its recurrent layers do not carry on from a stored state")

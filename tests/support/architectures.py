@@ -58,8 +58,34 @@ ARCHITECTURES = {
 }
 
 
+# Their scan takes no initial state, so they cannot read a prompt in parts.
+MAMBA_1 = {
+    "jamba": (
+        "jamba",
+        {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1, "num_experts_per_tok": 1},
+        "plain",
+    ),
+    "mamba": ("mamba", {}, "plain"),
+    "falcon-mamba": ("falcon_mamba", {}, "plain"),
+}
+
+
+def gemma4_with_towers(**text_fields):
+    """The config of a checkpoint as E2B and E4B ship."""
+    tower = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return transformers.Gemma4Config(
+        text_config=_COMMON | _GEMMA4 | text_fields,
+        vision_config=tower
+        | {"intermediate_size": 32, "num_key_value_heads": 2, "head_dim": 16, "position_embedding_size": 16},
+        audio_config=tower | {"output_proj_dims": 32},
+        tie_word_embeddings=False,
+    )
+
+
 def tiny_config(name):
-    model_type, fields, _ = ARCHITECTURES[name]
+    if name == "gemma4-towers":
+        return gemma4_with_towers()
+    model_type, fields, _ = (ARCHITECTURES | MAMBA_1)[name]
     return transformers.AutoConfig.for_model(model_type, **_COMMON | fields)
 
 
