@@ -67,10 +67,12 @@ def _run_batch(model: Any, job: Job, batch: list[int], waiting: list[int]) -> No
     def report(ids: torch.Tensor, _: object, **__: object) -> torch.Tensor:
         job.on_tokens(len(running))
         replies = ids[:, width:].tolist()
-        for row in [row for row in running if job.ends(replies[row])]:
+        for row in [row for row in running if job.ends(replies[row], running[row])]:
             waiting.remove(running[row])
             job.finish(running.pop(row), replies[row])
         return ids.new_full((len(ids),), not running, dtype=torch.bool)
 
     prompts = [job.prompts[index] for index in batch]
-    _generate(model, prompts, job.max_tokens, job.stop_ids, logits_processor=[check], stopping_criteria=[report])
+    _generate(
+        model, prompts, max(map(job.cap, batch)), job.stop_ids, logits_processor=[check], stopping_criteria=[report]
+    )

@@ -98,7 +98,7 @@ class Scheduler:
         self._running = []
 
     def _full_size(self, sequence: _Sequence) -> int:
-        return len(self._job.prompts[sequence.index]) + self._job.max_tokens
+        return len(self._job.prompts[sequence.index]) + self._job.cap(sequence.index)
 
     def _can_hold(self, size: int, held: int) -> bool:
         """The largest sequence must always have room to reach the cap, so that one of them can always end."""
@@ -211,7 +211,7 @@ class Scheduler:
             sequence.tokens.append(token)
             sequence.reply.append(token)
             self._generated += 1
-            if self._job.ends(sequence.reply):
+            if self._job.ends(sequence.reply, sequence.index):
                 return True
             if sequence.drafter:
                 sequence.drafter.add(token)
