@@ -32,10 +32,13 @@ def folder_path(out: Path, name: str | None, parts: list[str]) -> Path:
 
 
 class FolderWriter:
-    """`identity` is all that decides the replies. A folder that holds work under another is left alone."""
+    """`identity` is all that decides the replies. A folder that holds work under another is left alone.
 
-    def __init__(self, path: Path, identity: Json) -> None:
-        self.path = path
+    `formerly` holds what an earlier release wrote for this same run, in the fields where that differs.
+    """
+
+    def __init__(self, path: Path, identity: Json, formerly: Json | None = None) -> None:
+        self.path, self._formerly = path, formerly or {}
         self.setup: Json = {}
         self.journal: dict[ItemId, Json] = {}
         self._identity: Json = scrub_values(identity)
@@ -107,7 +110,11 @@ class FolderWriter:
             return
         setup, rows = read_setup(self.path), journal.read_journal(self.path)
         theirs = setup.get("identity", {})
-        differences = [name for name, value in self._identity.items() if theirs.get(name) != value]
+        differences = [
+            name
+            for name, value in self._identity.items()
+            if theirs.get(name) not in (value, self._formerly.get(name, value))
+        ]
         if not differences:
             self.setup, self.journal = setup, rows
             self._seconds_before = setup.get("timings", {}).get("seconds", 0.0)
