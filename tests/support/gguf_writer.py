@@ -1,50 +1,44 @@
-"""Writing a Llama with a byte-level BPE tokenizer as a GGUF. llama.cpp's packages come with no converter."""
+"""Writing a GGUF with llama.cpp's own converter, which .ci/run unpacks into .cache/."""
 
-import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
-import gguf
-import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import pytest
+
+CONVERTER = Path(os.environ.get("DEVICEMARK_TEST_CONVERTER") or Path(__file__).parents[2] / ".cache/converter")
+# The converter knows a tokenizer's way of splitting words by a hash of its output, so one trained here is unknown to
+# it. Its makers would add a line to its table. This is that line, and all the rest is the converter's own work.
+_SCRIPT = """
+import sys
+import convert_hf_to_gguf, conversion.base
+
+known, splitter, *words = conversion.base.TextModel.get_vocab_base_pre, *sys.argv[1:]
+
+def with_our_tokenizer(self, tokenizer):
+    try:
+        return known(self, tokenizer)
+    except NotImplementedError:
+        return splitter
+
+conversion.base.TextModel.get_vocab_base_pre = with_our_tokenizer
+for source, path, kind in zip(words[::3], words[1::3], words[2::3]):
+    sys.argv[1:] = [source, "--outfile", path, "--outtype", kind]
+    convert_hf_to_gguf.main()
+"""
+
+
+def write_ggufs(paths, quantization="Q8_0", splitter="gpt-2"):
+    """`paths` maps each model's folder to its GGUF. One process converts them all, since it is slow to start."""
+    if not (CONVERTER / "convert_hf_to_gguf.py").exists():
+        pytest.skip("llama.cpp's converter is not at hand: run .ci/run, or set DEVICEMARK_TEST_CONVERTER")
+    words = [word for source, path in paths.items() for word in (source, path, quantization.lower())]
+    command = [sys.executable, "-c", _SCRIPT, splitter, *map(str, words)]
+    result = subprocess.run(command, cwd=CONVERTER, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr[-3000:]
 
 
 def write_gguf(source, path, quantization="Q8_0", splitter="gpt-2"):
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(source), AutoTokenizer.from_pretrained(source)
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
-    writer.add_file_type(getattr(gguf.LlamaFileType, "ALL_F32" if quantization == "F32" else f"MOSTLY_{quantization}"))
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
-    _add_tokenizer(writer, tokenizer, splitter)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, parameter in model.named_parameters():
-        weight = parameter.detach().float()
-        if "q_proj" in name or "k_proj" in name:
-            # llama.cpp rotates neighbouring rows together, and transformers a head's two halves.
-            weight = torch.unflatten(weight, 0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        kind = gguf.GGMLQuantizationType[quantization if weight.ndim == 2 else "F32"]
-        writer.add_tensor(names.get_name(name, (".weight",)), gguf.quantize(weight.numpy(), kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_ggufs({source: path}, quantization, splitter)
     return path
-
-
-def _add_tokenizer(writer, tokenizer, splitter):
-    special = {index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
-    kinds = [gguf.TokenType.CONTROL if index in special else gguf.TokenType.NORMAL for index in range(len(tokenizer))]
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(splitter)
-    writer.add_token_list(tokenizer.convert_ids_to_tokens(range(len(tokenizer))))
-    writer.add_token_types(kinds)
-    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
-    writer.add_token_merges([" ".join(pair) for pair in merges])
-    writer.add_bos_token_id(tokenizer.bos_token_id or tokenizer.eos_token_id)
-    writer.add_eos_token_id(tokenizer.eos_token_id)
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(tokenizer.chat_template)
