@@ -51,7 +51,8 @@ class Reply:
     def from_row(cls, row: Json) -> "Reply":
         """A journal's row. It may lack newer fields, and those that this version does not know are left out."""
         known = {field.name: row[field.name] for field in fields(cls) if field.name in row}
-        return cls(**known | {"key": str(row["key"])})
+        known["key"] = str(row["key"])
+        return cls(**known)
 
     @property
     def id(self) -> ItemId:

@@ -12,7 +12,10 @@ CONVERTER = Path(os.environ.get("DEVICEMARK_TEST_CONVERTER") or Path(__file__).p
 # it. Its makers would add a line to its table. This is that line, and all the rest is the converter's own work.
 _SCRIPT = """
 import sys
-import convert_hf_to_gguf, conversion.base
+import convert_hf_to_gguf, conversion.base, conversion.qwen
+
+# The converter joins two pairs of Qwen3.5's tensors, which conda-forge's llama-server cannot read yet.
+conversion.qwen.Qwen3_5TextModel._SHARED_INPUT_MERGES = ()
 
 known, splitter, *words = conversion.base.TextModel.get_vocab_base_pre, *sys.argv[1:]
 
