@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from devicemark.errors import RunStopped
+
 
 @dataclass(frozen=True)
 class Generation:
@@ -10,9 +12,15 @@ class Generation:
     # The end token is included.
     ids: list[int]
     capped: bool
+    # The model that a server says wrote it.
+    model: str | None = None
 
 
 def _unwatched(count: int) -> None: ...
+
+
+def _stop(index: int, why: str) -> None:
+    raise RunStopped(f"The runtime gave no reply: {why}")
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,8 @@ class Job:
     is_complete: Callable[[list[int]], bool] | None = None
     # One for each prompt, where they differ.
     caps: list[int] | None = None
+    # Called, with the cause, for a prompt that a server gives no reply to.
+    on_failure: Callable[[int, str], None] = _stop
 
     def cap(self, index: int) -> int:
         return self.caps[index] if self.caps else self.max_tokens
@@ -41,9 +51,10 @@ class Job:
     def is_watched(self) -> bool:
         return self.on_tokens is not _unwatched
 
-    def ends(self, ids: list[int], index: int | None = None) -> bool:
-        cap = self.max_tokens if index is None else self.cap(index)
-        return ids[-1] in self.stop_ids or len(ids) >= cap or bool(self.is_complete and self.is_complete(ids))
+    def ends(self, ids: list[int], index: int) -> bool:
+        if ids[-1] in self.stop_ids or len(ids) >= self.cap(index):
+            return True
+        return self.is_complete is not None and self.is_complete(ids)
 
     def generation(self, index: int, ids: list[int]) -> Generation:
         """Cut at the cap and the first end token, in case a runtime went past them."""
@@ -53,8 +64,3 @@ class Job:
 
     def finish(self, index: int, ids: list[int]) -> None:
         self.on_reply(self.generation(index, ids))
-
-    def deliver(self, generation: Generation) -> None:
-        """For a runtime that tells of its tokens only when a reply ends."""
-        self.on_tokens(len(generation.ids))
-        self.on_reply(generation)

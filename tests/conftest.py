@@ -122,10 +122,9 @@ def llama_server():
 
 @pytest.fixture(scope="session")
 def thinker_ggufs(built_once, thinkers, llama_server):
-    from support.gguf_writer import write_gguf
+    from support.gguf_writer import write_ggufs
 
     def fill(out):
-        for style in ("plain", "special", "opened"):
-            write_gguf(thinkers / style, out / f"{style}.gguf")
+        write_ggufs({thinkers / style: out / f"{style}.gguf" for style in ("plain", "special", "opened")})
 
     return built_once("ggufs", fill)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.commands import CASES, SMOLLM, as_json, cases
 
-from devicemark.backends.chat_api import read_message
+from devicemark.backends.chat_api import Message
 from devicemark.chat.families import MARKERS, Markers
 from devicemark.chat.profile import read_profile
 from devicemark.chat.split import Splitter
@@ -69,8 +69,8 @@ def test_split_cases_with_and_without_a_template(case):
         (case["expected"]["thinking"], case["expected"]["answer"] or ""),
     )
     if "message" in case:
-        said = read_message(case["message"], case["finish_reason"], None, None)
-        splitters, reply = [Splitter(thinks)], Reply("", "", answer=said.content, thinking=said.thought)
+        thought, text = Message.model_validate(case["message"]).parts()
+        splitters, reply = [Splitter(thinks)], Reply("", "", answer=text, thinking=thought)
     else:
         markers = Markers(*case["markers"] or ("<think>", "</think>"))
         opens = case["prompt_tail"].rstrip().endswith(markers.opener)

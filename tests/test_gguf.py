@@ -4,6 +4,7 @@ import signal
 import sys
 from contextlib import closing
 
+import httpx
 import psutil
 import pytest
 from support.commands import (
@@ -12,19 +13,24 @@ from support.commands import (
     devicemark,
     finish,
     journal_length,
+    read_rows,
     recompute,
     refusal,
     start,
     wait_for,
     write_rows,
 )
-from support.gguf_writer import write_gguf
+from support.gguf_writer import write_gguf, write_ggufs
 from support.hub_stand_in import REPO
+from support.reciter import BOS, TEMPLATE, write_reciter
+from support.servers import real_server
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
+from devicemark import machine
 from devicemark.backends import open_local
 from devicemark.backends.gguf_file import choose_file
+from devicemark.backends.model_files import ModelFiles
 from devicemark.files import file_hash
 from devicemark.reporter import Reporter
 from devicemark.settings import Settings
@@ -47,7 +53,8 @@ def gguf(thinker_ggufs, tmp_path):
 
 @pytest.fixture(scope="module")
 def smol_gguf(llama_server, tmp_path_factory):
-    return write_gguf(SMOLLM, tmp_path_factory.mktemp("smol") / "smol.gguf", splitter="smollm")
+    folder = ModelFiles(SMOLLM, None, False).download_weights()
+    return write_gguf(folder, tmp_path_factory.mktemp("smol") / "smol.gguf")
 
 
 def test_a_real_model_as_q8_0(smol_gguf, tmp_path):
@@ -142,3 +149,100 @@ def test_a_tag_chooses_its_own_file_of_a_repository():
     assert choose_file(files, "q4_k_m") == files[:1]
     assert choose_file(files, "Q4_K") == choose_file(files, "F16") == []
     assert choose_file(files, "Q8_0") == [files[3], "Q8_0/m-Q8_0-00002-of-00002.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("tag", "wanted"),
+    [
+        ("Q4_0", "gemma-4-E2B_q4_0-it.gguf"),
+        ("Q4_K_M", "Q4_K_M/model.gguf"),
+        ("Q5_K", "m.Q5_K_imatrix.GGUF"),
+        ("Q8_0", "a-longer-name-Q8_0.gguf"),
+        ("Q2_K", None),
+        ("Q4_NL", None),
+    ],
+)
+def test_a_tag_may_stand_anywhere_in_a_name(tag, wanted):
+    others = ["m-Q4_0_4_8.gguf", "mmproj-q4_0.gguf", "q4_0.md", "m-Q2_K_XL.gguf", "m-IQ4_NL.gguf", "m-Q8_0-x.gguf"]
+    assert choose_file([*others, wanted or "m.gguf"], tag) == ([wanted] if wanted else [])
+
+
+STRAY = b"a\xe2 c\x80\xf0\x9f-\\boxed{5}"
+
+
+@pytest.fixture(scope="module")
+def reciters(built_once, llama_server):
+    """Both tokenizers call for a BOS, and only one template writes it."""
+
+    def fill(out):
+        templates = {"bare": TEMPLATE, "written": BOS + TEMPLATE}
+        write_ggufs({write_reciter(out / name, STRAY, one): out / f"{name}.gguf" for name, one in templates.items()})
+
+    return built_once("reciters", fill)
+
+
+@pytest.fixture
+def sums(tmp_path):
+    battery = write_rows(tmp_path / "sums", [BATTERY[3] | {"key": key} for key in "ab"])
+    return {"battery": battery, "max_tokens": CAP, "out": tmp_path}
+
+
+@pytest.fixture
+def prompts_sent(monkeypatch):
+    sent, stream = [], httpx.Client.stream
+
+    def watched(client, method, url, content, **options):
+        if url.endswith("/completion") and json.loads(content)["n_predict"] == CAP:
+            sent.append(json.loads(content)["prompt"])
+        return stream(client, method, url, content=content, **options)
+
+    monkeypatch.setattr(httpx.Client, "stream", watched)
+    return sent
+
+
+def test_a_reply_with_stray_bytes_is_scored_as_on_transformers(reciters, sums):
+    runs = [api.run(reciters / name, **sums) for name in ("bare", "bare.gguf")]
+    assert runs[0].items == runs[1].items
+    assert (runs[1].items[0]["answer"], runs[1].items[0]["correct"]) == (STRAY.decode(errors="replace"), True)
+    assert [read_rows(run.path / "journal.jsonl")[0]["token_ids"][:-1] for run in runs] == [list(STRAY)] * 2
+
+
+@pytest.mark.parametrize("name", ["bare", "written"])
+def test_a_prompt_has_one_bos_as_on_llama_servers_chat_route(name, llama_server, reciters, sums, prompts_sent):
+    own = api.run(reciters / f"{name}.gguf", **sums)
+    with real_server(llama_server, "-m", reciters / f"{name}.gguf", "-t", 1) as url:
+        served = api.run("tiny", server=url, **sums)
+        chat = {"messages": [{"role": "user", "content": BATTERY[3]["prompt"]}], "max_tokens": 1}
+        usage = httpx.post(f"{url}/v1/chat/completions", json=chat, trust_env=False).json()["usage"]
+    bos = json.loads((reciters / name / "config.json").read_text())["bos_token_id"]
+    assert [(ids[0], ids.count(bos), len(ids)) for ids in prompts_sent] == [(bos, 1, usage["prompt_tokens"])] * 4
+    assert own.setup["deviations"] == served.setup["deviations"] == [f"a cap of {CAP} tokens"]
+
+
+def test_a_run_begun_without_its_bos_carries_on_without_and_says_so(reciters, sums, prompts_sent):
+    run = api.run(reciters / "bare.gguf", **sums)
+    with_bos = prompts_sent[-1]
+    # As release 0.1.0 would have left it, halfway.
+    del run.setup["chat"]["bos_added"]
+    (run.path / "setup.json").write_text(json.dumps(run.setup))
+    (run.path / "scores.json").unlink()
+    write_rows(run.path / "journal.jsonl", read_rows(run.path / "journal.jsonl")[:1])
+    for _ in range(2):
+        assert "prompts that lack the model's BOS token" in api.run(reciters / "bare.gguf", **sums).setup["deviations"]
+    assert prompts_sent[2:] == [with_bos[1:]]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+def test_speed_names_the_gpu_that_llama_server_has_unless_it_is_told_to_use_none(llama_server, gguf, tmp_path):
+    listing = "Available devices:\n  CUDA0: NVIDIA L4 (22563 MiB, 22300 MiB free)\n  BLAS: MKL (0 MiB, 0 MiB free)"
+    program = tmp_path / "with-a-gpu"
+    program.write_text(
+        f'#!/bin/sh\n[ "$1" = --list-devices ] && echo "{listing}" && exit\n'
+        f'echo "$@" >> "{tmp_path}/flags"\nexec "{llama_server}" "$@"\n'
+    )
+    program.chmod(0o755)
+    words = ["speed", "--model", gguf, "--trials", 1, "--llama-server", program]
+    assert as_json(*words)["device"] == "NVIDIA L4"
+    assert "--device none" not in (tmp_path / "flags").read_text()
+    on_cpu = as_json(*words, "--device", "cpu")
+    assert on_cpu["device"] == machine.processor() and "--device none" in (tmp_path / "flags").read_text()

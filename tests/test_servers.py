@@ -1,11 +1,19 @@
+import shutil
 import sys
 import threading
 
 import pytest
-from support.chat_stand_ins import OllamaStandIn, OpenAiStandIn, VllmStandIn
-from support.commands import devicemark, journal_length, refusal
+from support.chat_stand_ins import (
+    LiteRtStandIn,
+    LmStudioStandIn,
+    OllamaStandIn,
+    OpenAiStandIn,
+    SglangStandIn,
+    VllmStandIn,
+)
+from support.commands import devicemark, journal_length, read_rows, refusal, write_rows
 from support.servers import free_port, real_server
-from support.thinker import assert_follows_script
+from support.thinker import BATTERY, assert_follows_script
 
 import devicemark as api
 
@@ -51,7 +59,10 @@ def test_every_form_of_thought_is_read(field, ask, tmp_path):
 
 
 def test_a_flaky_server_gives_the_scores_of_a_clean_one(ask, tmp_path):
-    for name, failures in (("clean", []), ("flaky", [429, 503, "drop", None, "null", "html"])):
+    for name, failures in (
+        ("clean", []),
+        ("flaky", [429, 503, "drop", None, "html", "null", "broken stream", "error in the stream"]),
+    ):
         with OpenAiStandIn(failures=failures) as server:
             devicemark(*ask(server.url, "--thinking", "on", "--name", name))
         assert server.failures == []
@@ -91,12 +102,6 @@ def test_a_switch_with_no_effect_is_refused(ask, thinkers):
         assert "has no effect" in refusal(*ask(server.url, "--tokenizer", thinkers / "plain"))
 
 
-def test_a_reply_cut_short_of_the_cap_is_not_scored(ask, tmp_path):
-    with OpenAiStandIn(most_tokens=40) as server:
-        assert "context is too small" in refusal(*ask(server.url, "--thinking", "on"))
-    assert journal_length(tmp_path / "run") == 1
-
-
 def test_the_key_comes_from_the_environment_and_stays_out_of_the_folder(ask, tmp_path, monkeypatch):
     with OpenAiStandIn(key="made-up-for-a-test") as server:
         assert "DEVICEMARK_API_KEY" in refusal(*ask(server.url))
@@ -120,3 +125,35 @@ def test_vllm_gets_token_ids(thinkers, ask, tmp_path):
     with VllmStandIn(thinkers / "special") as server:
         devicemark(*ask(server.url, "--thinking", "both"))
     assert_both_rows(tmp_path, "server-tokens")
+    assert all(len(row["token_ids"]) == row["generated_tokens"] for row in read_rows(tmp_path / "run/journal.jsonl"))
+
+
+@pytest.mark.parametrize("kind", [LiteRtStandIn, SglangStandIn])
+def test_a_capped_thought_is_known_for_one_where_the_server_would_say_stop(kind, ask, tmp_path):
+    with kind() as server:
+        devicemark(*ask(server.url, "--thinking", "both"))
+    assert_both_rows(tmp_path, "server-chat")
+
+
+def test_lm_studios_context_is_read_once_it_has_loaded_the_model(ask):
+    with LmStudioStandIn() as server:
+        assert "The context is 4,096" in refusal(*ask(server.url, "--max-tokens", 4096))
+
+
+def test_a_router_is_asked_for_its_models_own_context(llama_server, thinker_ggufs, ask, tmp_path):
+    (tmp_path / "models").mkdir()
+    shutil.copy(thinker_ggufs / "plain.gguf", tmp_path / "models/tiny.gguf")
+    with real_server(llama_server, "--models-dir", tmp_path / "models", "-c", 256, "-np", 1, "-t", 1) as url:
+        assert "The context is 256" in refusal(*ask(url, "--max-tokens", 4096))
+        devicemark(*ask(url, "--thinking", "both", "--route", "tokens"))
+    assert_both_rows(tmp_path, "server-tokens")
+
+
+@pytest.mark.parametrize("route", ["tokens", "chat"])
+def test_slots_that_share_a_context_are_not_overfilled(route, llama_server, thinker_ggufs, ask, tmp_path):
+    battery = write_rows(tmp_path / "b", [BATTERY[2] | {"key": key} for key in range(8)])
+    # With no -np there are four slots, and each claims the whole context.
+    with real_server(llama_server, "-m", thinker_ggufs / "plain.gguf", "-c", 256, "-t", 1) as url:
+        words = ask(url, "--thinking", "on", "--battery", battery, "--concurrency", 4, "--route", route)
+        assert "share one context" in devicemark(*words, "--max-tokens", 150).stderr
+    assert [(row["capped"], row["generated_tokens"]) for row in api.load(tmp_path / "run").items] == [(True, 150)] * 8

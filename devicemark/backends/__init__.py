@@ -1,8 +1,9 @@
 """One file a runtime, and the choice among them. Each is imported only when it is chosen."""
 
-from devicemark.backends.base import LocalBackend, Speaker
+from devicemark.backends.base import LocalBackend
 from devicemark.backends.gguf_file import GgufFile, names_gguf
 from devicemark.backends.model_files import ModelFiles
+from devicemark.backends.speaker import Speaker
 from devicemark.backends.token_speaker import TokenSpeaker
 from devicemark.chat.template import Vocabulary
 from devicemark.reporter import Reporter

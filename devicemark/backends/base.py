@@ -1,14 +1,11 @@
-"""What the runner asks of a runtime. A backend knows nothing of tests or scores."""
+"""What is asked of a runtime. A backend knows nothing of tests or scores."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from devicemark.chat.profile import Profile
 from devicemark.chat.template import Vocabulary
-from devicemark.errors import DevicemarkError
-from devicemark.records import Item, Json, Reply
+from devicemark.records import Json
 from devicemark.tokens import Job
 
 
@@ -25,6 +22,12 @@ class Identity:
     suffixes: tuple[str, ...] = ()
     # What the command that repeats the run must say.
     flags: Json = field(default_factory=dict)
+    # Whatever else decides the replies, and so must not change within a folder.
+    fingerprint: Json = field(default_factory=dict)
+    # The `sha256` that release 0.1.0 gave this same model, where that was another.
+    former_sha256: str | None = None
+    # The model's name in a server's replies. It may be a path, so it is never written down.
+    served_as: str | None = None
 
     @property
     def stem(self) -> str:
@@ -58,33 +61,17 @@ class TokenBackend(Protocol):
     def close(self) -> None: ...
 
 
+@runtime_checkable
+class AddsStartToken(Protocol):
+    """A runtime whose own chat route puts a BOS before a prompt, where the template writes none."""
+
+    def start_token(self) -> int | None: ...
+
+
 class LocalBackend(TokenBackend, Protocol):
     def bytes_on_disk(self) -> int: ...
     def memory_in_use(self) -> int:
         """Of the runtime that holds the model, on whichever device it is."""
-
-
-class Speaker(Protocol):
-    """Turns items into raw replies. `wanted` is whether thinking is asked for."""
-
-    profile: Profile
-
-    @property
-    def identity(self) -> Identity: ...
-    def fingerprint(self) -> Json:
-        """Whatever else decides the replies, and so must not change within a folder."""
-
-    def check_fit(self, items: Sequence[Item], wanted: bool) -> None: ...
-    def settle(self, recorded: Profile | None) -> Profile:
-        """The profile, with any question that only the model can answer settled."""
-
-    def load(self) -> None: ...
-    def answer(
-        self, items: Sequence[Item], wanted: bool, on_reply: Callable[[Reply], None], on_tokens: Callable[[int], None]
-    ) -> None: ...
-    def describe_chat(self, wanted: bool) -> Json: ...
-    def describe(self) -> Json: ...
-    def close(self) -> None: ...
 
 
 def public_name(model: str) -> str:
@@ -94,17 +81,3 @@ def public_name(model: str) -> str:
         return path.name if path.name not in ("", "..") else path.resolve().name
     is_path = model.startswith(("/", ".", "~")) or "\\" in model or model.count("/") > 1
     return PureWindowsPath(model).name if is_path else model
-
-
-def check_context(context: int | None, prompt: int, cap: int, on_server: bool) -> None:
-    if context is None or prompt + cap <= context:
-        return
-    cures = [f"start the server with a context of {prompt + cap:,} or more for each request"] * on_server
-    if context > prompt:
-        cures.append(f"pass --max-tokens {context - prompt} or less, which marks the run as partial")
-    else:
-        cures.append("use a model with a longer context, since no --max-tokens leaves room")
-    raise DevicemarkError(
-        f"The context is {context:,} tokens, but the longest prompt ({prompt:,}) and the cap ({cap:,}) need "
-        f"{prompt + cap:,}. Nothing is ever truncated: {', or '.join(cures)}."
-    )

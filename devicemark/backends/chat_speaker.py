@@ -1,17 +1,19 @@
 """The chat route: the server applies the template, so how the model thinks is learned by asking it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from devicemark.backends.base import Identity, check_context
-from devicemark.backends.chat_api import ChatApi, Completion
-from devicemark.backends.endpoint import context_ran_out, run_concurrently
+from devicemark.backends.base import Identity
+from devicemark.backends.chat_api import ChatApi, Question
+from devicemark.backends.pool import Batch, Pool, Tell
+from devicemark.backends.reply_check import fewest_tokens, passes_the_cap
+from devicemark.backends.speaker import Listener, Request, Said, Terms, check_context
 from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THINK, Switch
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.chat.template import Vocabulary
-from devicemark.errors import DevicemarkError, RunStopped
-from devicemark.records import Item, Json, Reply
+from devicemark.errors import DevicemarkError
+from devicemark.records import CAP_SLACK, Json, Reply
 from devicemark.settings import Settings
 
 # A template ignores an argument that it does not know, so with no template at hand both usual ones are sent.
@@ -19,94 +21,109 @@ _USUAL_NAMES = ("enable_thinking", "thinking")
 _USUAL_SWITCH = Switch("enable_thinking", dict.fromkeys(_USUAL_NAMES, True), dict.fromkeys(_USUAL_NAMES, False))
 # A thought that the prompt opened shows only when it closes.
 _LONG_PROBE_TOKENS = 1024
-_TRIES_FOR_LOST_TEXT = 3
+_PROMPTS_MEASURED = 3
+GREETING = Question(PROBE_QUESTION, 1, False, _USUAL_SWITCH.off)
 
 
 class ChatSpeaker:
     def __init__(
         self,
         api: ChatApi,
+        pool: Pool,
         identity: Identity,
         context: int | None,
-        concurrency: int,
         settings: Settings,
         vocabulary: Vocabulary | None,
     ) -> None:
-        self._api, self.identity, self._context, self._concurrency = api, identity, context, concurrency
-        self._settings = settings
+        self._api, self._pool, self._context, self._settings = api, pool, context, settings
+        self._hides_thought, self._fitting = False, 1
         known = Profile("none", _USUAL_SWITCH, settings.marker_override, None)
         if vocabulary and vocabulary.template:
             known = read_profile(vocabulary.template, vocabulary, settings.thinking_mode, settings.marker_override)
         self.profile = self._prove(known, settings.thinking_mode or (known.mode if known.mode != "none" else None))
+        self.identity = replace(identity, fingerprint={"mode": self.profile.mode})
 
-    def fingerprint(self) -> Json:
-        return {"mode": self.profile.mode, "markers": self.profile.describe()["markers"]}
+    def check_fit(self, requests: Sequence[Request], thinking: bool) -> None:
+        """Only the server can count tokens, so it is asked for one after each of the longest prompts."""
+        longest = sorted(requests, key=lambda request: -len(request.message.encode()))[:_PROMPTS_MEASURED]
+        questions = [_question(self.profile, request.message, 1, thinking) for request in longest]
+        replies: list[Said] = []
+        # A prompt that fails here is named in its turn.
+        self._pool.run(
+            Batch(
+                len(questions),
+                lambda index, tell: self._api.complete(questions[index], tell),
+                lambda index, said: replies.append(_within(1, said)),
+                ping=self._ping,
+            )
+        )
+        prompt = max((said.prompt_tokens or 0 for said in replies), default=0)
+        cap = max(request.cap for request in requests)
+        check_context(self._context, prompt, cap, on_server=True)
+        self._fitting = (self._context or 0) // (prompt + cap)
+        self._api.make_room(cap + (2 * prompt if len(replies) == len(longest) else len(longest[0].message.encode())))
 
-    def check_fit(self, items: Sequence[Item], wanted: bool) -> None:
-        # Only the server can count tokens, so it is asked for one token after each of the longest prompts.
-        prompts = sorted((item.prompt for item in items), key=lambda text: -len(text.encode("utf-8", "replace")))[:3]
-        longest = max(self._ask(self.profile, prompt, wanted, 1).prompt_tokens or 0 for prompt in prompts)
-        check_context(self._context, longest, self._settings.max_tokens, on_server=True)
-        self._api.make_room(2 * longest + self._settings.max_tokens)
+    def settle(self, thinking: bool, recorded: Json | None) -> Terms:
+        unknown = {"template_sha256": None, "rendered": None, "pinned_date": None}
+        return Terms(self.profile, self.profile.describe() | unknown)
 
-    def settle(self, recorded: Profile | None) -> Profile:
-        return self.profile
-
-    def load(self) -> None:
-        """The server holds the model already."""
-
-    def answer(
-        self, items: Sequence[Item], wanted: bool, on_reply: Callable[[Reply], None], on_tokens: Callable[[int], None]
-    ) -> None:
-        def deliver(reply: Reply) -> None:
-            on_tokens(reply.generated_tokens or 0)
-            on_reply(reply)
-
-        run_concurrently(lambda index: self._reply(items[index], wanted), len(items), self._concurrency, deliver)
-
-    def describe_chat(self, wanted: bool) -> Json:
-        return {"template_sha256": None, "rendered": None, "pinned_date": None}
+    def answer(self, requests: Sequence[Request], thinking: bool, listener: Listener) -> None:
+        batch: Batch[Said] = Batch(
+            len(requests),
+            lambda index, tell: self._attempt(requests[index], thinking, tell),
+            lambda index, said: listener.on_reply(requests[index], said),
+            lambda index, why: listener.on_failure(requests[index], why),
+            listener.on_tokens,
+            self._ping,
+            fitting=self._fitting,
+        )
+        self._pool.run(batch)
 
     def describe(self) -> Json:
-        return self._api.describe() | {"concurrency": self._concurrency, "context": self._context}
+        return self._api.describe() | {"concurrency": self._pool.width, "context": self._context}
 
     def close(self) -> None:
-        self._api.endpoint.close()
+        self._pool.endpoint.close()
 
-    def _ask(self, profile: Profile, prompt: str, wanted: bool, max_tokens: int) -> Completion:
-        return self._api.complete(prompt, profile.thinks(wanted), profile.arguments(wanted), max_tokens)
+    def _ping(self) -> Said:
+        return self._api.complete(GREETING, lambda count: None)
 
-    def _reply(self, item: Item, wanted: bool) -> Reply:
-        cap, thinks = self._settings.max_tokens, self.profile.thinks(wanted)
-        for _ in range(_TRIES_FOR_LOST_TEXT):
-            said = self._ask(self.profile, item.prompt, wanted, cap)
-            if said.content or said.thought or not said.hit_limit:
-                break
-        else:
-            # Some servers keep a thought to themselves. With thinking off there is none to keep.
-            if not thinks and cap > PROBE_TOKENS:
-                raise RunStopped(
-                    "The server returns no text for a reply that reached the cap. Mend it, and run this again."
-                )
-        if said.hit_limit and said.tokens is not None and said.tokens < cap:
-            raise context_ran_out(said.tokens, cap)
-        reply = Reply(item.test, item.key, generated_tokens=said.tokens, capped=said.hit_limit)
-        if not said.thought:
-            return replace(reply, reply=said.content)
-        if thinks:
-            return replace(reply, answer=said.content, thinking=said.thought)
+    def _attempt(self, request: Request, thinking: bool, tell: Tell) -> Said:
+        question = _question(self.profile, request.message, request.cap, thinking)
+        said = self._api.complete(question, tell)
+        if said.ended_by == "limit" and said.tokens is None and self._reached_the_cap(question, said, tell):
+            said = replace(said, tokens=request.cap)
+        if question.thinking or not said.thought:
+            return replace(said, hides_thought=self._hides_thought)
         # With thinking off the whole reply is scored, so a thought that the server took out goes back in.
         markers = self.profile.markers or THINK
-        return replace(reply, reply=markers.open + said.thought + (said.content and markers.close + said.content))
+        text = markers.open + said.thought + (said.text and markers.close + said.text)
+        return replace(said, text=text, thought="")
+
+    def _reached_the_cap(self, question: Question, said: Said, tell: Tell) -> bool:
+        """For a server that gives no count. A lower cap shortens the reply, unless the context is what cut it."""
+        if fewest_tokens(said) >= question.cap - CAP_SLACK:
+            return False
+        lower = replace(question, cap=max(question.cap - CAP_SLACK - 1, 1))
+        again = self._api.complete(lower, lambda count: tell(0))
+        whole, part = said.thought + said.text, again.thought + again.text
+        return again.ended_by == "limit" and whole.startswith(part) and 0 < len(part) < len(whole)
+
+    def _ask(self, profile: Profile, thinking: bool, cap: int) -> Said:
+        question = _question(profile, PROBE_QUESTION, cap, thinking)
+        return _within(cap, self._pool.one(lambda tell: self._api.complete(question, tell)))
 
     def _prove(self, known: Profile, expected: str | None) -> Profile:
         """Ask with the switch on and off. `expected` is what the template or the user says."""
         asking = replace(known, mode="switchable")
-        if expected in ("none", "always"):
-            parsed = expected == "always" and bool(self._ask(asking, PROBE_QUESTION, True, PROBE_TOKENS).thought)
-            return replace(known, mode=expected, prompt_opens_thought=False if parsed else known.prompt_opens_thought)
+        if expected == "none":
+            return replace(known, mode=expected)
+        if expected == "always":
+            said = self._ask(asking, True, PROBE_TOKENS)
+            self._hides_thought = not said.thought and not said.text
+            return replace(known, mode=expected, prompt_opens_thought=not said.thought and known.prompt_opens_thought)
         splitter = Splitter(True, (known.markers,) if known.markers else MARKERS)
-        (on, opened), (off, _) = (self._probe(asking, splitter, wanted) for wanted in (True, False))
+        (on, opened), (off, _) = (self._probe(asking, splitter, thinking) for thinking in (True, False))
         mode = "always" if off else "switchable" if on else "none"
         if expected and mode != expected:
             raise DevicemarkError(
@@ -121,14 +138,27 @@ class ChatSpeaker:
             )
         return replace(known, mode=mode, prompt_opens_thought=opened)
 
-    def _probe(self, profile: Profile, splitter: Splitter, wanted: bool) -> tuple[bool, bool | None]:
+    def _probe(self, profile: Profile, splitter: Splitter, thinking: bool) -> tuple[bool, bool | None]:
         """Whether the reply holds a thought, and whether the prompt opened it, as far as that shows."""
-        for tokens in (PROBE_TOKENS, min(_LONG_PROBE_TOKENS, (self._context or 2**31) // 2)):
-            said = self._ask(profile, PROBE_QUESTION, wanted, tokens)
+        for cap in (PROBE_TOKENS, min(_LONG_PROBE_TOKENS, (self._context or 2**31) // 2)):
+            said = self._ask(profile, thinking, cap)
             if said.thought.strip():
                 return True, False
-            if splitter.split_text(said.content).thinking:
-                return True, splitter.having_seen([Reply("", "", said.content)]).prompt_opens_thought or None
-            if not said.hit_limit:
+            if splitter.split_text(said.text).thinking:
+                return True, splitter.having_seen([Reply("", "", said.text)]).prompt_opens_thought or None
+            if said.ended_by != "limit" and fewest_tokens(said) < cap and said.tokens is not None:
                 break
         return False, None
+
+
+def _question(profile: Profile, message: str, cap: int, thinking: bool) -> Question:
+    return Question(message, cap, profile.thinks(thinking), profile.arguments(thinking))
+
+
+def _within(cap: int, said: Said) -> Said:
+    if passes_the_cap(said, cap):
+        raise DevicemarkError(
+            f"The server ignores the cap: asked for at most {cap}, it wrote {fewest_tokens(said):,} tokens or more. "
+            "Use a server that heeds `max_tokens` or `max_completion_tokens`."
+        )
+    return said

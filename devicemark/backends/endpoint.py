@@ -1,46 +1,24 @@
-"""Talking to a server: what is transient is tried again, and a failure is never a reply."""
+"""HTTP with a server: its answers as JSON, whole or streamed, and its failures sorted by kind."""
 
+import contextlib
+import json
 import os
-import queue
-import random
 import re
-import threading
-import time
-from collections.abc import Callable
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import httpx
+from pydantic import ValidationError
 
-from devicemark.errors import DevicemarkError, RunStopped, first_line
+from devicemark.backends.retry import Crowded, Rejected, Transient, Unreachable, persist, retry_after, seconds_in
+from devicemark.errors import DevicemarkError, first_line
 from devicemark.records import Json
 
 T = TypeVar("T")
 KEY_VARIABLES = ("DEVICEMARK_API_KEY", "OPENAI_API_KEY")
-PATIENCE_VARIABLE = "DEVICEMARK_RETRY_SECONDS"
-_PATIENCE, _LONGEST_RETRY_AFTER = 60.0, 600.0
-# A whole reply arrives at once, and a slow machine takes most of an hour over a long one.
-_TIMEOUT = httpx.Timeout(3 * 3600, connect=10)
-
-
-class Transient(Exception):
-    """An answer that may be better next time."""
-
-    def __init__(self, what: str, retry_after: float = 0.0) -> None:
-        super().__init__(what)
-        self.retry_after = retry_after
-
-
-class Rejected(DevicemarkError):
-    """The server understood the request and refuses it."""
-
-
-def context_ran_out(tokens: int, cap: int) -> DevicemarkError:
-    return DevicemarkError(
-        f"The server cut a reply at {tokens} tokens, short of the cap of {cap}, so its context is too small. "
-        "That reply was not scored. Give the server room for the prompt plus the cap, or lower --max-tokens."
-    )
+_LOOK_UP_SECONDS, _PAGE_TIMEOUT, _POST_TIMEOUT = 2, 10, 120
+# A stream spends some hundreds of bytes on each token.
+_MOST_BYTES = 128 * 2**20
 
 
 class Endpoint:
@@ -51,20 +29,16 @@ class Endpoint:
             parsed = httpx.URL(url)
             if parsed.scheme not in ("http", "https") or not parsed.host:
                 raise httpx.InvalidURL("no http or https host")
-            self._patience = float(os.environ.get(PATIENCE_VARIABLE) or _PATIENCE)
         except httpx.InvalidURL as error:
             raise DevicemarkError(f"--server is not a URL ({error}). Write it as http://HOST:PORT.") from error
-        except ValueError as error:
-            raise DevicemarkError(f"{PATIENCE_VARIABLE} is not a number. Set it to a number of seconds.") from error
         self.root = url.removesuffix("/v1")
         self.api = "" if re.search(r"/v\d", httpx.URL(self.root).path) else "/v1"
+        self.patience, self.is_alive = seconds_in("DEVICEMARK_RETRY_SECONDS", 60), is_alive
         self._key = (key or next(filter(None, map(os.environ.get, KEY_VARIABLES)), "")).strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise DevicemarkError(f"The API key holds characters that no key has. Set {KEY_VARIABLES[0]} again.")
-        self._is_alive = is_alive
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=_TIMEOUT,
             limits=httpx.Limits(max_connections=None),
             # A proxy from the environment cannot reach this machine's loopback.
             trust_env=parsed.host not in ("127.0.0.1", "localhost", "::1"),
@@ -74,131 +48,99 @@ class Endpoint:
         self._client.close()
 
     def check_listening(self) -> None:
-        for pause in (1, 2, None):
-            try:
-                self._client.get(f"{self.root}{self.api}/models", timeout=10)
-                return
-            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                if pause is None:
-                    raise DevicemarkError(
-                        f"No server answers at {self.root} ({first_line(error)}). Start it, or correct --server."
-                    ) from error
-                time.sleep(pause)
-            except httpx.HTTPError:
-                return
-
-    def peek(self, path: str) -> Json | None:
-        """One try at a page that only some servers have."""
-        return self.peek_as(path, dict)
-
-    def peek_as(self, path: str, read: Callable[[Json], T]) -> T | None:
         try:
-            return self._exchange("GET", path, None, read)
-        except (Transient, DevicemarkError):
-            return None
+            persist(lambda: self.exchange(f"{self.api}/models", None, list, _PAGE_TIMEOUT), _LOOK_UP_SECONDS)
+        except Unreachable as error:
+            raise DevicemarkError(
+                f"No server answers at {self.root} ({error.why}). Start it, or correct --server."
+            ) from error
+        except (Transient, Rejected):
+            return
 
-    def look_up(self, path: str) -> Json | None:
-        """As `peek`, but a passing failure is not mistaken for absence."""
-        for pause in (0.25, 0.5, 1, 0):
-            try:
-                return self._exchange("GET", path, None, dict)
-            except Rejected:
-                break
-            except Transient:
-                time.sleep(pause)
+    def peek(self, path: str, read: Callable[[Any], T], seconds: float = 0) -> T | None:
+        """A page that only some servers have."""
+        with contextlib.suppress(Transient, Rejected):
+            return persist(lambda: self.exchange(path, None, lambda events: read(next(events)), _PAGE_TIMEOUT), seconds)
         return None
 
-    def post(self, path: str, body: Json, read: Callable[[Json], T]) -> T:
-        waited, pause = 0.0, 0.25
-        while True:
-            try:
-                return self._exchange("POST", path, body, read)
-            except Transient as failure:
-                if waited >= self._patience or not self._is_alive():
-                    raise RunStopped(
-                        f"The server keeps failing ({failure}). Every finished reply is kept, and nothing was scored "
-                        "as wrong. Once the server is well, give the same command again."
-                    ) from failure
-                delay = max(failure.retry_after, pause * random.uniform(0.75, 1.25))
-                time.sleep(delay)
-                waited, pause = waited + delay, min(2 * pause, 8)
+    def look_up(self, path: str, read: Callable[[Any], T]) -> T | None:
+        """As `peek`, but a passing failure is not mistaken for absence."""
+        return self.peek(path, read, _LOOK_UP_SECONDS)
 
-    def _exchange(self, method: str, path: str, body: Json | None, read: Callable[[Json], T]) -> T:
+    def post(self, path: str, body: Json, read: Callable[[Any], T]) -> T:
+        """For what a server answers at once. A generation goes through a `Pool`."""
+        return persist(
+            lambda: self.exchange(path, body, lambda events: read(next(events)), _POST_TIMEOUT),
+            self.patience,
+            lambda tries: not self.is_alive(),
+        )
+
+    def exchange(
+        self, path: str, body: Json | None, read: Callable[[Iterator[Any]], T], timeout: float | None = None
+    ) -> T:
+        """One try. `read` gets each event of a stream as it comes, or the one whole answer."""
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
+        headers, limit = {"Content-Type": "application/json"}, httpx.Timeout(timeout, connect=_PAGE_TIMEOUT)
         try:
-            response = self._client.request(method, self.root + path, json=body, timeout=_TIMEOUT if body else 10)
+            with self._client.stream(method, self.root + path, content=content, headers=headers, timeout=limit) as got:
+                if got.status_code != 200:
+                    words = b"\n".join(_lines(got)).decode(errors="replace")
+                    raise self._failure(got.status_code, words, got.headers.get("Retry-After", "0"))
+                return read(self._events(got))
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise Unreachable(first_line(error)) from error
         except httpx.HTTPError as error:
             raise Transient(first_line(error)) from error
-        status = response.status_code
-        if status != 200:
-            text = response.text.replace(self._key, "<key>") if self._key else response.text
-            said = f"HTTP {status}: {' '.join(text.split())[:300]}"
-            if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
-                raise Transient(said, _retry_after(response.headers.get("Retry-After", "0")))
-            raise Rejected(f"The server refused the request ({said}). {_cure(status, said)}")
-        try:
-            return read(response.json())
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except ValidationError as error:
+            fault = error.errors()[0]
+            field = self._quote(".".join(map(str, fault["loc"])))
+            raise Transient(f"an answer that is not in the API's form, at {field!r}: {fault['msg']}") from error
+        except (ValueError, TypeError, StopIteration, RecursionError) as error:
             raise Transient(f"an answer that is not in the API's form: {first_line(error)}") from error
 
+    def _events(self, response: httpx.Response) -> Iterator[Any]:
+        kind, texts = response.headers.get("Content-Type", ""), _lines(response)
+        if "event-stream" in kind:
+            texts = (line.removeprefix(b"data:") for line in texts if line.startswith(b"data:"))
+        elif "ndjson" not in kind:
+            texts = iter([b"\n".join(texts)])
+        for text in texts:
+            if text.strip() not in (b"", b"[DONE]"):
+                event = json.loads(text.decode(errors="replace"))
+                if isinstance(event, dict) and event.get("error"):
+                    # It is too late for a status, so some servers put one in the error.
+                    code = event["error"].get("code") if isinstance(event["error"], dict) else None
+                    raise self._failure(code if isinstance(code, int) else 500, json.dumps(event["error"]))
+                yield event
 
-def _cure(status: int, said: str) -> str:
-    if status in (401, 403):
-        return f"Set {KEY_VARIABLES[0]} to its key."
-    if re.search(r"context|max_model_len|max_tokens", said):
-        return "Give the server room for the prompt plus the cap, or lower --max-tokens."
-    return "Check --server, and that --model is a name which the server knows."
+    def _failure(self, status: int, words: str, wait: str = "0") -> DevicemarkError:
+        why = f"HTTP {status}: {self._quote(words)}"
+        room = "Give the server room for the prompt plus the cap, or lower --max-tokens."
+        if "Context size has been exceeded" in why:
+            return Crowded(why, room)
+        if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
+            return Transient(why, retry_after(wait))
+        if status in (401, 403):
+            return Rejected(why, f"Set {KEY_VARIABLES[0]} to its key.")
+        if re.search(r"context|max_model_len|max_tokens", why):
+            return Rejected(why, room)
+        return Rejected(why, "Check --server, and that --model is a name which the server knows.")
+
+    def _quote(self, words: str) -> str:
+        line = " ".join((words.replace(self._key, "<key>") if self._key else words).split())[:300]
+        return "".join(filter(str.isprintable, line))
 
 
-def _retry_after(header: str) -> float:
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            seconds = (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds()
-        except (ValueError, TypeError):
-            return 0.0
-    return min(seconds, _LONGEST_RETRY_AFTER) if seconds > 0 else 0.0
-
-
-def run_concurrently(
-    work: Callable[[int], T],
-    count: int,
-    concurrency: int,
-    deliver: Callable[[T], None],
-    while_waiting: Callable[[], None] | None = None,
-) -> None:
-    """Results are delivered on the calling thread. After a failure, the requests in flight still end and are kept."""
-    indices, stop = iter(range(count)), threading.Event()
-    outcomes: queue.SimpleQueue[tuple[T] | Exception | None] = queue.SimpleQueue()
-
-    def serve() -> None:
-        try:
-            while not stop.is_set() and (index := next(indices, None)) is not None:
-                outcomes.put((work(index),))
-        except Exception as error:
-            stop.set()
-            outcomes.put(error)
-        outcomes.put(None)
-
-    # Daemon threads, so that Ctrl-C does not wait for a long reply.
-    workers, failures = min(concurrency, count), []
-    for _ in range(workers):
-        threading.Thread(target=serve, daemon=True).start()
-    try:
-        while workers:
-            try:
-                outcome = outcomes.get(timeout=1)
-            except queue.Empty:
-                if while_waiting:
-                    while_waiting()
-                continue
-            if outcome is None:
-                workers -= 1
-            elif isinstance(outcome, Exception):
-                failures.append(outcome)
-            else:
-                deliver(outcome[0])
-    finally:
-        stop.set()
-    if failures:
-        raise failures[0]
+def _lines(response: httpx.Response) -> Iterator[bytes]:
+    """httpx's own lines also end at characters that a reply may hold, such as U+2028."""
+    begun: list[bytes] = []
+    size = 0
+    for chunk in response.iter_bytes():
+        if (size := size + len(chunk)) > _MOST_BYTES:
+            raise Rejected(f"an answer of more than {_MOST_BYTES >> 20} MiB", "Check that it heeds the cap.")
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*begun, end])
+            begun = []
+        begun.append(rest)
+    yield b"".join(begun)

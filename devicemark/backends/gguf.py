@@ -1,12 +1,11 @@
 """A GGUF file, on a llama-server that we start and stop."""
 
-from dataclasses import replace
+import re
 
 from devicemark.backends.base import Identity
 from devicemark.backends.gguf_file import GgufFile
-from devicemark.backends.llama_client import LlamaClient
+from devicemark.backends.llama_client import LlamaClient, Props
 from devicemark.backends.llama_process import LlamaProcess, find_program
-from devicemark.backends.llama_progress import LiveCount
 from devicemark.errors import DevicemarkError
 from devicemark.records import Json
 from devicemark.reporter import Reporter
@@ -14,6 +13,7 @@ from devicemark.settings import Settings
 from devicemark.tokens import Job
 
 _SLOTS = 4
+_BUILD = re.compile(r"b\d+-[0-9a-f]+")
 # Only the server can count a prompt's tokens, so it starts with this much room for one, and again if that is short.
 _PROMPT_ROOM = 1280
 
@@ -35,25 +35,26 @@ class GgufBackend:
         )
 
     def encode(self, text: str) -> list[int]:
-        return LlamaClient(self._server().endpoint).encode(text)
+        return self._client().encode(text)
 
     def decode(self, ids: list[int]) -> str:
-        return LlamaClient(self._server().endpoint).decode(ids)
+        return self._client().decode(ids)
+
+    def start_token(self) -> int | None:
+        return self._client().start_token()
 
     def load(self) -> None:
         self._server()
 
     def generate(self, job: Job) -> None:
-        server = self._server(job.longest)
-        count = LiveCount(server.endpoint, job.on_tokens)
-        # Polling would disturb a timing, which nobody watches.
-        poll = count.poll if job.is_watched else None
-        LlamaClient(server.endpoint).generate(replace(job, on_tokens=count.reply_ended), server.slots, poll)
+        slots = self._server(job.longest).slots
+        self._client().generate(job, slots)
 
     def describe(self) -> Json:
         server = self._server()
-        build = (server.endpoint.peek("/props") or {}).get("build_info")
-        return {"llama_cpp": build, "slots": server.slots, "context_per_slot": server.room}
+        props = server.endpoint.peek("/props", Props.model_validate)
+        build = props.build_info if props and _BUILD.fullmatch(props.build_info) else None
+        return {"llama_cpp": build, "device": server.device, "slots": server.slots, "context_per_slot": server.room}
 
     def bytes_on_disk(self) -> int:
         return sum(path.stat().st_size for path in self._file.shards)
@@ -66,14 +67,15 @@ class GgufBackend:
             self._process.stop()
             self._process = None
 
+    def _client(self) -> LlamaClient:
+        return LlamaClient(self._server().endpoint, self._reporter)
+
     def _server(self, longest: int = 0) -> LlamaProcess:
         if self._process is None or self._process.room <= longest:
             self.close()
             self._reporter.say(f"Starting llama-server on {self._file.path.name}.")
             wanted = max(longest, min(self._settings.max_tokens + _PROMPT_ROOM, self.context or 2**31))
             room = (wanted // 256 + 1) * 256
-            on_cpu = ["--n-gpu-layers", "0"] * (self._settings.device == "cpu")
-            self._process = LlamaProcess(
-                self._program, self._file.shards[0], self._settings.batch_size or _SLOTS, room, on_cpu
-            )
+            slots, on_cpu = self._settings.batch_size or _SLOTS, self._settings.device == "cpu"
+            self._process = LlamaProcess(self._program, self._file.shards[0], slots, room, [], on_cpu)
         return self._process

@@ -15,6 +15,8 @@ from devicemark.records import Json, json_hash
 
 _HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+):(?P<tag>[\w.-]+)")
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+# What makes a tag another quantization's: Q4_K is not Q4_K_M, nor Q4_0 Q4_0_4_8.
+_REST_OF_A_TAG = r"_(\d+|x*[sml]|k|nl)(?![a-z0-9])"
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _FILE_TYPE_NAMES = (
@@ -72,10 +74,14 @@ def _shard_names(first: str) -> list[str]:
 
 
 def choose_file(files: list[str], tag: str) -> list[str]:
-    """`Q4_K` must not match `Q4_K_M`, nor `F16` match `BF16`. Of several matches, the plainest name wins."""
-    named = re.compile(rf"(^|[-._/]){re.escape(tag)}(-00001-of-\d{{5}})?\.gguf$", re.IGNORECASE)
-    matches = [name for name in files if named.search(name) and "mmproj" not in name.lower()]
-    return _shard_names(min(matches, key=len)) if matches else []
+    """The tag may stand anywhere in a name. Of several matches, one that ends with it wins, and then the shortest."""
+    named = re.compile(rf"(?<![a-z0-9]){re.escape(tag.lower())}(?![a-z0-9]|{_REST_OF_A_TAG})")
+    matches = {}
+    for name in files:
+        stem = _SHARD.sub(".gguf", name).lower().removesuffix(".gguf")
+        if name.lower().endswith(".gguf") and named.search(stem) and "mmproj" not in stem:
+            matches[name] = not stem.endswith(tag.lower()), len(stem)
+    return _shard_names(min(matches, key=matches.__getitem__)) if matches else []
 
 
 def _download(repo: str, tag: str, revision: str | None) -> Path:

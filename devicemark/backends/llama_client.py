@@ -1,10 +1,18 @@
 """llama-server's own API, in token ids."""
 
 import functools
-from collections.abc import Callable
+import json
+from typing import Literal
+from urllib.parse import urlencode
 
-from devicemark.backends.endpoint import Endpoint, Transient, context_ran_out, run_concurrently
+from pydantic import BaseModel, Field, NonNegativeInt
+
+from devicemark.backends.endpoint import Endpoint
+from devicemark.backends.llama_progress import LiveCount
+from devicemark.backends.pool import Batch, Pool, Tell
+from devicemark.backends.token_api import TokenIds, Tokenized, served_generation
 from devicemark.records import Json
+from devicemark.reporter import Reporter
 from devicemark.tokens import Generation, Job
 
 # A GGUF or the server's flags may carry other defaults, so every sampler is named.
@@ -23,41 +31,93 @@ GREEDY = BASIC_GREEDY | {
     "dynatemp_range": 0,
     "mirostat": 0,
 }
+# Some builds parse even this reply as chat, and answer 500 if it holds a stray byte. This parser reads nothing.
+_NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
+_OPTIONS = GREEDY | {"samplers": ["top_k"], "return_tokens": True, "cache_prompt": False, "chat_parser": _NO_PARSER}
+
+
+class _SlotSettings(BaseModel):
+    n_ctx: NonNegativeInt = 0
+
+
+class Props(BaseModel):
+    """The page `/props`. A router's own has only the role: each of its models has another."""
+
+    default_generation_settings: _SlotSettings | None = None
+    role: str = ""
+    total_slots: NonNegativeInt = 0
+    model_path: str = ""
+    chat_template: str = ""
+    bos_token: str = ""
+    eos_token: str = ""
+    build_info: str = ""
+
+    @property
+    def context(self) -> int | None:
+        return (self.default_generation_settings.n_ctx or None) if self.default_generation_settings else None
+
+
+class _Text(BaseModel):
+    content: str
+
+
+class _Completion(BaseModel):
+    tokens: TokenIds = Field(min_length=1)
+    stop_type: Literal["eos", "word", "limit"]
+    model: str | None = None
 
 
 class LlamaClient:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, reporter: Reporter, model: str | None = None) -> None:
+        """`model` chooses among a router's."""
+        self._endpoint, self._reporter, self._model = endpoint, reporter, {"model": model} if model else {}
         self.token_id = functools.cache(self._token_id)
 
-    def encode(self, text: str) -> list[int]:
-        body = {"content": text, "add_special": False, "parse_special": True}
-        return self._endpoint.post("/tokenize", body, lambda answer: list(answer["tokens"]))
+    def encode(self, text: str, add_special: bool = False) -> list[int]:
+        body = self._model | {"content": text, "add_special": add_special, "parse_special": True}
+        return self._endpoint.post("/tokenize", body, Tokenized.model_validate).tokens
 
     def decode(self, ids: list[int]) -> str:
-        return self._endpoint.post("/detokenize", {"tokens": ids}, lambda answer: str(answer["content"]))
+        return self._endpoint.post("/detokenize", self._model | {"tokens": ids}, _Text.model_validate).content
 
-    def generate(self, job: Job, concurrency: int, while_waiting: Callable[[], None] | None = None) -> None:
+    def start_token(self) -> int | None:
+        """The server is asked, since it adds a BOS for some tokenizers whose header says nothing of one."""
+        first = self.encode("a", add_special=True)[0]
+        return None if first == self.encode("a")[0] else first
+
+    def ping(self) -> str | None:
+        """One token. Returns the model's name."""
+        return self._complete({"prompt": "a", "n_predict": 1}).model
+
+    def generate(self, job: Job, concurrency: int, context: int | None = None) -> None:
         stops = [self.decode([token]) for token in job.stop_ids]
-        options = GREEDY | {"n_predict": job.max_tokens, "return_tokens": True, "cache_prompt": False}
-        options |= {"stop": stops, "preserved_tokens": stops, "ignore_eos": not stops, "samplers": ["top_k"]}
+        ending = {"stop": stops, "preserved_tokens": stops, "ignore_eos": not stops}
+        count = LiveCount(self._endpoint, f"/slots?{urlencode(self._model)}".removesuffix("?"), job.on_tokens)
 
-        def complete(index: int) -> Generation:
-            body = options | {"prompt": job.prompts[index]}
-            return self._endpoint.post("/completion", body, functools.partial(_read, job, index))
+        def attempt(index: int, tell: Tell) -> Generation:
+            done = self._complete(ending | {"prompt": job.prompts[index], "n_predict": job.cap(index)})
+            return served_generation(job, index, done.tokens, done.stop_type == "limit", done.model)
 
-        run_concurrently(complete, len(job.prompts), concurrency, job.deliver, while_waiting)
+        def deliver(index: int, generation: Generation) -> None:
+            count.reply_ended(len(generation.ids))
+            job.on_reply(generation)
+
+        batch = Batch(
+            len(job.prompts),
+            attempt,
+            deliver,
+            job.on_failure,
+            ping=self.ping,
+            # Polling would disturb a timing, which nobody watches.
+            poll=lambda: job.is_watched and count.poll(),
+            fitting=(context or 0) // job.longest,
+        )
+        Pool(self._endpoint, concurrency, self._reporter).run(batch)
+
+    def _complete(self, body: Json) -> _Completion:
+        body = _OPTIONS | self._model | body
+        return self._endpoint.exchange("/completion", body, lambda events: _Completion.model_validate(next(events)))
 
     def _token_id(self, token: str) -> int | None:
         ids = self.encode(token)
         return ids[0] if len(ids) == 1 else None
-
-
-def _read(job: Job, index: int, answer: Json) -> Generation:
-    ids, how = answer["tokens"], answer["stop_type"]
-    if how not in ("eos", "word", "limit") or not ids:
-        raise Transient(f"a reply that ended with {how!r} after {len(ids)} tokens")
-    generation = job.generation(index, ids)
-    if how == "limit" and not generation.capped and generation.ids[-1] not in job.stop_ids:
-        raise context_ran_out(len(ids), job.max_tokens)
-    return Generation(index, generation.ids, generation.capped and how == "limit")

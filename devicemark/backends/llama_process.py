@@ -1,5 +1,6 @@
 """A private llama-server on a free loopback port."""
 
+import functools
 import os
 import re
 import secrets
@@ -22,6 +23,10 @@ _START_SECONDS = 900
 _HIDDEN_SETTING = re.compile(r"LLAMA_ARG_(?!(THREADS|N_GPU_LAYERS|DEVICE)$)")
 # Where a build has them: no silent shrinking of the context, and no copies of old prompts in memory.
 _OPTIONAL_FLAGS = (["--fit", "off"], ["--cache-ram", "0"], ["--no-context-shift"], ["--no-webui"], ["--no-kv-unified"])
+# With no layers on a GPU, llama.cpp still sends it the prompts unless it has no device at all.
+_CPU_FLAGS = (["--n-gpu-layers", "0"], ["--device", "none"])
+# A line of `--list-devices`. A library for the processor, such as BLAS, is listed with no memory.
+_GPU = re.compile(r"^\s*(\w+): ([\w ()+,.-]{1,80}?) \([1-9]\d* MiB", re.MULTILINE)
 
 
 def find_program(given: str | None) -> str:
@@ -36,18 +41,21 @@ def find_program(given: str | None) -> str:
 
 
 class LlamaProcess:
-    def __init__(self, program: str, model: Path, slots: int, room: int, extra: list[str]) -> None:
+    def __init__(
+        self, program: str, model: Path, slots: int, room: int, extra: list[str], on_cpu: bool = False
+    ) -> None:
         """Each of the slots gets `room` tokens of context."""
-        self.slots, self.room = slots, room
+        self.slots, self.room, self._program, self._on_cpu = slots, room, program, on_cpu
         with socket.socket() as listener:
             listener.bind(("127.0.0.1", 0))
             port = listener.getsockname()[1]
         key = secrets.token_hex(16)
         self.endpoint = Endpoint(f"http://127.0.0.1:{port}", key, is_alive=lambda: self._guard.poll() is None)
-        usage = subprocess.run([program, "--help"], capture_output=True, text=True, errors="replace").stdout
+        usage = self._ask_program("--help")
         command = [program, "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
         command += ["--parallel", str(slots), "--ctx-size", str(slots * room), *extra]
-        command += [word for flag in _OPTIONAL_FLAGS if flag[0] in usage for word in flag]
+        flags = (*_OPTIONAL_FLAGS, *_CPU_FLAGS) if on_cpu else _OPTIONAL_FLAGS
+        command += [word for flag in flags if flag[0] in usage for word in flag]
         environment = {name: value for name, value in os.environ.items() if not _HIDDEN_SETTING.match(name)}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._guard = subprocess.Popen(
@@ -63,6 +71,16 @@ class LlamaProcess:
             self.stop()
             raise
 
+    @functools.cached_property
+    def device(self) -> str:
+        """`cpu`, or the GPUs that hold the model."""
+        # Older builds use a GPU only when they are told to, and say so.
+        if self._on_cpu or os.environ.get("LLAMA_ARG_N_GPU_LAYERS") == "0" or "offloaded 0/" in self._output():
+            return "cpu"
+        chosen = os.environ.get("LLAMA_ARG_DEVICE")
+        listed = _GPU.findall(self._ask_program("--list-devices"))
+        return ", ".join(gpu for name, gpu in listed if not chosen or name in chosen.split(",")) or "cpu"
+
     def memory_in_use(self) -> int:
         return int(max(child.memory_info().rss for child in psutil.Process(self._guard.pid).children(recursive=True)))
 
@@ -71,12 +89,18 @@ class LlamaProcess:
         self.endpoint.close()
         self._log.close()
 
+    def _ask_program(self, flag: str) -> str:
+        return subprocess.run([self._program, flag], capture_output=True, text=True, errors="replace").stdout
+
+    def _output(self) -> str:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
     def _wait_until_ready(self, model: Path) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while self.endpoint.peek("/health") is None:
+        while self.endpoint.peek("/health", dict) is None:
             if self._guard.poll() is not None or time.monotonic() > deadline:
-                self._log.seek(0)
-                lines = self._log.read().decode(errors="replace").splitlines()
+                lines = self._output().splitlines()
                 why = next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "no output")
                 raise DevicemarkError(
                     f"llama-server could not load {model.name} ({why.strip()[:300]}). Check that the file is whole, "

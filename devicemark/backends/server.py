@@ -1,15 +1,22 @@
 """Someone else's server: finding out which kind it is, and the best route that it allows."""
 
-from devicemark.backends.base import Identity, Speaker, public_name
-from devicemark.backends.chat_api import ChatApi, OllamaApi, OpenAiApi
-from devicemark.backends.chat_speaker import ChatSpeaker
+from urllib.parse import urlencode
+
+from devicemark.backends.base import Identity, public_name
+from devicemark.backends.chat_api import ChatApi
+from devicemark.backends.chat_speaker import GREETING, ChatSpeaker
 from devicemark.backends.endpoint import Endpoint
-from devicemark.backends.llama_client import GREEDY
+from devicemark.backends.llama_client import GREEDY, Props
 from devicemark.backends.model_files import ModelFiles
+from devicemark.backends.ollama_api import OllamaApi
+from devicemark.backends.openai_api import OpenAiApi
+from devicemark.backends.pool import Pool
+from devicemark.backends.server_pages import Listed, is_ollama, listed
 from devicemark.backends.server_tokens import LlamaServerBackend, VllmBackend
+from devicemark.backends.speaker import Speaker
 from devicemark.backends.token_speaker import TokenSpeaker
 from devicemark.errors import DevicemarkError
-from devicemark.records import Json, json_hash
+from devicemark.records import json_hash
 from devicemark.reporter import Reporter
 from devicemark.settings import Settings
 
@@ -17,52 +24,89 @@ _CONCURRENCY, _VLLM_CONCURRENCY = 4, 64
 
 
 def open_server(settings: Settings, reporter: Reporter) -> Speaker:
-    endpoint = Endpoint(settings.server or "")
-    endpoint.check_listening()
-    props = endpoint.look_up("/props") or {}
-    listed = _entry(endpoint.look_up(f"{endpoint.api}/models"), settings.model)
-    is_llama, is_vllm = "default_generation_settings" in props, listed.get("owned_by") == "vllm"
-    files = _tokenizer_files(settings, listed if is_vllm else {})
-    has_token_route = (is_llama and bool(props.get("chat_template"))) or (is_vllm and files is not None)
-    if settings.route == "tokens" and not has_token_route:
-        raise DevicemarkError("The token route needs llama-server, or vLLM with --tokenizer. Use --route chat.")
-    route = "tokens" if has_token_route and settings.route != "chat" else "chat"
-    concurrency = settings.concurrency or (_VLLM_CONCURRENCY if is_vllm else props.get("total_slots") or _CONCURRENCY)
-    context = props["default_generation_settings"].get("n_ctx") if is_llama else listed.get("max_model_len")
-
-    def identity(served: object, quantization: str | None = None) -> Identity:
-        name, sha256 = public_name(settings.model), json_hash([endpoint.root, settings.model, served])
-        suffixes = ("server", quantization) if quantization else ("server",)
-        return Identity(name, f"server-{route}", None, sha256, None, quantization, suffixes, {"model": name})
-
-    known_as = identity(props.get("model_path") or listed.get("root"))
-    reporter.say(
-        f"Using the server's {'token' if route == 'tokens' else 'chat'} route, {concurrency} requests at a time."
-    )
-    if route == "tokens" and files and is_vllm:
-        return TokenSpeaker(VllmBackend(endpoint, known_as, context, concurrency, settings.model, files), settings)
-    if route == "tokens":
-        return TokenSpeaker(LlamaServerBackend(endpoint, known_as, context, concurrency, props), settings)
-    api: ChatApi
-    if not (is_llama or is_vllm) and "models" in (endpoint.look_up("/api/tags") or {}):
-        api = ollama = OllamaApi(endpoint, settings.model)
-        context, known_as = ollama.context, identity(ollama.fingerprint, ollama.quantization)
-    else:
-        api = OpenAiApi(endpoint, settings.model, GREEDY if is_llama else {})
-        context = context or _entry(endpoint.peek("/api/v0/models"), settings.model).get("loaded_context_length")
-    return ChatSpeaker(api, known_as, context, concurrency, settings, files.vocabulary if files else None)
+    server = _Server(settings, reporter)
+    route = server.choose_route()
+    reporter.say(f"Using the server's {route.removesuffix('s')} route, {server.pool.width} requests at a time.")
+    return server.token_speaker() if route == "tokens" else server.chat_speaker()
 
 
-def _entry(listing: Json | None, model: str) -> Json:
-    entries = [entry for entry in (listing or {}).get("data") or () if isinstance(entry, dict)]
-    return next((entry for entry in entries if entry.get("id") == model), {})
+class _Server:
+    def __init__(self, settings: Settings, reporter: Reporter) -> None:
+        self._settings, self._endpoint = settings, Endpoint(settings.server or "")
+        self.pool = Pool(self._endpoint, 1, reporter)
+        self._endpoint.check_listening()
+        self._front = self._props = self._endpoint.look_up("/props", Props.model_validate) or Props()
+        if self._front.role == "router":
+            # This loads the model, which may take minutes.
+            page = f"/props?{urlencode({'model': settings.model})}"
+            self._props = self.pool.one(
+                lambda tell: self._endpoint.exchange(page, None, lambda events: Props.model_validate(next(events)))
+            )
+        self._entry = listed(self._endpoint, settings.model)
+        self._is_llama = self._props.default_generation_settings is not None
+        self._is_vllm = self._entry.owned_by == "vllm" and self._entry.id == settings.model
+        self._files = _tokenizer_files(settings, self._entry.root if self._is_vllm else None)
+        usual = _VLLM_CONCURRENCY if self._is_vllm else self._props.total_slots or _CONCURRENCY
+        self.pool.width = settings.concurrency or usual
+
+    def choose_route(self) -> str:
+        has_token_route = self._files is not None if self._is_vllm else self._is_llama and self._props.chat_template
+        if self._settings.route == "tokens" and not has_token_route:
+            raise DevicemarkError("The token route needs llama-server, or vLLM with --tokenizer. Use --route chat.")
+        if self._settings.route in ("tokens", "chat"):
+            return self._settings.route
+        # Runs on a router have always taken the chat route, and the same command must carry them on.
+        return "tokens" if has_token_route and self._front.role != "router" else "chat"
+
+    def token_speaker(self) -> TokenSpeaker:
+        backend: VllmBackend | LlamaServerBackend
+        if self._is_vllm and self._files:
+            backend = VllmBackend(self.pool, self._settings.model, self._entry.max_model_len, self._files)
+        else:
+            backend = LlamaServerBackend(self.pool, self._settings.model, self._props)
+        backend.identity = self._identity("tokens", self.pool.one(lambda tell: backend.ping()))
+        return TokenSpeaker(backend, self._settings)
+
+    def chat_speaker(self) -> ChatSpeaker:
+        model, ollama, studio = self._settings.model, None, Listed()
+        if not self._is_llama and is_ollama(self._endpoint, self._entry):
+            ollama = OllamaApi(self._endpoint, model)
+        api: ChatApi = ollama or OpenAiApi(self._endpoint, model, GREEDY if self._is_llama else {})
+        served_as = self.pool.one(lambda tell: api.greet(GREETING)).model
+        if not (ollama or self._is_llama or self._entry.max_model_len):
+            # LM Studio loads a model when it is first asked, and states its context only from then on.
+            studio = listed(self._endpoint, served_as or model, "/api/v0/models")
+        context = self._props.context or self._entry.max_model_len or studio.loaded_context_length
+        identity = self._identity("chat", served_as, ollama, studio.quantization)
+        vocabulary = self._files.vocabulary if self._files else None
+        return ChatSpeaker(api, self.pool, identity, ollama.context if ollama else context, self._settings, vocabulary)
+
+    def _identity(
+        self, route: str, served_as: str | None, ollama: OllamaApi | None = None, variant: str | None = None
+    ) -> Identity:
+        """All that the server says of its model, but not its address: it may come back at another."""
+        model, entry = self._settings.model, self._entry
+        source = ollama.fingerprint if ollama else self._props.model_path or entry.root
+        weights = entry.meta.model_dump() if entry.meta and self._front.role != "router" else None
+        former = self._front.model_path or (entry.root if entry.id == model else None)
+        name, quantization = public_name(model), ollama.quantization if ollama else None
+        return Identity(
+            name,
+            f"server-{route}",
+            sha256=json_hash([model, served_as, source, weights, variant]),
+            quantization=quantization,
+            suffixes=("server", quantization) if quantization else ("server",),
+            flags={"model": name},
+            former_sha256=json_hash([self._endpoint.root, model, ollama.former_fingerprint if ollama else former]),
+            served_as=served_as,
+        )
 
 
-def _tokenizer_files(settings: Settings, vllm_entry: Json) -> ModelFiles | None:
+def _tokenizer_files(settings: Settings, vllm_root: str | None) -> ModelFiles | None:
     if settings.tokenizer:
         return ModelFiles(settings.tokenizer, settings.revision, settings.trust_remote_code)
     try:
         # vLLM says which model a served name stands for.
-        return ModelFiles(vllm_entry["root"], settings.revision, settings.trust_remote_code)
-    except (KeyError, DevicemarkError):
+        return ModelFiles(vllm_root, settings.revision, settings.trust_remote_code) if vllm_root else None
+    except DevicemarkError:
         return None

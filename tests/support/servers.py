@@ -9,6 +9,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import psutil
 
 from support.commands import wait_for
 
@@ -36,6 +37,9 @@ def real_server(*command):
             wait_for(is_ready)
             yield f"http://127.0.0.1:{port}"
         finally:
+            for child in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
             process.kill()
             process.wait()
 
@@ -65,7 +69,8 @@ class StandIn:
                     self.send_header(name, str(value))
                 self.end_headers()
                 if self.command != "HEAD":
-                    self.wfile.write(content)
+                    with contextlib.suppress(ConnectionError):
+                        self.wfile.write(content)
 
             do_GET = do_POST = do_HEAD = answer
 

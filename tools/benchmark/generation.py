@@ -47,7 +47,7 @@ def llama_server(workload: Json, setting: str) -> Json:
     gguf, slots, *flags = shlex.split(setting)
     server = LlamaProcess(find_program(None), Path(gguf), int(slots), workload["max_tokens"] + 1024, flags)
     try:
-        return _timed(workload, lambda job: LlamaClient(server.endpoint).generate(job, server.slots))
+        return _timed(workload, lambda job: LlamaClient(server.endpoint, Reporter()).generate(job, server.slots))
     finally:
         server.stop()
 

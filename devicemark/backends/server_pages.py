@@ -1,0 +1,58 @@
+"""The pages on which servers say what they are and which models they hold."""
+
+from pydantic import BaseModel, NonNegativeInt
+
+from devicemark.backends.endpoint import Endpoint
+
+
+class _Weights(BaseModel):
+    n_params: int | None = None
+    size: int | None = None
+
+
+class Listed(BaseModel):
+    """A model in a list of OpenAI's form, with the fields that each server adds."""
+
+    id: str = ""
+    owned_by: str | None = None
+    # vLLM and SGLang
+    root: str | None = None
+    max_model_len: NonNegativeInt | None = None
+    # llama-server
+    meta: _Weights | None = None
+    # LM Studio
+    quantization: str | None = None
+    loaded_context_length: NonNegativeInt | None = None
+
+
+class _Listing(BaseModel):
+    data: list[Listed] | None = None
+
+
+class _Details(BaseModel):
+    format: str = ""
+
+
+class _Tag(BaseModel):
+    details: _Details = _Details()
+
+
+class _Tags(BaseModel):
+    models: list[_Tag] | None = None
+
+
+def listed(endpoint: Endpoint, model: str, page: str | None = None) -> Listed:
+    """A server that holds one model answers to any name."""
+    listing = endpoint.look_up(page or f"{endpoint.api}/models", _Listing.model_validate)
+    entries = (listing.data if listing else None) or []
+    return next((entry for entry in entries if entry.id == model), entries[0] if len(entries) == 1 else Listed())
+
+
+def is_ollama(endpoint: Endpoint, entry: Listed) -> bool:
+    """SGLang copies Ollama's pages, but there it ignores the thinking switch and never says that it hit the cap."""
+    if entry.owned_by in ("sglang", "vllm", "llamacpp"):
+        return False
+    tags = endpoint.look_up("/api/tags", _Tags.model_validate)
+    if tags is None or "models" not in tags.model_fields_set:
+        return False
+    return not any(tag.details.format == "sglang" for tag in tags.models or ())
