@@ -1,3 +1,33 @@
-from devicemark.cli import main
+"""The start of the command, which makes Ctrl-C clean from its first import on."""
 
-main()
+import signal
+import sys
+
+INTERRUPTED = 130
+
+
+def main() -> None:
+    heard: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        heard.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        from devicemark import cli
+
+        cli.main(was_interrupted=lambda: bool(heard))
+    except BaseException:
+        # A library that is interrupted while it loads may raise anything.
+        if not heard:
+            raise
+    if heard:
+        print("Interrupted. Finished work is kept: give the same command again to carry on.", file=sys.stderr)
+        sys.exit(INTERRUPTED)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,8 +2,8 @@
 
 import contextlib
 import errno
-import signal
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -12,17 +12,19 @@ from devicemark.cli import board, compare, export, inspect, prompts, run, score,
 from devicemark.errors import DevicemarkError, RunStopped
 from devicemark.version import VERSION
 
-INTERRUPTED = 130
-
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            # click would call it an abort. `__main__` tells of it.
+            raise click.exceptions.Exit(130) from None
         except DevicemarkError as error:
             message, code = f"Error: {error}", error.exit_code
-        except KeyboardInterrupt:
-            message, code = "Interrupted. Finished work is kept: give the same command again to carry on.", INTERRUPTED
+        except MemoryError:
+            message = "Error: Out of memory. Finished work is kept. Free some memory, or use a smaller file or model."
+            code = RunStopped.exit_code
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -31,7 +33,9 @@ class _Commands(click.Group):
             cure = "Free some space" if full else "Check the path"
             message = f"Error: {error.strerror or error}{where}. {cure}, and try again."
             code = (RunStopped if full else DevicemarkError).exit_code
-        click.echo(message, err=True)
+        # Ctrl-C inside a library can come out as any error, and is then not to be reported as one.
+        if not (ctx.obj and ctx.obj()):
+            click.echo(message, err=True)
         raise click.exceptions.Exit(code)
 
 
@@ -45,10 +49,9 @@ for _module in (run, inspect, prompts, score, speed, verify, compare, board, exp
     cli.add_command(_module.command)
 
 
-def main() -> None:
+def main(was_interrupted: Callable[[], bool] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         # A template's tokens or a folder's name may not fit the console's encoding.
         with contextlib.suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    cli(prog_name="devicemark")
+    cli(prog_name="devicemark", obj=was_interrupted)
