@@ -51,15 +51,16 @@ def score(
     model: str | Path | None = None,
     prompt_opens_thought: bool = False,
     data_dir: str | Path | None = None,
-    out: str | Path = "runs",
+    out: str | Path | None = None,
 ) -> RunFolder:
     """Score a file of replies, or a run folder again. The arguments are those of `devicemark score`."""
-    arguments: Json = locals() | {"model": str(model or ""), "battery": str(battery)}
+    arguments: Json = locals() | {"model": str(model or ""), "battery": str(battery), "out": out or "runs"}
     del arguments["replies"], arguments["prompt_opens_thought"]
     _check_thinking(thinking)
     from devicemark import rescoring
 
-    return rescoring.score(Path(replies).expanduser(), Settings(**arguments), prompt_opens_thought)
+    in_place = name is None and out is None
+    return rescoring.score(Path(replies).expanduser(), Settings(**arguments), prompt_opens_thought, in_place)
 
 
 def load(folder: str | Path) -> RunFolder:

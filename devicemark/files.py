@@ -42,7 +42,7 @@ def read_text(path: Path) -> str:
     return text if "\n" in text else text.replace("\r", "\n")
 
 
-def read_rows(path: Path) -> Iterator[tuple[str, Json]]:
+def read_rows(path: Path, longest: int = MAX_ROW_CHARS) -> Iterator[tuple[str, Json]]:
     """Yield each object of a JSON Lines file or a JSON array, with its place for error messages."""
     text = read_text(path).rstrip("\x1a \t\r\n")
     decoder = json.JSONDecoder()
@@ -58,9 +58,10 @@ def read_rows(path: Path) -> Iterator[tuple[str, Json]]:
             row, end = decoder.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
             reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "too big a value"
-            raise DevicemarkError(f"{place}: not valid JSON ({reason}). Write one JSON object a line.") from error
-        if end - at > MAX_ROW_CHARS:
-            raise DevicemarkError(f"{place}: the row is over the limit of {MAX_ROW_CHARS:,} characters. Shorten it.")
+            cure = "Double each backslash" if "escape" in reason else "Write one JSON object a line"
+            raise DevicemarkError(f"{place}: not valid JSON ({reason}). {cure}.") from error
+        if end - at > longest:
+            raise DevicemarkError(f"{place}: the row is over the limit of {longest:,} characters. Shorten it.")
         if not isinstance(row, dict):
             raise DevicemarkError(f"{place}: not a JSON object. Write one object, in braces, a line.")
         yield place, row
@@ -83,11 +84,15 @@ def read_object(path: Path) -> Json:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """Replace `path` in one step, so that a crash or a full disk leaves the old file."""
+    _replace(path, [content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content])
+
+
+def _replace(path: Path, pieces: Iterable[bytes]) -> None:
+    """In one step, so that a crash or a full disk leaves the old file."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content)
+            file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -100,8 +105,19 @@ def write_object(path: Path, value: Json) -> None:
 
 
 def write_rows(path: Path, rows: Iterable[Json]) -> None:
-    # ASCII escapes keep U+2028 and lone surrogates from breaking a reader's lines.
-    write_whole(path, "".join(json.dumps(row) + "\n" for row in rows))
+    def lines() -> Iterator[bytes]:
+        size = 0
+        for row in rows:
+            # ASCII escapes keep U+2028 and lone surrogates from breaking a reader's lines.
+            line = json.dumps(row).encode() + b"\n"
+            size += len(line)
+            if size > MAX_FILE_BYTES:
+                raise DevicemarkError(
+                    f"{path} would be over the limit of {MAX_FILE_BYTES >> 20} MiB. Split the battery into parts."
+                )
+            yield line
+
+    _replace(path, lines())
 
 
 def file_hash(path: Path) -> str:

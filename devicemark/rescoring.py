@@ -10,21 +10,23 @@ from devicemark.batteries import load_battery
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.sources import data_folder
 from devicemark.chat.profile import Profile, chat_template, read_profile
+from devicemark.chat.split import Splitter
 from devicemark.errors import DevicemarkError
 from devicemark.files import write_whole
 from devicemark.folder import recompute
 from devicemark.folder.journal import read_journal
 from devicemark.folder.reader import SPEED, RunFolder, has_text, is_ours, read_folder
-from devicemark.folder.rows import item_of
+from devicemark.folder.rows import item_of, reply_fields, reply_hash
+from devicemark.folder.standing import against_the_cap
 from devicemark.folder.writer import FolderWriter, folder_path
 from devicemark.grading import finish_folder
-from devicemark.records import ItemId, Json, Reply, json_hash, row_id
+from devicemark.records import PROTOCOL_CAP, ItemId, Json, Reply, json_hash, row_id
 from devicemark.replies_file import check_coverage, read_replies
 from devicemark.scoring.scorer import Scorer
-from devicemark.settings import Settings, deviations
+from devicemark.settings import Settings
 
 
-def score(source: Path, settings: Settings, prompt_opens_thought: bool) -> RunFolder:
+def score(source: Path, settings: Settings, prompt_opens_thought: bool, in_place: bool) -> RunFolder:
     """`settings.model` is empty where no model was named."""
     if source.is_dir():
         settings.refuse(
@@ -34,7 +36,7 @@ def score(source: Path, settings: Settings, prompt_opens_thought: bool) -> RunFo
             raise DevicemarkError(
                 "A folder records how its replies are split. Leave out --model and --prompt-opens-thought."
             )
-        return _score_folder(read_folder(source), settings)
+        return _score_folder(read_folder(source), settings, in_place)
     if not settings.name:
         raise DevicemarkError("The row needs a name. Give --name NAME.")
     if settings.model and prompt_opens_thought:
@@ -53,7 +55,19 @@ def score(source: Path, settings: Settings, prompt_opens_thought: bool) -> RunFo
         profile = _profile_of_model(settings, replies)
     else:
         profile = Profile("switchable", prompt_opens_thought=prompt_opens_thought or None)
-    return _score_replies(settings, battery, replies, profile, source.name)
+    _check_stated_cap(replies, settings.max_tokens)
+    return _score_replies(settings, battery, replies, profile, source.name, {})
+
+
+def _check_stated_cap(replies: dict[ItemId, Reply], cap: int) -> None:
+    """Where no cap is stated, replies that show another are scored, and the run is marked partial."""
+    splitter = Splitter(thinking=False)
+    rows = [reply_fields(reply, splitter.split(reply)) for reply in replies.values()]
+    if cap != PROTOCOL_CAP and (found := against_the_cap(rows, cap, exact=True)):
+        raise DevicemarkError(
+            f"These replies were not written under a cap of {cap} tokens: {'; '.join(found)}. --max-tokens states "
+            "the cap that the model had, and cuts nothing. Give that cap, or leave it out."
+        )
 
 
 def _profile_of_model(settings: Settings, replies: dict[ItemId, Reply]) -> Profile:
@@ -75,12 +89,9 @@ def _profile_of_model(settings: Settings, replies: dict[ItemId, Reply]) -> Profi
 
 
 def _score_replies(
-    settings: Settings, battery: Battery, replies: dict[ItemId, Reply], profile: Profile, file: str
+    settings: Settings, battery: Battery, replies: dict[ItemId, Reply], profile: Profile, file: str, inherited: Json
 ) -> RunFolder:
     wanted = settings.thinking == "on"
-    departures = deviations(battery.limit, settings.max_tokens)
-    if over := sum((reply.generated_tokens or 0) > settings.max_tokens for reply in replies.values()):
-        departures.append(f"{over} replies longer than the cap")
     model = public_name(settings.model) if settings.model else None
     flags = {
         "--name": settings.name,
@@ -104,7 +115,7 @@ def _score_replies(
         "thinking": profile.label(wanted),
         **battery.describe(),
         "max_tokens": settings.max_tokens,
-        "deviations": departures,
+        **inherited,
         "chat": profile.describe(),
         "resumed_items": 0,
         "command": shlex.join(command),
@@ -119,34 +130,56 @@ def _score_replies(
         return finish_folder(writer, battery.items, replies, profile.splitter(wanted), scorer, [])
 
 
-def _score_folder(run: RunFolder, settings: Settings) -> RunFolder:
+def _score_folder(run: RunFolder, settings: Settings, in_place: bool) -> RunFolder:
     if recompute.is_likelihood(run.items) or not has_text(run):
         raise DevicemarkError(f"{run.path} holds no replies to score. Check its arithmetic with its recompute.py.")
-    raw = read_journal(run.path)
-    has_journal = all(row_id(row) in raw for row in run.items)
-    replies = {row_id(row): Reply(**raw[row_id(row)]) if has_journal else _split_reply(row) for row in run.items}
-    if not is_ours(run):
-        battery = load_battery(run.battery, data_folder(settings.data_dir))
-        check_coverage(run.path, replies, battery.items, battery.name)
-        theirs = replace(
-            settings, name=settings.name or run.name, thinking="on" if run.thinking in ("on", "always") else "off"
+    path = run.path if in_place and is_ours(run) else folder_path(Path(settings.out), settings.name, [run.name])
+    if not (in_place and is_ours(run)) and path.resolve() == run.path.resolve():
+        raise DevicemarkError(
+            f"The copy would replace {run.path} itself. Choose another folder with --name or --out."
+            + (" To score it in place, give neither." if is_ours(run) else "")
         )
-        return _score_replies(theirs, battery, replies, Profile("switchable", prompt_opens_thought=False), run.name)
+    raw = read_journal(run.path)
+    has_journal = is_ours(run) and all(row_id(row) in raw for row in run.items)
+    replies = {row_id(row): Reply.from_row(raw[row_id(row)]) if has_journal else _split_reply(row) for row in run.items}
+    if not is_ours(run):
+        return _score_replica_folder(run, replies, settings)
     items = [item_of(row) for row in run.items]
     splitter = Profile.from_description(run.setup["chat"]).splitter(run.thinking == "on")
-    in_place = not {"name", "out"} & set(settings.changed())
-    path = run.path if in_place else folder_path(Path(settings.out), settings.name, [run.name])
-    with Scorer(items, data_folder(settings.data_dir)) as scorer, FolderWriter(path, run.setup["identity"]) as writer:
-        if any(replies.get(key) != Reply(**row) for key, row in writer.journal.items()):
+    writer = FolderWriter(path, run.setup["identity"], from_rows=True)
+    with Scorer(items, data_folder(settings.data_dir)) as scorer, writer:
+        if not in_place and _holds_other_replies(writer, run, raw):
             raise DevicemarkError(f"{path} holds other replies. Choose another folder with --name or --out.")
         writer.record(run.setup)
         if has_journal:
             writer.append([row for key, row in raw.items() if key not in writer.journal])
-        if (run.path / SPEED).exists():
-            write_whole(path / SPEED, (run.path / SPEED).read_bytes())
+        for name in () if in_place else (SPEED, "log.txt"):
+            if (run.path / name).exists():
+                write_whole(path / name, (run.path / name).read_bytes())
         return finish_folder(writer, items, replies, splitter, scorer, run.setup.get("notices", []))
 
 
+def _holds_other_replies(writer: FolderWriter, run: RunFolder, raw: dict[ItemId, Json]) -> bool:
+    if writer.journal:
+        return any(raw.get(key) != row for key, row in writer.journal.items())
+    return writer.finished and list(map(reply_hash, read_folder(writer.path).items)) != list(map(reply_hash, run.items))
+
+
+def _score_replica_folder(run: RunFolder, replies: dict[ItemId, Reply], settings: Settings) -> RunFolder:
+    battery = load_battery(run.battery, data_folder(settings.data_dir))
+    check_coverage(run.path, replies, battery.items, battery.name)
+    theirs = replace(
+        settings,
+        name=settings.name or run.name,
+        thinking="on" if run.thinking in ("on", "always") else "off",
+        max_tokens=recompute.stated_cap(run.scores, run.setup) or PROTOCOL_CAP,
+    )
+    profile = Profile("switchable", prompt_opens_thought=False)
+    inherited = {"deviations": run.deviations, "counts_from_text": True}
+    return _score_replies(theirs, battery, replies, profile, run.name, inherited)
+
+
 def _split_reply(row: Json) -> Reply:
-    counts = row.get("generated_tokens"), row.get("capped")
-    return Reply(row["test"], row["key"], None, row.get("answer") or "", row.get("thinking") or "", *counts)
+    return Reply.from_row(
+        row | {"reply": None, "answer": row.get("answer") or "", "thinking": row.get("thinking") or ""}
+    )

@@ -10,10 +10,7 @@ from devicemark import machine
 from devicemark.backends import open_local
 from devicemark.backends.base import LocalBackend
 from devicemark.errors import DevicemarkError, counted
-from devicemark.files import write_object, write_whole
-from devicemark.folder.reader import SPEED, RunFolder, is_ours, read_speed
-from devicemark.folder.readme import readme
-from devicemark.folder.scrub import scrub_values
+from devicemark.folder.reader import RunFolder, is_ours
 from devicemark.records import Json
 from devicemark.reporter import Reporter
 from devicemark.settings import Settings
@@ -91,16 +88,3 @@ def _check_same_artifact(run: RunFolder, described: Json) -> None:
                 f"{run.path} scored another artifact: its {name} is {run.setup.get(name)}, not {described[name]}. "
                 "Measure the model that the run used, or leave out --add-to."
             )
-
-
-def add_to_folder(run: RunFolder, measurement: Json) -> None:
-    """A new figure replaces an older one from the same device and source."""
-    measurement = scrub_values(measurement)
-    kept = [
-        entry
-        for entry in read_speed(run.path)
-        if any(entry.get(name) != measurement[name] for name in ("device", "source"))
-    ]
-    write_object(run.path / SPEED, {"measurements": [*kept, measurement]})
-    if is_ours(run):
-        write_whole(run.path / "README.md", readme(run))

@@ -8,7 +8,7 @@ from scipy import stats
 from support.commands import read_rows, recompute, write_rows
 
 from devicemark.folder import recompute as arithmetic
-from devicemark.folder.summary import FEWEST_TO_RESAMPLE
+from devicemark.folder.recompute import FEWEST_TO_RESAMPLE
 
 
 def test_wilson_is_scipys():

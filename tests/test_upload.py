@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import yaml
 from support.commands import as_json, edit_json, finish, recompute, refusal, start
 from support.hub_stand_in import REPO
 
-from devicemark.folder.scrub import leaks, scrub
+from devicemark.analysis.leaks import leaks
 
 
 def upload(hub, folder, *words):
@@ -70,9 +71,23 @@ def test_a_folder_that_must_not_be_published_is_refused(small_run):
 
 @pytest.mark.parametrize(
     "private",
-    ["Bearer abcdefgh1234", "10.0.0.8", "localhost", "gpu7.internal", "fe80::1", "/home/ada/m", "C:\\Users\\ada"],
+    [
+        *("Bearer abcdefgh1234", "sk-proj-a1b2c3d4e5f6g7h8i9", "10.0.0.8", "localhost", "gpu7.internal", "fe80::1"),
+        *("/home/ada/my models/m", "C:\\Users\\ada", "file:///srv/ada/x.gguf"),
+    ],
 )
-def test_what_is_private_is_scrubbed(private):
-    scrubbed = scrub(f"torch 2.13.0 at 12:30:45 ran org/model with {private} today")
-    assert scrubbed.startswith("torch 2.13.0 at 12:30:45 ran org/model with <") and scrubbed.endswith("> today")
-    assert not list(leaks(scrubbed))
+def test_what_is_private_is_found_and_nothing_else(private, monkeypatch):
+    monkeypatch.setenv("EOS_TOKEN", "<|im_end|>")
+    harmless = "torch 2.13.0 at 12:30:45 ran org/mistral-sk-7b-it__fresh__limit30__max4000 up to <|im_end|>"
+    assert [line for line, _ in leaks(f"{harmless}\nwith {private} today")] == [2]
+
+
+def test_any_number_of_runs_go_up_in_one_commit_even_after_a_busy_hub(hub, small_run, tmp_path):
+    for number in range(50):
+        shutil.copytree(small_run, tmp_path / f"many/{number}")
+    answers = [(503, {}), None, (400, {"error": "no second commit"})]
+    hub.on_commit = lambda: answers.pop(0)
+    # With Xet, the client's own `upload_folder` makes a commit for every 250 files.
+    hub.environment.pop("HF_HUB_DISABLE_XET")
+    finish(upload(hub, tmp_path / "many"))
+    assert (hub.commits, len(hub.files)) == (1, 301)

@@ -5,6 +5,7 @@ from support.commands import as_json, devicemark, edit_json, read_rows, recomput
 from support.folders import tamper
 
 import devicemark as api
+from devicemark.version import SCORING_VERSION
 
 
 def flip_a_verdict(rows):
@@ -31,7 +32,7 @@ CHEATS = [flip_a_verdict, edit_a_prompt, edit_a_gold, drop_an_item]
 
 def test_an_honest_folder_is_sound_and_says_what_was_not_checked(small_run):
     said = devicemark("verify", small_run).stdout
-    assert "SOUND" in said and "not checked: that the named model" in said
+    assert said.splitlines()[0].endswith(": SOUND") and "not checked: that the named model" in said
 
 
 @pytest.mark.parametrize("cheat", CHEATS)
@@ -70,13 +71,13 @@ def test_a_folder_scored_by_earlier_rules_is_told_so_and_brought_up_to_date(made
     edit_json(folder / "setup.json", scoring_version="devicemark-1")
     said = devicemark("verify", folder, code=1).stdout
     assert key in said and "rules of devicemark-1" in said and "devicemark score" in said
-    assert api.score(folder).setup["scoring_version"] == "devicemark-2"
+    assert api.score(folder).setup["scoring_version"] == SCORING_VERSION
     devicemark("verify", folder)
 
 
 def test_a_folders_own_code_is_never_run(small_run, tmp_path):
     (small_run / "recompute.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    devicemark("verify", small_run)
+    assert "Do not run it" in devicemark("verify", small_run, code=1).stdout
     devicemark("compare", small_run, small_run)
     devicemark("board", small_run, "--out", tmp_path / "site")
     assert not (tmp_path / "ran").exists()

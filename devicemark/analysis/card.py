@@ -5,9 +5,10 @@ import re
 import yaml
 
 from devicemark.errors import DevicemarkError
-from devicemark.folder.reader import RunFolder, battery_title
+from devicemark.folder.markdown import markdown, one_line
+from devicemark.folder.reader import RunFolder, battery_title, standing
 from devicemark.folder.readme import INDEPENDENCE
-from devicemark.folder.summary import markdown, percent, span
+from devicemark.folder.summary import composite_caution, percent, span, whose_word
 from devicemark.records import Json
 
 _BEGIN, _END = "<!-- devicemark: begin -->", "<!-- devicemark: end -->"
@@ -45,7 +46,7 @@ def _front_matter(fields: Json, repo: str, runs: list[RunFolder]) -> Json:
 
 
 def _block(repo: str, runs: list[RunFolder]) -> str:
-    table = [["folder", "model", "thinking", "battery", "items", "composite", "95% interval", "partial"]]
+    table = [["folder", "model", "thinking", "battery", "items", "composite", "95% interval", "partial", "caution"]]
     for run in runs:
         composite = run.scores["composite"]
         figures = (percent(composite["value"]), span(composite["ci"])) if composite else ("-", "-")
@@ -58,9 +59,10 @@ def _block(repo: str, runs: list[RunFolder]) -> str:
                 str(run.scores["n"]),
                 *figures,
                 "; ".join(run.deviations),
+                " ".join(composite_caution(run) + standing(run).scoring_caution("It") + whose_word(run)),
             ]
         )
-    name = runs[0].name
+    name = one_line(runs[0].name)
     return "\n\n".join(
         [
             "Each folder is one run, with every item's verdict. Partial runs and runs of different batteries are not "

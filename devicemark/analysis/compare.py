@@ -5,9 +5,9 @@ import numpy as np
 from devicemark.analysis.paired import mcnemar_p, resampled_differences
 from devicemark.errors import DevicemarkError, counted, some
 from devicemark.folder import recompute
-from devicemark.folder.reader import RunFolder
+from devicemark.folder.reader import RunFolder, standing
 from devicemark.folder.rows import lost_to_thinking, prompt_hash, reply_hash
-from devicemark.folder.summary import few_items_caution, percent
+from devicemark.folder.summary import TEST_TITLES, percent, whose_word
 from devicemark.records import Json, label, row_id
 
 Pairs = list[tuple[Json, Json]]
@@ -46,12 +46,22 @@ def compare(a: RunFolder, b: RunFolder) -> Json:
         "capped_thoughts": _capped_thoughts(by_test, weights),
         "verdict": composite["verdict"] if composite else "The suite has no overall figure here: see each test.",
     }
-    caution = few_items_caution([one for one, _ in pairs], "an interval that includes that test")
-    return result | {"notes": _notes(a, b, result) + caution}
+    return result | {"notes": _notes(a, b, result) + _interval_caution(tests)}
+
+
+def _interval_caution(tests: Json) -> list[str]:
+    """Resampling a handful of items hides most of their uncertainty, and resampling equal ones hides all of it."""
+    name = min(tests, key=lambda name: tests[name]["n"])
+    if tests[name]["n"] < recompute.FEWEST_TO_RESAMPLE:
+        few = f"{counted(tests[name]['n'], 'item')} in {TEST_TITLES.get(name, name)}"
+        return [f"With only {few}, an interval that includes that test is too narrow to trust."]
+    if flat := [TEST_TITLES.get(name, name) for name, test in tests.items() if test["ci"][0] == test["ci"][1]]:
+        return [f"In {some(flat)} every item changed alike or not at all, so its interval is too narrow to trust."]
+    return []
 
 
 def _pair(a: RunFolder, b: RunFolder) -> Pairs:
-    if a.scores["version"] != b.scores["version"]:
+    if standing(a).battery != standing(b).battery:
         raise DevicemarkError(
             f"These are runs of different batteries ({a.scores['version']} and {b.scores['version']}), so their "
             "items cannot be paired. Run both on one battery."
@@ -151,6 +161,8 @@ def _notes(a: RunFolder, b: RunFolder, result: Json) -> list[str]:
     notes = [
         f"{side} is a partial run: {'; '.join(run.deviations)}." for side, run in (("A", a), ("B", b)) if run.deviations
     ]
+    for side, run in (("A", a), ("B", b)):
+        notes += standing(run).scoring_caution(side) + whose_word(run)
     if result["n"] < max(len(a.items), len(b.items)):
         notes.append(f"Only the {result['n']} shared items are used: A has {len(a.items)} and B has {len(b.items)}.")
     if result["identical_replies"] is not None:

@@ -3,22 +3,23 @@
 import hashlib
 import logging
 import re
-import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 from devicemark import hub
 from devicemark.analysis.card import card
+from devicemark.analysis.leaks import leaks
 from devicemark.errors import DevicemarkError, RunStopped, first_line, some
 from devicemark.files import read_object, read_text
 from devicemark.folder import recompute
 from devicemark.folder.reader import PUBLISHED_FILES, SPEED, RunFolder
 from devicemark.folder.readme import readme
 from devicemark.folder.remote import check_distinct_names
-from devicemark.folder.scrub import leaks
 from devicemark.records import Json
 
 _SEARCHED_FOR_LEAKS = ("log.txt", "setup.json", "README.md", SPEED)
+_PAUSES = (1, 4)
 
 
 def upload(runs: list[RunFolder], repo: str, private: bool, dry_run: bool) -> Json:
@@ -69,6 +70,9 @@ def _checked_files(run: RunFolder) -> dict[str, bytes]:
 
 
 def _commit(api: Any, repo: str, private: bool, runs: list[RunFolder], files: dict[str, bytes]) -> bool:
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+    from huggingface_hub.errors import HfHubHTTPError
+
     hub.within(
         4 * hub.ANSWER_SECONDS, lambda: api.create_repo(repo, repo_type="dataset", private=private, exist_ok=True)
     )
@@ -98,19 +102,24 @@ def _commit(api: Any, repo: str, private: bool, runs: list[RunFolder], files: di
     ]
     if not stale and all(name in there and _holds(there[name], content) for name, content in files.items()):
         return False
-    with tempfile.TemporaryDirectory() as staging:
-        for name, content in files.items():
-            Path(staging, name).parent.mkdir(exist_ok=True)
-            Path(staging, name).write_bytes(content)
-        commit = api.upload_folder(
-            repo_id=repo,
-            repo_type="dataset",
-            folder_path=staging,
-            delete_patterns=stale or None,
-            # Were another upload to land first, this card would leave its row out.
-            parent_commit=info.sha,
-            commit_message=f"Add {some([run.name for run in runs], 3)}",
-        )
+    operations: list[Any] = [CommitOperationDelete(name) for name in stale]
+    message = f"Add {some([run.name for run in runs], 3)}"
+    for pause in (*_PAUSES, None):
+        try:
+            # One commit however many files there are, where `upload_folder` would make several.
+            commit = api.create_commit(
+                repo,
+                operations + [CommitOperationAdd(name, content) for name, content in files.items()],
+                repo_type="dataset",
+                commit_message=message,
+                # Were another upload to land first, this card would leave its row out.
+                parent_commit=info.sha,
+            )
+            break
+        except HfHubHTTPError as error:
+            if pause is None or error.response.status_code < 500:
+                raise
+            time.sleep(pause)
     return bool(commit.oid != info.sha)
 
 

@@ -5,8 +5,9 @@ import shlex
 
 import click
 
+from devicemark.folder.markdown import Table, one_line
 from devicemark.folder.reader import RunFolder, battery_title
-from devicemark.folder.summary import Table, remarks, score_table
+from devicemark.folder.summary import remarks, score_table
 
 
 def print_json(value: object) -> None:
@@ -22,7 +23,7 @@ def print_table(table: Table) -> None:
 
 
 def print_run(run: RunFolder) -> None:
-    click.secho(f"\n{run.model}, {battery_title(run)}, thinking {run.thinking}\n", bold=True)
+    click.secho(f"\n{one_line(f'{run.model}, {battery_title(run)}')}, thinking {run.thinking}\n", bold=True)
     print_table(score_table(run))
     click.echo("".join(f"\n{remark}" for remark in remarks(run)))
     click.echo(f"Folder: {run.path}\nCheck it: python {shlex.quote(str(run.path / 'recompute.py'))}")

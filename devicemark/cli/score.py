@@ -21,7 +21,7 @@ from devicemark.cli.output import print_run
 @click.option("--model", metavar="M", help="Read the markers and stop tokens from this model's template.")
 @click.option("--prompt-opens-thought", is_flag=True, help="The prompt ended with the opening marker.")
 @options.max_tokens
-@options.out
+@click.option("--out", metavar="DIR", help="Where the run's folder is made.  [default: runs]")
 def command(**arguments: Any) -> None:
     """Make a run folder from replies made elsewhere, or score a run folder again.
 

@@ -10,6 +10,7 @@ from devicemark.cli.progress import Progress
 from devicemark.errors import DevicemarkError
 from devicemark.folder.reader import read_folder
 from devicemark.folder.readme import speed_table
+from devicemark.folder.speeds import add_to_folder
 from devicemark.records import Json
 from devicemark.settings import Settings
 
@@ -40,7 +41,7 @@ _REPORTED = (
 @options.as_json
 def command(trials: int, add_to: str | None, reported_on: str | None, as_json: bool, **arguments: Any) -> None:
     """Measure decode speed and memory: warm, one sequence, no drafts, 128 tokens in and 256 out."""
-    from devicemark.speed import add_to_folder, measure
+    from devicemark.speed import measure
 
     figures = {name: arguments.pop(name) for name in _REPORTED}
     run = read_folder(Path(add_to).expanduser()) if add_to else None
@@ -57,7 +58,7 @@ def command(trials: int, add_to: str | None, reported_on: str | None, as_json: b
     else:
         raise DevicemarkError("Give --model to measure it here, or --reported-on to enter figures from elsewhere.")
     if run:
-        add_to_folder(run, measurement)
+        measurement = add_to_folder(run, measurement)
     if as_json:
         print_json(measurement)
     else:

@@ -5,6 +5,7 @@ import click
 from devicemark.batteries.sources import data_folder
 from devicemark.cli import options
 from devicemark.cli.output import print_json
+from devicemark.folder.markdown import one_line
 
 _EXIT_CODES = {"sound": 0, "not sound": 1, "unreadable": 2}
 
@@ -26,9 +27,9 @@ def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None,
     if as_json:
         print_json({"sound": code == 0, "folders": [{"status": report.status, **asdict(report)} for report in reports]})
     for report in [] if as_json else reports:
-        click.secho(f"{report.folder}: {report.status.upper()}", bold=True)
+        click.secho(f"{report.folder}: {report.headline}", bold=True)
         groups = {"checked": report.checked, "not checked": report.not_checked, "note": report.notes}
         for kind, lines in (groups | {"PROBLEM": report.problems, "Error": report.errors}).items():
             for line in lines:
-                click.echo(f"  {kind}: {line}")
+                click.echo(f"  {kind}: {one_line(line)}")
     click.get_current_context().exit(code)

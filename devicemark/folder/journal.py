@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from devicemark.records import ItemId, Json, row_id
@@ -13,25 +14,34 @@ def read_journal(folder: Path) -> dict[ItemId, Json]:
     """A line torn by a crash is no result: its item is simply done again."""
     rows: dict[ItemId, Json] = {}
     if (folder / JOURNAL).exists():
-        with (folder / JOURNAL).open("rb") as file:
-            for line in file:
-                try:
-                    row = json.loads(line)
-                    if line.endswith(b"\n") and len(row) > 2:
-                        rows.setdefault(row_id(row), row)
-                except (ValueError, LookupError, TypeError):
-                    continue
+        with (folder / JOURNAL).open(encoding="utf-8-sig", errors="replace") as file:
+            for row in filter(None, map(_whole_row, file)):
+                rows.setdefault(row_id(row), row)
     return rows
 
 
-def drop_torn_line(folder: Path) -> None:
+def end_last_line(folder: Path) -> None:
+    """Makes ready for appending. A whole row that only lacks its line end is kept."""
     path = folder / JOURNAL
-    if path.exists():
-        os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+    content = path.read_bytes() if path.exists() else b""
+    start = max(content.rfind(b"\n"), content.rfind(b"\r")) + 1
+    if _whole_row(content[start:].decode("utf-8-sig", "replace")):
+        with path.open("ab") as file:
+            file.write(b"\n")
+    elif start < len(content):
+        os.truncate(path, start)
 
 
-def append(folder: Path, rows: list[Json]) -> None:
+def append(folder: Path, rows: Iterable[Json]) -> None:
     with (folder / JOURNAL).open("ab") as file:
-        file.write("".join(json.dumps(row) + "\n" for row in rows).encode())
+        file.writelines(json.dumps(row).encode() + b"\n" for row in rows)
         file.flush()
         os.fsync(file.fileno())
+
+
+def _whole_row(line: str) -> Json | None:
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return row if isinstance(row, dict) and row.keys() > {"test", "key"} else None

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from devicemark.batteries import LIKELIHOOD_BATTERIES
 from devicemark.errors import DevicemarkError
-from devicemark.files import read_object, read_rows
+from devicemark.files import MAX_FILE_BYTES, read_object, read_rows
 from devicemark.folder import recompute
 from devicemark.folder.journal import JOURNAL
-from devicemark.records import PROTOCOL_CAP, Json
+from devicemark.folder.standing import Standing, judge
+from devicemark.records import Json
 from devicemark.version import FORMAT_VERSION
 
 SPEED = "speed.json"
 PUBLISHED_FILES = ("README.md", "items.jsonl", "log.txt", "recompute.py", "scores.json", "setup.json", SPEED)
 _BATTERY_OF_VERSION = {"devicemark-replica-v1": "replica-v1", "devicemark-v0-reconstructed": "devicemark-v0"}
-_FULL_BATTERY = 596
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,11 @@ class RunFolder:
     @property
     def deviations(self) -> list[str]:
         """How the run departs from the protocol. Empty for a full run."""
-        if stated := self.setup.get("deviations"):
-            return [str(deviation) for deviation in stated] if isinstance(stated, list) else [str(stated)]
-        caps = {test.get("max_tokens") for test in self.scores["tests"].values()} - {None, PROTOCOL_CAP}
-        found = [f"a cap of {cap} tokens" for cap in caps]
-        if self.battery in (*_BATTERY_OF_VERSION.values(), "fresh") and self.scores["n"] != _FULL_BATTERY:
-            found.append(f"{self.scores['n']} of {_FULL_BATTERY} items")
-        return found
+        return list(standing(self).deviations)
+
+
+def standing(run: RunFolder) -> Standing:
+    return judge(run.setup, run.scores, run.items)
 
 
 def is_ours(run: RunFolder) -> bool:
@@ -66,7 +64,7 @@ def is_ours(run: RunFolder) -> bool:
 
 
 def has_text(run: RunFolder) -> bool:
-    return any("prompt" in row or "ctx" in row for row in run.items)
+    return any(row.keys() & {"prompt", "ctx", "answer"} for row in run.items)
 
 
 def named_battery(run: RunFolder) -> tuple[str | None, int | None]:
@@ -101,7 +99,8 @@ def read_folder(path: Path) -> RunFolder:
         if (path / JOURNAL).exists() or (path / ".lock").exists():
             raise DevicemarkError(f"{path} is an unfinished run. Give its `devicemark run` command again to finish it.")
         raise DevicemarkError(f"{path} is not a run folder: it has no scores.json. Check the path.")
-    items = [_checked(place, row) for place, row in read_rows(path / "items.jsonl")]
+    # A row holds a prompt and a reply, each of which may be near the limit of a user's row.
+    items = [_checked(place, row) for place, row in read_rows(path / "items.jsonl", longest=MAX_FILE_BYTES)]
     if not items:
         raise DevicemarkError(f"{path / 'items.jsonl'} holds no items. Restore it from its source.")
     run = RunFolder(path, read_setup(path), read_object(path / "scores.json"), items)

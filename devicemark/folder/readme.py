@@ -1,18 +1,24 @@
 """The README that each run folder carries."""
 
 from devicemark.folder import recompute
+from devicemark.folder.markdown import Table, escaped, markdown, one_line
 from devicemark.folder.reader import RunFolder, battery_title, has_text, read_speed
-from devicemark.folder.summary import Table, markdown, remarks, score_table, whole
+from devicemark.folder.summary import remarks, score_table, whole
 from devicemark.records import Json
 
 INDEPENDENCE = (
     "Made with devicemark, a project that is independent of DeviceMark (devicemark.github.io) and of Teraformer's "
     "replica of it, whose protocol it follows."
 )
-_CHAT_PROTOCOL = (
-    "Each prompt is the one user message in the model's own chat template. Decoding is greedy, with no penalty, and "
-    "thinking counts against the cap. With thinking, only what follows the last closing marker is scored. No answer "
-    "is wrong and stays in the denominator. IFEval is the mean of its four strict and loose accuracies. MMLU-Pro and "
+_GENERATION = (
+    "Each prompt is the one user message in the model's own chat template, and decoding is greedy, with no penalty."
+)
+_GENERATION_ELSEWHERE = (
+    "The protocol asks for the model's own chat template and greedy decoding. Nothing here shows that."
+)
+_CHAT_SCORING = (
+    "Thinking counts against the cap. With thinking, only what follows the last closing marker is scored. An item "
+    "with no answer counts as wrong. IFEval is the mean of its four strict and loose accuracies. MMLU-Pro and "
     "MATH read the last `\\boxed{}`. A test's interval is Wilson's, and the composite's is a seeded bootstrap."
 )
 _LIKELIHOOD_PROTOCOL = (
@@ -27,15 +33,15 @@ def readme(run: RunFolder) -> str:
     setup = {"model": run.model, "battery": battery_title(run), "thinking": run.thinking}
     setup |= {name: str(run.setup[name]) for name in _SETUP_FIELDS if run.setup.get(name)}
     sections = [
-        f"# {run.name}" + (" (partial run)" if run.deviations else ""),
+        f"# {escaped(run.name)}" + (" (partial run)" if run.deviations else ""),
         markdown(score_table(run)),
-        "\n".join(f"- {remark}" for remark in remarks(run)),
+        "\n".join(f"- {escaped(remark)}" for remark in remarks(run)),
         "## Set-up",
         markdown([["setting", "value"], *map(list, setup.items())]),
-        f"To repeat it:\n\n    {run.setup['command']}" if run.setup.get("command") else "",
+        f"To repeat it:\n\n    {one_line(str(run.setup['command']))}" if run.setup.get("command") else "",
         f"## Speed\n\n{markdown(speed_table(speeds))}" if (speeds := read_speed(run.path)) else "",
         "## Protocol",
-        _LIKELIHOOD_PROTOCOL if recompute.is_likelihood(run.items) else _CHAT_PROTOCOL,
+        _protocol(run),
         _sources(run),
         "## Check it",
         "    python recompute.py",
@@ -50,13 +56,19 @@ def readme(run: RunFolder) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
+def _protocol(run: RunFolder) -> str:
+    if recompute.is_likelihood(run.items):
+        return _LIKELIHOOD_PROTOCOL
+    return f"{_GENERATION_ELSEWHERE if run.setup.get('backend') == 'replies' else _GENERATION} {_CHAT_SCORING}"
+
+
 def speed_table(measurements: list[Json]) -> Table:
     def row(entry: Json) -> list[str]:
         rates = (entry.get(name) for name in ("decode_tokens_per_second", "prefill_tokens_per_second"))
         sizes = (entry.get(name) for name in ("time_to_first_token_ms", "peak_memory_mb", "size_on_disk_mb"))
         return [
-            entry["device"],
-            entry["source"],
+            one_line(str(entry["device"])),
+            str(entry["source"]),
             *(f"{rate:.1f}" if rate else "-" for rate in rates),
             *map(whole, sizes),
         ]

@@ -5,20 +5,23 @@ from devicemark.records import Item, Json, Reply, json_hash, text_hash
 
 
 def item_row(item: Item, reply: Reply, parts: Parts, verdict: Json) -> Json:
+    return {"test": item.test, "key": item.key, **verdict, **item_fields(item), **reply_fields(reply, parts)}
+
+
+def item_fields(item: Item) -> Json:
+    """What the battery decides, whatever the model."""
     asked: Json = {"kwargs": list(item.kwargs)} if item.test == "ifeval" else {"gold": item.gold}
     if item.n_options:
         asked["n_options"] = item.n_options
+    return {"group": item.group, **asked, "prompt": item.prompt, "prompt_chars": len(item.prompt)}
+
+
+def reply_fields(reply: Reply, parts: Parts) -> Json:
     return {
-        "test": item.test,
-        "key": item.key,
-        "group": item.group,
-        **verdict,
-        **asked,
         "generated_tokens": reply.generated_tokens,
         "capped": reply.capped,
+        **({"ended_by_runtime": True} if reply.ended_by_runtime else {}),
         "thought_unclosed": parts.unclosed,
-        "prompt": item.prompt,
-        "prompt_chars": len(item.prompt),
         "thinking": parts.thinking,
         "thinking_chars": len(parts.thinking),
         "answer": parts.answer,

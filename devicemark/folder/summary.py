@@ -1,16 +1,13 @@
 """A run's results in cells and sentences, the same on the terminal and in its README."""
 
-from collections import Counter
-
 from devicemark.errors import counted
 from devicemark.folder import recompute
+from devicemark.folder.markdown import Table, one_line
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.rows import lost_to_thinking
 from devicemark.records import Json
 
 TEST_TITLES = {"ifeval": "IFEval", "mmlu_pro": "MMLU-Pro", "math": "MATH"}
-Table = list[list[str]]
-FEWEST_TO_RESAMPLE = 10
 
 
 def percent(share: float | None, places: int = 1) -> str:
@@ -24,16 +21,6 @@ def span(ci: list[float]) -> str:
 def whole(number: float | None) -> str:
     """A median's half rounds up, as it does on the board."""
     return "-" if number is None else f"{(number + 0.5) // 1:,.0f}"
-
-
-def escaped(text: str) -> str:
-    """It may come from a stranger's folder, so it stays text in Markdown."""
-    return text.translate(str.maketrans({"|": "\\|", "<": "&lt;", "[": "\\[", "\\": "\\\\", "\n": " ", "\r": " "}))
-
-
-def markdown(table: Table) -> str:
-    lines = ["| " + " | ".join(map(escaped, row)) + " |" for row in table]
-    return "\n".join([lines[0], "|" + "---|" * len(table[0]), *lines[1:]])
 
 
 def score_table(run: RunFolder) -> Table:
@@ -76,21 +63,23 @@ def _likelihood_table(scores: Json) -> Table:
 def remarks(run: RunFolder) -> list[str]:
     """What a reader must know beside the table."""
     said = [f"Partial run, not comparable with full ones: {'; '.join(run.deviations)}."] if run.deviations else []
-    said += composite_caution(run)
+    said += composite_caution(run) + whose_word(run)
     said += _likelihood_remarks(run.scores) if recompute.is_likelihood(run.items) else _chat_remarks(run)
-    return said + [str(notice) for notice in run.setup.get("notices", [])]
+    return [one_line(str(remark)) for remark in (*said, *run.setup.get("notices", []))]
 
 
 def composite_caution(run: RunFolder) -> list[str]:
-    return few_items_caution(run.items, "the composite's interval") if run.scores["composite"] else []
+    caution = recompute.caution(run.scores)
+    return [caution] if caution else []
 
 
-def few_items_caution(rows: list[Json], subject: str) -> list[str]:
-    """Resampling a handful of items hides most of their uncertainty, and resampling one hides all of it."""
-    test, count = Counter(row["test"] for row in rows).most_common()[-1]
-    if count >= FEWEST_TO_RESAMPLE:
+def whose_word(run: RunFolder) -> list[str]:
+    if run.setup.get("backend") != "replies":
         return []
-    return [f"With only {counted(count, 'item')} in {TEST_TITLES.get(test, test)}, {subject} is too narrow to trust."]
+    return [
+        f"The replies of {run.model} were made elsewhere. That this model wrote them, and that it decoded greedily, "
+        "is the word of whoever scored them."
+    ]
 
 
 def _chat_remarks(run: RunFolder) -> list[str]:
@@ -98,6 +87,11 @@ def _chat_remarks(run: RunFolder) -> list[str]:
     if run.thinking in ("on", "always"):
         lost = sum(map(lost_to_thinking, run.items))
         said.append(f"{lost} of {len(run.items)} items were lost to thinking that never closed, and count as wrong.")
+    if ended := sum(bool(row.get("ended_by_runtime")) for row in run.items):
+        said.append(
+            f"The runtime ended {counted(ended, 'reply', 'replies')} before the model did, as it does in a loop. "
+            "Such a reply is scored as it stands."
+        )
     if timed_out := sum(bool(row.get("timed_out")) for row in run.items):
         said.append(
             f"The check of {counted(timed_out, 'item')} timed out. That counts as wrong, and is marked `timed_out`."

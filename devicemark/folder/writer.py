@@ -1,6 +1,7 @@
 """Owning a run folder: one process at a time, and only ever under the settings that began it."""
 
 import contextlib
+import json
 import re
 import time
 from datetime import UTC, datetime
@@ -10,13 +11,14 @@ from typing import Self
 
 import filelock
 
-from devicemark.errors import DevicemarkError, RunStopped, first_line
+from devicemark.errors import DevicemarkError, RunStopped
 from devicemark.files import write_object, write_rows, write_whole
 from devicemark.folder import journal, recompute
-from devicemark.folder.reader import RunFolder, read_setup
+from devicemark.folder.markdown import one_line
+from devicemark.folder.reader import RunFolder, read_folder, read_setup
 from devicemark.folder.readme import readme
-from devicemark.folder.scrub import scrub_log, scrub_values
-from devicemark.records import ItemId, Json
+from devicemark.folder.standing import judge
+from devicemark.records import ItemId, Json, row_id
 from devicemark.version import FORMAT_VERSION, SCORING_VERSION
 
 _LEFTOVERS = re.compile(r"\..*|log\.txt")
@@ -34,15 +36,17 @@ def folder_path(out: Path, name: str | None, parts: list[str]) -> Path:
 class FolderWriter:
     """`identity` is all that decides the replies. A folder that holds work under another is left alone.
 
-    `formerly` holds what an earlier release wrote for this same run, in the fields where that differs.
+    `formerly` holds what an earlier release wrote for this same run, in the fields where that differs. `from_rows` says
+    that the caller has a finished folder's replies from its items, and so needs no journal.
     """
 
-    def __init__(self, path: Path, identity: Json, formerly: Json | None = None) -> None:
-        self.path, self._formerly = path, formerly or {}
+    def __init__(self, path: Path, identity: Json, formerly: Json | None = None, from_rows: bool = False) -> None:
+        self.path, self._formerly, self._from_rows = path, formerly or {}, from_rows
         self.setup: Json = {}
         self.journal: dict[ItemId, Json] = {}
-        self._identity: Json = scrub_values(identity)
+        self._identity: Json = json.loads(json.dumps(identity))
         self._lock = filelock.FileLock(path / ".lock")
+        self._can_append = False
         self._seconds_before = 0.0
         self._began = time.monotonic()
 
@@ -66,7 +70,8 @@ class FolderWriter:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error and self.setup and not self.finished:
             with contextlib.suppress(OSError):
-                self.log(f"Stopped: {first_line(error)}")
+                # The log is published, and an error may quote a server or name a path.
+                self.log("Interrupted." if isinstance(error, KeyboardInterrupt) else "Stopped by an error.")
                 self.record({})
         self._release()
         if isinstance(error, OSError):
@@ -82,7 +87,7 @@ class FolderWriter:
     def record(self, fields: Json) -> None:
         """Add to setup.json. The first call makes the folder resumable."""
         versions = {"format_version": FORMAT_VERSION, "scoring_version": SCORING_VERSION}
-        self.setup = {**self.setup, **versions, **scrub_values(fields), "identity": self._identity}
+        self.setup = {**self.setup, **versions, **json.loads(json.dumps(fields)), "identity": self._identity}
         self.setup["timings"] = {
             "started": _now(),
             **self.setup.get("timings", {}),
@@ -91,14 +96,22 @@ class FolderWriter:
         write_object(self.path / "setup.json", self.setup)
 
     def append(self, rows: list[Json]) -> None:
+        if not rows:
+            return
+        if not self._can_append:
+            journal.end_last_line(self.path)
+            self._can_append = True
         journal.append(self.path, rows)
 
     def log(self, text: str) -> None:
+        """Only our own words: the log is published."""
         with (self.path / "log.txt").open("a", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(f"{_now()} {scrub_log(text)}\n")
+            file.write(f"{_now()} {one_line(text)}\n")
 
     def finish(self, items: list[Json], version: str, cap: int | None) -> RunFolder:
-        run = RunFolder(self.path, self.setup, recompute.compute(items, version, cap), items)
+        scores = recompute.compute(items, version, cap)
+        self.record({"deviations": judge(self.setup, scores, items).deviations})
+        run = RunFolder(self.path, self.setup, scores, items)
         self.log(f"Scored {len(items)} items.")
         write_results(run)
         return run
@@ -113,12 +126,13 @@ class FolderWriter:
         differences = [
             name
             for name, value in self._identity.items()
-            if theirs.get(name) not in (value, self._formerly.get(name, value))
+            if not any(_was_written_as(one, theirs.get(name)) for one in (value, self._formerly.get(name, value)))
         ]
         if not differences:
+            if self.finished and not self._from_rows:
+                self._refuse_without_journal(rows)
             self.setup, self.journal = setup, rows
             self._seconds_before = setup.get("timings", {}).get("seconds", 0.0)
-            journal.drop_torn_line(self.path)
         elif rows or self.finished or not theirs:
             shown = [
                 f"{name} was {_short(theirs.get(name))}, is {_short(self._identity[name])}" for name in differences
@@ -128,8 +142,13 @@ class FolderWriter:
                 f"{self.path} holds a different run ({why}). Choose another folder with --name or --out, "
                 "or give that run's own settings to carry it on."
             )
-        else:
-            journal.drop_torn_line(self.path)
+
+    def _refuse_without_journal(self, rows: dict[ItemId, Json]) -> None:
+        if any(row_id(row) not in rows for row in read_folder(self.path).items):
+            raise DevicemarkError(
+                f"{self.path} holds this run, finished, but not its whole journal, so it is left as it is. "
+                "To make the run again, choose another folder with --name or --out."
+            )
 
     def _release(self) -> None:
         # Unlinked while it is still held, so that no process can lock a file that is about to vanish.
@@ -146,6 +165,12 @@ def write_results(run: RunFolder) -> None:
     write_whole(run.path / "recompute.py", Path(recompute.__file__).read_bytes())
     write_whole(run.path / "README.md", readme(run))
     write_object(run.path / "scores.json", run.scores)
+
+
+def _was_written_as(value: object, written: object) -> bool:
+    """Release 0.1.0 blanked whatever looked private, which could be a part of a model's name or a stop token."""
+    pattern = ".+".join(map(re.escape, re.split("<key>|<path>|<address>", json.dumps(written, sort_keys=True))))
+    return re.fullmatch(pattern, json.dumps(value, sort_keys=True)) is not None
 
 
 def _now() -> str:

@@ -6,6 +6,7 @@ import random
 import devicemark
 from devicemark.batteries import load_battery
 from devicemark.folder import recompute
+from devicemark.folder.readme import readme
 from support.commands import read_rows, write_rows
 
 HOSTILE = '=cmd() <script>window.hacked = true</script><img src=x onerror="window.hacked = true">'
@@ -26,10 +27,17 @@ def made_up_run(out, name, skill, thinking="off", limit=None):
 
 
 def tamper(folder, change):
-    """Edit the items as a careful cheat would, so that the figures still follow from them."""
+    """Edit the items as a careful cheat would, so that the figures and the README still follow from them."""
     rows = read_rows(folder / "items.jsonl")
     key = change(rows)
     write_rows(folder / "items.jsonl", rows)
     version = json.loads((folder / "scores.json").read_text())["version"]
     (folder / "scores.json").write_text(json.dumps(recompute.compute(rows, version, 4096)))
+    rewrite_readme(folder)
     return key
+
+
+def rewrite_readme(folder):
+    run = devicemark.load(folder)
+    if "format_version" in run.setup:
+        (folder / "README.md").write_text(readme(run), "utf-8")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from devicemark.batteries.published import PER_CATEGORY, REPLICA_CATEGORIES, REPLICA_IDS
 from devicemark.batteries.sampling import grouped
-from devicemark.errors import DevicemarkError
+from devicemark.errors import DevicemarkError, some
 from devicemark.files import read_rows
 from devicemark.folder import recompute
-from devicemark.folder.reader import RunFolder, battery_title, read_speed
-from devicemark.folder.summary import TEST_TITLES, composite_caution
-from devicemark.records import Json, json_hash, row_id
+from devicemark.folder.reader import RunFolder, battery_title, read_speed, standing
+from devicemark.folder.summary import TEST_TITLES, composite_caution, whose_word
+from devicemark.records import Json
 
 REFERENCE_CREDIT = (
     "Published by DeviceMark (Daisuke Majima, devicemark.github.io) under CC-BY-4.0. Measured there, on its own "
@@ -24,18 +24,31 @@ _REPLICA_CATEGORY = {
 
 def groups(runs: list[RunFolder]) -> list[Json]:
     """Runs share a table only if they had the same items under the same rules. Full runs come first."""
-
-    def terms(index: int) -> str:
-        run = runs[index]
-        return json_hash([run.scores["version"], run.deviations, sorted(map(row_id, run.items))])
-
+    standings = [standing(run) for run in runs]
+    tables: dict[int, list[int]] = {}
+    for index, own in enumerate(standings):
+        first = next((other for other in tables if standings[other].shares_a_table_with(own)), index)
+        tables.setdefault(first, []).append(index)
     found = []
-    for indices in grouped(range(len(runs)), terms).values():
-        first = runs[indices[0]]
+    for first, indices in tables.items():
         rows = [_row(index, runs[index]) for index in indices]
-        caution = "".join(composite_caution(first))
-        found.append(_group(battery_title(first), "; ".join(first.deviations), rows) | {"caution": caution})
+        caution = " ".join(_cautions([runs[index] for index in indices]))
+        found.append(_group(battery_title(runs[first]), "; ".join(runs[first].deviations), rows) | {"caution": caution})
     return sorted(found, key=lambda group: (bool(group["partial"]), group["title"] != "replica-v1", group["title"]))
+
+
+def _cautions(runs: list[RunFolder]) -> list[str]:
+    """Each is said once, with the runs that it concerns unless that is all of them."""
+    concerned: dict[str, list[str]] = {}
+    for run in runs:
+        for caution in composite_caution(run) + standing(run).scoring_caution("The run"):
+            concerned.setdefault(caution, []).append(run.name)
+    said = [caution if len(names) == len(runs) else f"{some(names)}: {caution}" for caution, names in concerned.items()]
+    if reported := [run.name for run in runs if whose_word(run)]:
+        said.append(
+            f"Scored from replies made elsewhere, on their owner's word for model and decoding: {some(reported)}."
+        )
+    return said
 
 
 def _group(title: str, partial: str, rows: list[Json]) -> Json:
@@ -50,6 +63,7 @@ def _group(title: str, partial: str, rows: list[Json]) -> Json:
 
 def _row(index: int, run: RunFolder) -> Json:
     scores = run.scores
+    value, ci = ("score", "score_ci") if recompute.is_likelihood(run.items) else ("acc", "ci")
     return {
         "index": index,
         "name": run.name,
@@ -62,10 +76,7 @@ def _row(index: int, run: RunFolder) -> Json:
         "tied": False,
         "n": len(run.items),
         "composite": scores["composite"],
-        "tests": {
-            name: {"value": test.get("score", test["acc"]), "ci": test.get("score_ci", test["ci"])}
-            for name, test in scores["tests"].items()
-        },
+        "tests": {name: {"value": test[value], "ci": test[ci]} for name, test in scores["tests"].items()},
         "answered": _number(scores.get("answered_pct")),
         "median_tokens": _number(scores.get("median_tokens")),
         "frontier": _frontier(scores.get("time_frontier")),

@@ -8,7 +8,8 @@ import pyarrow
 import pyarrow.parquet
 
 from devicemark.files import write_whole
-from devicemark.folder.summary import escaped, markdown, percent, span, whole
+from devicemark.folder.markdown import escaped, markdown
+from devicemark.folder.summary import percent, span, whole
 from devicemark.records import Json, whole_characters
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -21,6 +22,7 @@ def flat_rows(groups: list[Json]) -> list[Json]:
         for row in group["rows"]:
             fields = {name: row[name] for name in ("name", "model", "thinking", "runtime", "rank", "tied", "n")}
             fields |= {"battery": group["title"], "partial": group["partial"], "credit": group.get("credit", "")}
+            fields["caution"] = group.get("caution", "")
             for name, figure in {
                 "composite": row["composite"],
                 **{test: row["tests"].get(test) for test in tests},

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from devicemark.errors import DevicemarkError
-from devicemark.folder.reader import RunFolder, named_battery
-from devicemark.records import ItemId, label, row_id
+from devicemark.folder.reader import RunFolder, is_ours, named_battery
+from devicemark.records import ItemId, Json, label, row_id
 
 _Battery = TypeVar("_Battery")
 
@@ -19,10 +19,23 @@ class Report:
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    # The short names of what a whole folder would have let us check.
+    gaps: list[str] = field(default_factory=list)
 
     @property
     def status(self) -> str:
         return "unreadable" if self.errors else "not sound" if self.problems else "sound"
+
+    @property
+    def headline(self) -> str:
+        if self.status == "sound" and self.gaps:
+            return f"SOUND IN PART (not checked: {', '.join(self.gaps)})"
+        return self.status.upper()
+
+    def gap(self, name: str, why: str) -> None:
+        self.not_checked.append(why)
+        if name not in self.gaps:
+            self.gaps.append(name)
 
     def find_battery(
         self, run: RunFolder, file: str | None, load: Callable[[str, int | None], _Battery]
@@ -36,7 +49,7 @@ class Report:
         except DevicemarkError as error:
             if file and not name:
                 raise
-            self.not_checked.append(f"that the items, prompts and golds are the battery's. {error}")
+            self.gap("the items", f"that the items, prompts and golds are the battery's. {error}")
             return None
 
     def check_keys(self, run: RunFolder, expected: Sequence[ItemId]) -> None:
@@ -46,3 +59,12 @@ class Report:
         if sorted(present) == sorted(expected) and present != list(expected):
             self.notes.append("The items are not in battery order, which moves the bootstrap interval a little.")
         self.checked.append(f"the {len(expected)} items of {run.battery}: none missing, repeated or foreign")
+
+    def check_description(self, run: RunFolder, described: Json) -> None:
+        """What setup.json says of its battery. A user's file may have been renamed since."""
+        free = () if named_battery(run)[0] else ("battery", "battery_title")
+        self.problems += [
+            f"`{name}` in setup.json is not the battery's"
+            for name, value in described.items()
+            if is_ours(run) and name not in free and run.setup.get(name) != value
+        ]

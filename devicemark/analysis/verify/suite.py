@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from devicemark.analysis.report import Report
+from devicemark.analysis.verify.report import Report
 from devicemark.folder.reader import RunFolder, has_text
 from devicemark.likelihood.rows import question_fields
 from devicemark.likelihood.suites import load_suite
@@ -17,7 +17,10 @@ def check_suite(run: RunFolder, report: Report, data_dir: Path | None, file: str
         return
     questions = {question.id: question for question in suite.questions}
     report.check_keys(run, list(questions))
+    report.check_description(run, suite.describe())
     for row in run.items:
+        if any(value > 0 for value in row.get("loglikelihoods", ())):
+            report.problems.append(f"{label(row_id(row))}: it has a log-likelihood above 0")
         if question := questions.get(row_id(row)):
             expected = question_fields(question)
             if question.judge and has_text(run):
@@ -26,4 +29,6 @@ def check_suite(run: RunFolder, report: Report, data_dir: Path | None, file: str
                 name for name, value in expected.items() if row.get(name, None if has_text(run) else value) != value
             ]
             report.problems += [f"{label(question.id)}: its `{name}` is not the data set's" for name in wrong]
+    if not has_text(run) and any(question.judge for question in suite.questions):
+        report.gap("some verdicts", "the verdicts of generated answers, since this copy holds no text")
     report.checked.append("each item's hash, options and label are the data set's")

@@ -1,0 +1,171 @@
+"""Whatever a folder's own files contradict is caught, even where the figures and the README are made to follow."""
+
+import json
+import shutil
+
+import pytest
+from support.commands import CASES, as_json, devicemark, edit_json, read_rows, recompute, write_rows
+from support.folders import rewrite_readme, tamper
+
+from devicemark.records import text_hash
+
+
+def problems(folder):
+    return "\n".join(as_json("verify", folder, code=1)["folders"][0]["problems"])
+
+
+def wrong_letter(rows):
+    return next(row for row in rows if row["test"] == "mmlu_pro" and not row["correct"])
+
+
+def rewrite_an_answer(rows):
+    row = wrong_letter(rows)
+    answer = f"\\boxed{{{row['gold']}}}"
+    row.update(answer=answer, content_chars=len(answer), parsed=row["gold"], parsed_how="boxed")
+    row.update(answered=True, correct=True)
+    return row["key"]
+
+
+def hide_the_prompts_and_flip(rows):
+    for row in rows:
+        row["prompt_sha256"] = text_hash(row.pop("prompt"))
+    row = next(row for row in rows if row["test"] == "ifeval" and not row["correct"])
+    for kind in ("strict", "loose"):
+        row["ifeval"][kind] = {"prompt": True, "instructions": [True] * len(row["rules"])}
+    row.update(correct=True, rules=[rule | {"strict": True, "loose": True} for rule in row["rules"]])
+
+
+def drop_all_text(rows):
+    hide_the_prompts_and_flip(rows)
+    for row in rows:
+        for name in ("answer", "thinking", "gold", "parsed", "kwargs"):
+            row.pop(name, None)
+
+
+def plead_a_timeout_for_loose_credit(rows):
+    row = next(row for row in rows if row["test"] == "ifeval" and not row["ifeval"]["loose"]["prompt"])
+    row["ifeval"]["loose"] = {"prompt": True, "instructions": [True] * len(row["rules"])}
+    row.update(timed_out=True, rules=[rule | {"loose": True} for rule in row["rules"]])
+
+
+def last_row(**fields):
+    return lambda rows: rows[-1].update(fields)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (rewrite_an_answer, "is not that of the journal"),
+        (last_row(generated_tokens=21), "`generated_tokens` is not that of the journal"),
+        (last_row(thinking="Easy.", thinking_chars=5), "`thinking` is not that of the journal"),
+    ],
+)
+def test_rows_that_are_not_the_journals(change, said, small_run):
+    tamper(small_run, change)
+    assert said in problems(small_run)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (last_row(generated_tokens=-5), "is negative"),
+        (last_row(generated_tokens=3, thinking="x" * 4400, thinking_chars=4400), "3 tokens cannot hold"),
+        (last_row(generated_tokens=9000), "does not list that the run has 1 replies longer than the cap"),
+        (last_row(capped=True), "does not list that the run has 1 reply capped early"),
+        (last_row(group="Easy"), "its group is not the battery's"),
+        (last_row(thought_unclosed=True), "an answer after a thought that never closed"),
+        (lambda rows: rows[0].update(kwargs=[{"frequency": 1}]), "its kwargs is not the battery's"),
+        (lambda rows: rows[20].update(n_options=2), "its n_options is not the battery's"),
+        (hide_the_prompts_and_flip, "`correct` is True, but its answer gives False"),
+        (drop_all_text, "have lost their text"),
+        (plead_a_timeout_for_loose_credit, "`ifeval` is"),
+    ],
+)
+def test_rows_that_contradict_a_published_folder(change, said, small_run):
+    (small_run / "journal.jsonl").unlink()
+    tamper(small_run, change)
+    assert said in problems(small_run)
+
+
+def test_a_rewritten_answer_is_caught_while_any_journal_is_left_and_then_the_check_is_only_in_part(small_run):
+    key, journal = tamper(small_run, rewrite_an_answer), small_run / "journal.jsonl"
+    raw = read_rows(journal)
+    write_rows(journal, [row for row in raw if row["key"] != key])
+    assert f"{key}: the journal lacks it" in problems(small_run)
+    answers = {row["key"]: row["answer"] for row in read_rows(small_run / "items.jsonl")}
+    write_rows(journal, [row | {"reply": answers[row["key"]]} for row in raw])
+    assert "whose hash setup.json records" in problems(small_run)
+    journal.unlink()
+    first, *rest = devicemark("verify", small_run).stdout.splitlines()
+    assert first.endswith("SOUND IN PART (not checked: the raw replies)")
+    assert not [line for line in rest if line.startswith("  checked") and "journal" in line]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"model": "famous/model"},
+        {"thinking": "on"},
+        {"thinking": "none"},
+        {"backend": "transformers"},
+        {"max_tokens": 2048},
+        {"deviations": []},
+        {"limit": None, "deviations": []},
+        {"battery": "replica-v1"},
+        {"battery_title": "replica-v1"},
+        {"n_items": 596},
+        {"command": "devicemark run --model famous/model"},
+    ],
+    ids=str,
+)
+def test_a_changed_label(fields, small_run):
+    edit_json(small_run / "setup.json", **fields)
+    rewrite_readme(small_run)
+    assert "setup.json" in problems(small_run)
+
+
+def test_our_folder_cannot_pass_for_another_tools(small_run):
+    setup = json.loads((small_run / "setup.json").read_text())
+    del setup["format_version"]
+    (small_run / "setup.json").write_text(json.dumps(setup))
+    assert "`format_version` is gone" in problems(small_run)
+
+
+def test_counts_that_are_not_the_logs(tmp_path):
+    folder = shutil.copytree(CASES / "format-1", tmp_path / "run")
+    (folder / "journal.jsonl").unlink()
+    rows = read_rows(folder / "items.jsonl")
+    write_rows(folder / "items.jsonl", [rows[0] | {"generated_tokens": 23}, *rows[1:]])
+    assert "not the one in log.txt" in problems(folder)
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_an_added_score_is_caught_and_never_shown(is_ours, small_run, tmp_path):
+    scores = json.loads((small_run / "scores.json").read_text())
+    scores["tests"]["ifeval"] |= {"score": 0.99, "score_ci": [0.98, 1]}
+    edit_json(small_run / "scores.json", **scores)
+    if not is_ours:
+        (small_run / "setup.json").write_text('{"thinking": false}')
+    assert "tests.ifeval.score" in recompute(small_run, 1) and "tests.ifeval.score" in problems(small_run)
+    assert (
+        as_json("board", small_run, "--out", tmp_path / "site")["rows"][0]["ifeval"] == scores["tests"]["ifeval"]["acc"]
+    )
+
+
+@pytest.mark.parametrize("written_by_this_release", [True, False])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("| composite |", "| composite | 99% |"), (" (partial run)", ""), ("## Protocol", "Best of all.\n## Protocol")],
+)
+def test_an_edited_readme(old, new, written_by_this_release, small_run):
+    if not written_by_this_release:
+        edit_json(small_run / "setup.json", packages={"devicemark": "0.0.9"})
+    (small_run / "README.md").write_text((small_run / "README.md").read_text().replace(old, new))
+    assert problems(small_run).startswith("README.md")
+
+
+def test_a_renamed_folder_with_windows_line_ends_is_sound_in_full(small_run):
+    for path in small_run.iterdir():
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    [report] = as_json("verify", small_run.rename(small_run.with_name("other")))["folders"]
+    assert (report["status"], report["gaps"]) == ("sound", [])
