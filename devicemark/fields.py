@@ -8,6 +8,10 @@ from devicemark.errors import DevicemarkError
 from devicemark.records import TESTS, Json
 
 _YES, _NO = {"true", "yes", "1"}, {"false", "no", "0"}
+# JSON reads "\frac" as a form feed and "rac". These are the LaTeX commands that begin as one of its escapes does.
+_ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
+_LOST_IN_PROSE = r"[\x08\f][a-z]{2,}|\r(?:ight|floor|ceil|angle)[a-z]*|\t(?:imes|ext[a-z]*|heta|riangle|frac|ilde)\b"
+_LOST_IN_A_GOLD = r"[\x08\f\r\t][a-z]{2,}|\to\b|\n(?:eq?|u|ot|otin|abla|eg|mid|i)\b"
 
 
 def _plain(name: str) -> str:
@@ -23,6 +27,16 @@ class Fields:
 
     def error(self, problem: str) -> DevicemarkError:
         return DevicemarkError(f"{self.place}: {problem}")
+
+    def lost_backslash(self, name: str, command: str) -> DevicemarkError:
+        return self.error(
+            f"`{name}` has \\{command} with one backslash, which JSON reads as a control character. "
+            f"Double each backslash: \\\\{command}."
+        )
+
+    def items(self) -> list[tuple[str, Any]]:
+        """Each name is in lower case, without separators."""
+        return list(self._row.items())
 
     def has(self, name: str) -> bool:
         return _plain(name) in self._row
@@ -44,6 +58,8 @@ class Fields:
         value = self.optional_text(name)
         if value is None or not value.strip():
             raise self.error(f"`{name}` is missing or empty. Add it.")
+        if lost := re.search(_LOST_IN_A_GOLD if name == "gold" else _LOST_IN_PROSE, value):
+            raise self.lost_backslash(name, _ESCAPES[lost[0][0]] + lost[0][1:])
         return value
 
     def optional_text(self, name: str) -> str | None:

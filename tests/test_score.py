@@ -5,6 +5,7 @@ from support.commands import devicemark, read_rows, recompute, refusal, write_ro
 from support.thinker import BATTERY
 
 import devicemark as api
+from devicemark.files import MAX_ROW_CHARS
 from devicemark.folder.recompute import flatten
 
 SKY, SNOW = ({"test": "mmlu_pro", "key": key} for key in ("sky", "loop"))
@@ -63,6 +64,17 @@ def test_the_template_or_a_flag_says_that_the_prompt_opens_the_thought(command, 
         ([SKY | {"reply": "x"}, SNOW | {"reply": None}], "line 2: neither `reply` nor `answer`"),
         ([SKY | {"reply": "x", "generated_tokens": -1}], "line 1: `generated_tokens`"),
         ([], "holds no replies"),
+        ([SKY | {"reply": "x"}, SNOW | {"reply": "", "error": "timeout"}], "line 2: mmlu_pro loop records a failure"),
+        ([SKY | {"reply": "So", "Error Message": {"code": 5}}], "records a failure"),
+        ([SKY | {"reply": "", "status": 500}], "records a failure"),
+        ([SKY | {"reply": "So", "finish_reason": "abort"}], "records a failure"),
+        ([SKY | {"reply": "", "generated_tokens": 300}], "its text was lost"),
+        ([SKY | {"reply": "x" * 4400, "generated_tokens": 3}], "too few for 4,400 characters"),
+        ([SKY | {"response": "\\boxed{A}", "answer": "A"}], "both `response` and `answer`"),
+        ([SKY | {"Model Output": "\\boxed{A}", "answer": "A"}], "may be the gold"),
+        ([SKY | {"completion": "\\boxed{A}"}], "rename it to `reply`"),
+        ([SKY | {"said": "\\boxed{A}", "answer": "B"}, SNOW | {"said": "?", "answer": "A"}], "exactly the gold"),
+        ([SKY | {"reply": "\boxed{B}"}], "\\boxed with one backslash"),
     ],
 )
 def test_replies_that_do_not_fit_are_named(rows, cause, command, tmp_path):
@@ -88,3 +100,35 @@ def test_replies_are_never_altered(command, tmp_path):
     devicemark(*command(SKY | {"reply": text}, SNOW | {"reply": "x"}))
     assert json.loads((tmp_path / "phone/items.jsonl").read_text().splitlines()[0])["answer"] == text
     assert "AGREE" in recompute(tmp_path / "phone")
+
+
+def test_empty_error_fields_and_a_gold_column_beside_the_replies_change_nothing(command, tmp_path):
+    fine = {"error": None, "status": "ok", "finish_reason": "stop"}
+    devicemark(
+        *command(SKY | fine | {"reply": "\\boxed{B}", "answer": "B"}, SNOW | {"reply": "", "answer": "\\boxed{A}"})
+    )
+    assert [row["correct"] for row in api.load(tmp_path / "phone").items] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("field", "text", "command"),
+    [
+        ("gold", "\frac{1}{2}", "frac"),
+        ("gold", "2\times 3", "times"),
+        ("gold", "x\neq 1", "neq"),
+        ("prompt", "Use \boxed{}", "boxed"),
+    ],
+)
+def test_a_backslash_that_json_swallowed_is_named(field, text, command, tmp_path):
+    battery = write_rows(tmp_path / "b.jsonl", [BATTERY[3] | {field: text}])
+    assert f"`{field}` has \\{command} with one backslash" in refusal("prompts", "--battery", battery)
+    battery.write_text('{"test": "math", "key": 1, "prompt": "?", "gold": "\\sqrt{2}"}')
+    assert "Double each backslash" in refusal("prompts", "--battery", battery)
+
+
+def test_a_reply_near_the_limit_of_a_row_gives_a_folder_that_can_be_read(command, tmp_path):
+    words = command()
+    rows = SKY | {"reply": "é" * (MAX_ROW_CHARS - 100)}, SNOW | {"reply": "x"}
+    words[1].write_text("\n".join(json.dumps(row, ensure_ascii=False) for row in rows), "utf-8")
+    devicemark(*words)
+    devicemark("verify", tmp_path / "phone")
