@@ -4,4 +4,4 @@ VERSION = "0.1.0"
 # The layout of a run folder, finished or not. A change needs a tested migration.
 FORMAT_VERSION = 1
 # Raised whenever the same reply could get another verdict.
-SCORING_VERSION = "devicemark-2"
+SCORING_VERSION = "devicemark-3"

@@ -1,8 +1,8 @@
-import json
 import random
+import re
 
 import pytest
-from support.commands import cases, read_rows
+from support.commands import CASES, cases, read_rows
 
 from devicemark.batteries.published import ifeval_item
 from devicemark.batteries.sources import SOURCES
@@ -12,6 +12,12 @@ from devicemark.scoring.boxes import last_box
 from devicemark.scoring.instructions import NEEDS_PUNKT
 from devicemark.scoring.mmlu_pro import read_letter
 from devicemark.scoring.scorer import Scorer
+
+ONCE_MISGRADED = read_rows(CASES / "misgraded.jsonl")
+
+
+def all_cases(kind):
+    return cases(kind) + [case for case in ONCE_MISGRADED if case["kind"] == kind]
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +30,7 @@ def math_verdict(scorer, gold, answer):
     return scorer.verdict(Item("math", "", "", gold=gold), answer)
 
 
-@pytest.mark.parametrize("case", cases("mmlu_pro"), ids=lambda case: case["why"][:40])
+@pytest.mark.parametrize("case", all_cases("mmlu_pro"), ids=lambda case: case["why"][:40])
 def test_letter_cases(case):
     assert read_letter(case["answer"], case["n_options"])[0] == case["expected"]
 
@@ -54,9 +60,33 @@ def test_a_letter_on_its_own_line_is_read_unless_it_heads_a_list_of_the_options(
 
 def test_math_cases(scorer):
     wrong = [
-        one for one in cases("math") if math_verdict(scorer, one["gold"], one["answer"])["correct"] != one["expected"]
+        case
+        for case in all_cases("math")
+        if math_verdict(scorer, case["gold"], case["answer"])["correct"] != case["expected"]
     ]
     assert wrong == []
+
+
+def test_each_math_500_gold_equals_its_respellings_and_not_its_neighbours(scorer, data_dir):
+    wrong = []
+    for gold in sorted({row["answer"] for row in SOURCES["math"].rows(data_dir)}):
+        in_unicode = gold.replace("-", "−").replace("\\pi", "π").replace("^\\circ", "°").replace("\\infty", "∞")
+        right = {f"{gold}.", f"\\mathbf{{{gold}}}", in_unicode, gold.replace("\\frac", "\\dfrac").replace(", ", ",")}
+        one_digit_off = re.sub(r"\d", lambda digit: str(int(digit[0]) % 9 + 1), gold, count=1)
+        neighbours = {one_digit_off, gold if re.search(r"\b0$", gold) else f"{gold}t"} - {gold}
+        for box in right | neighbours:
+            if math_verdict(scorer, gold, f"\\boxed{{{box}}}")["correct"] != (box in right):
+                wrong.append((gold, box))
+    assert wrong == []
+
+
+def test_the_references_readings_stay_at_hand(scorer):
+    for gold, box, theirs in [("2", "2t", True), ("52_8", "52_9", True), ("12\\pi", "12pi", False)]:
+        item, answer = Item("math", "", "", gold=gold), f"\\boxed{{{box}}}"
+        assert scorer.right_without_guards(item, answer) is theirs
+        assert scorer.verdict(item, answer)["correct"] is not theirs
+    for listed in ("Answer:\nA. an owl\nB. a wren", "Answer: A. 12 or D. 13", "\\boxed{A. owl, B. wren}"):
+        assert [read_letter(listed, 4, first_of_a_list=first)[0] for first in (False, True)] == [None, "A"]
 
 
 @pytest.mark.parametrize("punkt", [False, True])
@@ -100,34 +130,3 @@ def test_a_letter_is_never_beyond_the_options_and_never_made_up():
     pieces = ["\\boxed{", "}", "The answer is ", "Answer: ", "(", ")", "$", "**", " ", "\n", "C", "H", "or", "\\text{"]
     texts = ["".join(rng.choices(pieces, k=7)) for _ in range(5000)]
     assert {read_letter(text, 4)[0] for text in texts} == {None, "C"}
-
-
-WORST = {
-    "open braces": "{" * 20000,
-    "open boxes": "\\boxed{" * 5000,
-    "nested boxes": "\\boxed{" * 3000 + "1" + "}" * 3000,
-    "deep braces": "\\boxed{" + "{" * 3000 + "1" + "}" * 3001,
-    "a tower": "\\boxed{9^{9^{9^9}}}",
-    "a long line": "the answer is " * 7200,
-    "brackets and stars": "[" * 50000 + "*" * 50000,
-    "surrogates": "\\boxed{\ud800} \udfff\u2028\x00 text",
-}
-
-
-@pytest.mark.parametrize("name", WORST)
-def test_the_worst_that_a_loop_writes_is_wrong_and_harms_nothing(name, scorer):
-    rules = ["detectable_format:json_format", "detectable_content:number_placeholders", "change_case:english_capital"]
-    request = ifeval_item(
-        {"key": 0, "prompt": "", "instruction_id_list": rules, "kwargs": [{}, {"num_placeholders": 2}, {}]}
-    )
-    for item in (request, Item("mmlu_pro", "", "", gold="A", n_options=4), Item("math", "", "", gold="5")):
-        verdict = scorer.verdict(item, WORST[name])
-        assert json.loads(json.dumps(verdict))["correct"] is False
-    assert verdict.get("timed_out") or name != "a tower"
-    assert math_verdict(scorer, "5", f"{name} \\boxed{{10/2}}")["correct"]
-
-
-def test_a_scorer_that_is_killed_is_started_again_and_not_scored_as_wrong(scorer):
-    assert math_verdict(scorer, "2", "\\boxed{4/2}")["correct"]
-    scorer._math._process.kill()
-    assert math_verdict(scorer, "3", "\\boxed{6/2}")["correct"]

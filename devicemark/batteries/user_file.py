@@ -55,6 +55,6 @@ def _read_ifeval(fields: Fields, key: str, prompt: str) -> Item:
     ]
     item = ifeval_item({"key": key, "prompt": prompt, "instruction_id_list": ids, "kwargs": kwargs})
     for instruction, arguments in zip(item.instruction_ids, item.kwargs, strict=True):
-        if problem := instruction_problem(instruction, arguments):
+        if problem := instruction_problem(instruction, arguments, key):
             raise fields.error(problem)
     return item

@@ -4,19 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from devicemark.errors import DevicemarkError, RunStopped
 from devicemark.files import user_cache
 from devicemark.records import Item, Json, json_hash
 from devicemark.scoring import mmlu_pro
 from devicemark.scoring.boxes import last_box
 from devicemark.scoring.instructions import NEEDS_PUNKT
-from devicemark.scoring.worker import Call, OverLimit, Worker
+from devicemark.scoring.punkt import fetch_punkt, no_punkt
+from devicemark.scoring.worker import Call, CheckRaised, OverLimit, Worker
 
 MATH_SECONDS, INSTRUCTION_SECONDS = 5.0, 2.0
-_MATH_TRIAL: Call = ("equal", ["\\frac{1}{2}", "0.5"])
+# Between them these load all that a check would otherwise load in the middle of an answer.
+_MATH_TRIALS: list[Call] = [("equal", ["\\frac{1}{2}", "0.5"]), ("equal", ["(x+1)^2", "x^2+2x+1"])]
 _IFEVAL_TRIAL: Call = (
     "followed",
     ["", "language:response_language", {"language": "en"}, "It is raining.", False, True],
+)
+_SENTENCES_TRIAL: Call = (
+    "followed",
+    ["", "length_constraints:number_sentences", {"relation": "at least", "num_sentences": 2}, "Go. Do.", False, True],
 )
 
 
@@ -25,12 +30,10 @@ class Scorer:
 
     def __init__(self, items: Sequence[Item], data_dir: Path | None = None) -> None:
         self._tests = {item.test for item in items}
-        self._punkt: list[Call] = []
-        if any(NEEDS_PUNKT.intersection(item.instruction_ids) for item in items):
-            folders = [str(data_dir / "nltk_data")] if data_dir else []
-            self._punkt.append(("find_punkt", [folders, str(user_cache() / "nltk_data")]))
-        self._math = Worker("math", [_MATH_TRIAL])
-        self._ifeval = Worker("ifeval", [*self._punkt, _IFEVAL_TRIAL])
+        self._needs_punkt = any(NEEDS_PUNKT.intersection(item.instruction_ids) for item in items)
+        self._data_dir = data_dir
+        self._math = Worker("math", _MATH_TRIALS)
+        self._ifeval = Worker("ifeval", [_IFEVAL_TRIAL])
         self._verdicts: dict[str, Json] = {}
 
     def __enter__(self) -> Self:
@@ -53,22 +56,29 @@ class Scorer:
         return self._verdicts[key]
 
     def right_without_guards(self, item: Item, answer: str) -> bool:
-        """The reference's MATH verdict, which trusts math-verify on bases and tiny decimals."""
+        """The reference's MATH verdict, which is math-verify's alone: none of our spelling, units or guards."""
         try:
             return bool(self._math.call("equal_without_guards", [item.gold, last_box(answer) or ""], MATH_SECONDS))
-        except OverLimit:
+        except (OverLimit, CheckRaised):
             return False
 
     def _check(self) -> None:
-        if self._punkt and not self._ifeval.call(*self._punkt[0]):
-            raise DevicemarkError(
-                "IFEval needs NLTK's punkt_tab, and it could not be downloaded. Either give this machine access to "
-                "the internet, or put it at DIR/nltk_data/tokenizers/punkt_tab and pass --data-dir DIR (or set "
-                "DEVICEMARK_DATA_DIR). `--battery fresh` does not need it."
-            )
-        for test, worker, trial in (("math", self._math, _MATH_TRIAL), ("ifeval", self._ifeval, _IFEVAL_TRIAL)):
-            if test in self._tests and not worker.call(*trial):
-                raise RunStopped(f"The {test} scorer gets a known case wrong. Reinstall devicemark's dependencies.")
+        if "math" in self._tests:
+            self._math.prove()
+        if "ifeval" in self._tests:
+            self._ifeval.prove()
+        if self._needs_punkt:
+            self._load_punkt()
+
+    def _load_punkt(self) -> None:
+        cache = user_cache() / "nltk_data"
+        folders = [self._data_dir / "nltk_data", cache] if self._data_dir else [cache]
+        find: Call = ("find_punkt", [list(map(str, folders))])
+        if not self._ifeval.call(*find):
+            fetch_punkt(cache)
+            if not self._ifeval.call(*find):
+                raise no_punkt(f"NLTK cannot read what was saved in {cache}")
+        self._ifeval.prove(find, _SENTENCES_TRIAL)
 
     def _math_verdict(self, item: Item, answer: str) -> Json:
         box = last_box(answer)
@@ -79,6 +89,8 @@ class Scorer:
             return verdict | {"correct": box == item.gold or self._math.call("equal", [item.gold, box], MATH_SECONDS)}
         except OverLimit:
             return verdict | {"timed_out": True}
+        except CheckRaised:
+            return verdict
 
     def _ifeval_verdict(self, item: Item, answer: str) -> Json:
         timed_out: set[int] = set()
@@ -89,6 +101,8 @@ class Scorer:
                 return nth not in timed_out and self._ifeval.call("followed", call, INSTRUCTION_SECONDS)
             except OverLimit:
                 timed_out.add(nth)
+                return False
+            except CheckRaised:
                 return False
 
         strict, loose = ([followed(nth, loose) for nth in range(len(item.kwargs))] for loose in (False, True))
