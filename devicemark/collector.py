@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from devicemark.backends.reply_check import LostText, NotAReply, check_reply
-from devicemark.backends.speaker import Listener, Request, Said, Speaker
+from devicemark.backends.speakers.reply_check import LostText, NotAReply, check_reply
+from devicemark.backends.speakers.seam import Listener, Request, Said, Speaker
 from devicemark.errors import counted, some
 from devicemark.records import ItemId, Reply, label
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from devicemark import machine
 from devicemark.backends import open_speaker
-from devicemark.backends.speaker import Request, Speaker
+from devicemark.backends.speakers.seam import Request, Speaker
 from devicemark.batteries import load_battery
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.sources import data_folder

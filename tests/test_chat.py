@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.commands import CASES, SMOLLM, as_json, cases
 
-from devicemark.backends.chat_api import Message
+from devicemark.backends.http.chat_api import Message
 from devicemark.chat.families import MARKERS, Markers
 from devicemark.chat.profile import read_profile
 from devicemark.chat.split import Splitter

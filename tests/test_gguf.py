@@ -29,7 +29,7 @@ from support.thinker import BATTERY, CAP, assert_follows_script
 import devicemark as api
 from devicemark import machine
 from devicemark.backends import open_local
-from devicemark.backends.gguf_file import choose_file
+from devicemark.backends.llama_cpp.gguf_file import choose_file
 from devicemark.backends.model_files import ModelFiles
 from devicemark.files import file_hash
 from devicemark.reporter import Reporter

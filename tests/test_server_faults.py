@@ -11,7 +11,7 @@ from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
 from devicemark.backends import open_speaker
-from devicemark.backends.speaker import Listener, Request
+from devicemark.backends.speakers.seam import Listener, Request
 from devicemark.records import json_hash
 from devicemark.reporter import Reporter
 from devicemark.settings import Settings

@@ -1,10 +1,10 @@
 """One file a runtime, and the choice among them. Each is imported only when it is chosen."""
 
 from devicemark.backends.base import LocalBackend
-from devicemark.backends.gguf_file import GgufFile, names_gguf
+from devicemark.backends.llama_cpp.gguf_file import GgufFile, names_gguf
 from devicemark.backends.model_files import ModelFiles
-from devicemark.backends.speaker import Speaker
-from devicemark.backends.token_speaker import TokenSpeaker
+from devicemark.backends.speakers.in_tokens import TokenSpeaker
+from devicemark.backends.speakers.seam import Speaker
 from devicemark.chat.template import Vocabulary
 from devicemark.reporter import Reporter
 from devicemark.settings import Settings
@@ -16,7 +16,7 @@ _ENGINE_OPTIONS = ("device", "cache_gb", "plain")
 def open_speaker(settings: Settings, reporter: Reporter) -> Speaker:
     if settings.server is None:
         return TokenSpeaker(open_local(settings, reporter), settings)
-    from devicemark.backends.server import open_server
+    from devicemark.backends.http.server import open_server
 
     settings.refuse((*_ENGINE_OPTIONS, "backend", "dtype", "batch_size", "llama_server"), "to a server")
     return open_server(settings, reporter)
@@ -26,7 +26,7 @@ def open_local(settings: Settings, reporter: Reporter, drafts: bool = True) -> L
     """Reads the model's small files. Its weights wait for `load`."""
     settings.refuse(SERVER_OPTIONS, "without --server")
     if settings.backend == "gguf" or (settings.backend is None and names_gguf(settings.model)):
-        from devicemark.backends.gguf import GgufBackend
+        from devicemark.backends.llama_cpp.backend import GgufBackend
 
         settings.refuse(("cache_gb", "plain", "dtype"), "to a GGUF")
         return GgufBackend(settings, reporter)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from devicemark import machine
 from devicemark.backends import SERVER_OPTIONS
-from devicemark.backends.gguf_file import names_gguf
+from devicemark.backends.llama_cpp.gguf_file import names_gguf
 from devicemark.backends.model_files import ModelFiles
 from devicemark.backends.transformers import TransformersBackend
 from devicemark.batteries.battery import battery_suffixes

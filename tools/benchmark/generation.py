@@ -5,8 +5,8 @@ import shlex
 import time
 from pathlib import Path
 
-from devicemark.backends.llama_client import LlamaClient
-from devicemark.backends.llama_process import LlamaProcess, find_program
+from devicemark.backends.llama_cpp.client import LlamaClient
+from devicemark.backends.llama_cpp.process import LlamaProcess, find_program
 from devicemark.backends.model_files import ModelFiles
 from devicemark.batteries import load_battery
 from devicemark.batteries.sources import data_folder

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, NonNegativeInt
 
-from devicemark.backends.endpoint import Endpoint
+from devicemark.backends.http.endpoint import Endpoint
 
 
 class _Weights(BaseModel):

@@ -7,10 +7,10 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from devicemark.backends.endpoint import Endpoint
-from devicemark.backends.llama_progress import LiveCount
-from devicemark.backends.pool import Batch, Pool, Tell
-from devicemark.backends.token_api import TokenIds, Tokenized, served_generation
+from devicemark.backends.http.endpoint import Endpoint
+from devicemark.backends.http.pool import Batch, Pool, Tell
+from devicemark.backends.http.token_api import TokenIds, Tokenized, served_generation
+from devicemark.backends.llama_cpp.progress import LiveCount
 from devicemark.records import Json
 from devicemark.reporter import Reporter
 from devicemark.tokens import Generation, Job

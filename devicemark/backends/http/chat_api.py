@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from devicemark.backends.pool import Tell
-from devicemark.backends.speaker import Said
+from devicemark.backends.http.pool import Tell
+from devicemark.backends.speakers.seam import Said
 from devicemark.records import Json, whole_characters
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")

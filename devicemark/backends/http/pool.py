@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from devicemark.backends.endpoint import Endpoint
-from devicemark.backends.retry import Crowded, Rejected, Transient, persist, seconds_in
+from devicemark.backends.http.endpoint import Endpoint
+from devicemark.backends.http.retry import Crowded, Rejected, Transient, persist, seconds_in
 from devicemark.errors import RunStopped
 from devicemark.reporter import Reporter
 

@@ -3,9 +3,9 @@
 import re
 
 from devicemark.backends.base import Identity
-from devicemark.backends.gguf_file import GgufFile
-from devicemark.backends.llama_client import LlamaClient, Props
-from devicemark.backends.llama_process import LlamaProcess, find_program
+from devicemark.backends.llama_cpp.client import LlamaClient, Props
+from devicemark.backends.llama_cpp.gguf_file import GgufFile
+from devicemark.backends.llama_cpp.process import LlamaProcess, find_program
 from devicemark.errors import DevicemarkError
 from devicemark.records import Json
 from devicemark.reporter import Reporter

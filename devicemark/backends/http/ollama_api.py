@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
 
-from devicemark.backends.chat_api import Message, Question, Transcript
-from devicemark.backends.endpoint import Endpoint
-from devicemark.backends.llama_client import BASIC_GREEDY
-from devicemark.backends.pool import Tell
-from devicemark.backends.retry import Transient
-from devicemark.backends.speaker import Said
+from devicemark.backends.http.chat_api import Message, Question, Transcript
+from devicemark.backends.http.endpoint import Endpoint
+from devicemark.backends.http.pool import Tell
+from devicemark.backends.http.retry import Transient
+from devicemark.backends.llama_cpp.client import BASIC_GREEDY
+from devicemark.backends.speakers.seam import Said
 from devicemark.records import Json, json_hash
 
 _LOOP_ERROR = "token repeat limit reached"

@@ -3,18 +3,18 @@
 from urllib.parse import urlencode
 
 from devicemark.backends.base import Identity, public_name
-from devicemark.backends.chat_api import ChatApi
-from devicemark.backends.chat_speaker import GREETING, ChatSpeaker
-from devicemark.backends.endpoint import Endpoint
-from devicemark.backends.llama_client import GREEDY, Props
+from devicemark.backends.http.chat_api import ChatApi
+from devicemark.backends.http.endpoint import Endpoint
+from devicemark.backends.http.ollama_api import OllamaApi
+from devicemark.backends.http.openai_api import OpenAiApi
+from devicemark.backends.http.pages import Listed, is_ollama, listed
+from devicemark.backends.http.pool import Pool
+from devicemark.backends.http.token_servers import LlamaServerBackend, VllmBackend
+from devicemark.backends.llama_cpp.client import GREEDY, Props
 from devicemark.backends.model_files import ModelFiles
-from devicemark.backends.ollama_api import OllamaApi
-from devicemark.backends.openai_api import OpenAiApi
-from devicemark.backends.pool import Pool
-from devicemark.backends.server_pages import Listed, is_ollama, listed
-from devicemark.backends.server_tokens import LlamaServerBackend, VllmBackend
-from devicemark.backends.speaker import Speaker
-from devicemark.backends.token_speaker import TokenSpeaker
+from devicemark.backends.speakers.in_messages import GREETING, ChatSpeaker
+from devicemark.backends.speakers.in_tokens import TokenSpeaker
+from devicemark.backends.speakers.seam import Speaker
 from devicemark.errors import DevicemarkError
 from devicemark.records import json_hash
 from devicemark.reporter import Reporter

@@ -6,12 +6,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from devicemark.backends.base import Identity
-from devicemark.backends.llama_client import LlamaClient, Props
+from devicemark.backends.http.openai_api import Usage
+from devicemark.backends.http.pool import Batch, Pool, Tell
+from devicemark.backends.http.retry import Transient
+from devicemark.backends.http.token_api import TokenIds, Tokenized, served_generation
+from devicemark.backends.llama_cpp.client import LlamaClient, Props
 from devicemark.backends.model_files import ModelFiles
-from devicemark.backends.openai_api import Usage
-from devicemark.backends.pool import Batch, Pool, Tell
-from devicemark.backends.retry import Transient
-from devicemark.backends.token_api import TokenIds, Tokenized, served_generation
 from devicemark.chat.template import Template, Vocabulary
 from devicemark.errors import DevicemarkError
 from devicemark.records import Json

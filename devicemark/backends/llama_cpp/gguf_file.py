@@ -19,12 +19,6 @@ _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 _REST_OF_A_TAG = r"_(\d+|x*[sml]|k|nl)(?![a-z0-9])"
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
-_FILE_TYPE_NAMES = (
-    "F32 F16 Q4_0 Q4_1 - - - Q8_0 Q5_0 Q5_1 Q2_K Q3_K_S Q3_K_M Q3_K_L Q4_K_S Q4_K_M Q5_K_S Q5_K_M Q6_K IQ2_XXS IQ2_XS "
-    "Q2_K_S IQ3_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ3_M IQ2_S IQ2_M IQ4_XS IQ1_M BF16 "
-    "- - - TQ1_0 TQ2_0 MXFP4_MOE NVFP4 Q1_0"
-)
-FILE_TYPES = {number: name for number, name in enumerate(_FILE_TYPE_NAMES.split()) if name != "-"}
 
 
 def names_gguf(model: str) -> bool:
@@ -49,8 +43,7 @@ class GgufFile:
         elif revision:
             raise DevicemarkError("--revision applies to a Hub id, and this model is a file. Leave it out.")
         header = read_header(self.path)
-        number = header.get("general.file_type", -1)
-        self.quantization = tag.upper() if tag else FILE_TYPES.get(number, f"type{number}")
+        self.quantization = tag.upper() if tag else _quantization(header.get("general.file_type", -1))
         self.context: int | None = header.get(f"{header.get('general.architecture')}.context_length")
         self.vocabulary = _vocabulary(header)
 
@@ -64,6 +57,13 @@ class GgufFile:
     def sha256(self) -> str:
         hashes = [file_hash(path) for path in self.shards]
         return hashes[0] if len(hashes) == 1 else json_hash(hashes)
+
+
+def _quantization(file_type: int) -> str:
+    from gguf import LlamaFileType
+
+    names = {kind.value: kind.name.removeprefix("MOSTLY_").removeprefix("ALL_") for kind in LlamaFileType}
+    return names.get(file_type, f"type{file_type}")
 
 
 def _shard_names(first: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pydantic import BaseModel, TypeAdapter
 
-from devicemark.backends.endpoint import Endpoint
+from devicemark.backends.http.endpoint import Endpoint
 
 
 class _State(BaseModel):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from devicemark.backends.endpoint import Endpoint
+from devicemark.backends.http.endpoint import Endpoint
 from devicemark.errors import DevicemarkError
 
 PROGRAM_VARIABLE = "DEVICEMARK_LLAMA_SERVER"

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt
 
-from devicemark.backends.chat_api import Message, Question, Transcript
-from devicemark.backends.endpoint import Endpoint
-from devicemark.backends.pool import Tell
-from devicemark.backends.retry import Rejected, Transient
-from devicemark.backends.speaker import Said
+from devicemark.backends.http.chat_api import Message, Question, Transcript
+from devicemark.backends.http.endpoint import Endpoint
+from devicemark.backends.http.pool import Tell
+from devicemark.backends.http.retry import Rejected, Transient
+from devicemark.backends.speakers.seam import Said
 from devicemark.chat.template import DATE_STRING
 from devicemark.records import Json
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from devicemark.backends.base import AddsStartToken, TokenBackend
-from devicemark.backends.speaker import Listener, Request, Said, Terms, check_context
+from devicemark.backends.speakers.seam import Listener, Request, Said, Terms, check_context
 from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.template import DUMMY_MESSAGE, PINNED_DATE

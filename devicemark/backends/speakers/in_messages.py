@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from devicemark.backends.base import Identity
-from devicemark.backends.chat_api import ChatApi, Question
-from devicemark.backends.pool import Batch, Pool, Tell
-from devicemark.backends.reply_check import fewest_tokens, passes_the_cap
-from devicemark.backends.speaker import Listener, Request, Said, Terms, check_context
+from devicemark.backends.http.chat_api import ChatApi, Question
+from devicemark.backends.http.pool import Batch, Pool, Tell
+from devicemark.backends.speakers.reply_check import fewest_tokens, passes_the_cap
+from devicemark.backends.speakers.seam import Listener, Request, Said, Terms, check_context
 from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THINK, Switch
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter

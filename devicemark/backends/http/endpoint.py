@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import ValidationError
 
-from devicemark.backends.retry import Crowded, Rejected, Transient, Unreachable, persist, retry_after, seconds_in
+from devicemark.backends.http.retry import Crowded, Rejected, Transient, Unreachable, persist, retry_after, seconds_in
 from devicemark.errors import DevicemarkError, first_line
 from devicemark.records import Json
 

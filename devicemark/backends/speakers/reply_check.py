@@ -2,7 +2,7 @@
 
 import json
 
-from devicemark.backends.speaker import Request, Said
+from devicemark.backends.speakers.seam import Request, Said
 from devicemark.errors import RunStopped
 from devicemark.files import MAX_ROW_CHARS
 from devicemark.records import CAP_SLACK, Reply

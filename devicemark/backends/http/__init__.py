@@ -1,0 +1,1 @@
+"""Servers: talking to one, and telling which kind it is."""

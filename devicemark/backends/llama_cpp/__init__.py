@@ -1,0 +1,1 @@
+"""llama.cpp: a GGUF file, and the llama-server that runs it."""
