@@ -38,7 +38,25 @@ MARKERS = (
     Markers("<seed:think>", "</seed:think>"),  # Seed-OSS
     HARMONY,  # gpt-oss
     Markers("<|START_THINKING|>", "<|END_THINKING|>"),  # Command A
+    Markers("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
+    Markers("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThinker
+    Markers("◁think▷", "◁/think▷"),  # Kimi-VL
 )
+# Granite 3.2. Any model may write these words, so they are markers only where a template or the replies show it.
+PROSE = Markers("Here is my thought process:", "Here is my response:")
+KNOWN_MARKERS = (*MARKERS, PROSE)
+
+# Other ways in which a family writes its markers: a pattern, and what it stands for.
+SPELLINGS = {
+    HARMONY: (
+        # A header may name a recipient or a format. Only the final channel holds the answer.
+        (r"<\|channel\|>\s*final[^<]*(<\|constrain\|>[^<]*)?<\|message\|>", "<|channel|>final<|message|>"),
+        (r"<\|channel\|>(?!final)[^<]*(<\|constrain\|>[^<]*)?<\|message\|>", HARMONY.open),
+        (r"<\|end\|>\s*<\|start\|>[^<]*<\|channel\|>", "<|end|><|start|>assistant<|channel|>"),
+        (r"(<\|channel\|>final<\|message\|>(?:(?!<\|channel\|>)[\s\S])*)<\|end\|>\s*\Z", r"\1"),
+    ),
+    PROSE: ((r"Here['’]s my (thought process|response):", r"Here is my \1:"),),
+}
 
 SWITCHES = (
     Switch("enable_thinking", {"enable_thinking": True}, {"enable_thinking": False}),
@@ -57,6 +75,7 @@ WRAPPERS = (
     ("<answer>", "</answer>"),  # Hunyuan
     ("<|channel|>final<|message|>", ""),  # gpt-oss, when it skips the thought
     ("<|START_RESPONSE|>", "<|END_RESPONSE|>"),  # Command A
+    ("<|begin_of_solution|>", "<|end_of_solution|>"),  # OpenThinker
 )
 
 # For replies that come with no tokenizer. The second kind has other uses, so it counts only at the very end.
@@ -71,6 +90,7 @@ COMMON_STOP_TOKENS = (
     "<|user|>",
     "[|endofturn|]",
     "<seed:eos>",
+    "<|assistant_end|>",
     "<|END_OF_TURN_TOKEN|>",
     "<｜end▁of▁sentence｜>",
     "<｜hy_place▁holder▁no▁2｜>",

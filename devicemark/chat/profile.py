@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 
-from devicemark.chat.families import MARKERS, STANDING_ORDERS, SWITCHES, THINK, WRAPPERS, Markers, Switch
+from devicemark.chat.families import KNOWN_MARKERS, MARKERS, STANDING_ORDERS, SWITCHES, THINK, WRAPPERS, Markers, Switch
 from devicemark.chat.split import Splitter
 from devicemark.chat.template import DUMMY_MESSAGE, Template, Vocabulary
 from devicemark.errors import DevicemarkError
@@ -55,6 +55,10 @@ class Profile:
             "prompt_opens_thought": self.prompt_opens_thought,
             "stop_tokens": list(self.stop_tokens),
         }
+
+    def fingerprint(self) -> Json:
+        """What decides the replies. Markers only split them, so a run may carry on under better ones."""
+        return {name: value for name, value in self.describe().items() if name in ("mode", "switch", "stop_tokens")}
 
     @classmethod
     def from_description(cls, fields: Json) -> "Profile":
@@ -125,7 +129,7 @@ def _opens_thought(template: Template, arguments: Json, markers: Markers) -> boo
 
 def _find_markers(template: Template, vocabulary: Vocabulary, on: Json, off: Json) -> Markers:
     for text in (_reply_header(template, on) + _reply_header(template, off), _prompt(template, on), template.source):
-        for markers in MARKERS:
+        for markers in KNOWN_MARKERS:
             if markers.opener in text or markers.close in text:
                 return markers
     in_vocabulary = (markers for markers in MARKERS if vocabulary.token_id(markers.close) is not None)
