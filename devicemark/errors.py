@@ -1,5 +1,7 @@
 """The failures that a user can act on. Each message names the cause and the cure."""
 
+import re
+
 
 class DevicemarkError(Exception):
     """Bad input or a bad set-up. The command line exits with 2."""
@@ -15,7 +17,11 @@ class RunStopped(DevicemarkError):
 
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
-    lines = str(error).strip().splitlines()
+    text = str(error).strip()
+    if isinstance(error, ImportError) and (packages := re.findall(r"pip install (\w[\w-]*)", text)):
+        return f"it needs more packages. Run `pip install {' '.join(dict.fromkeys(packages))}`."
+    # A line that ends in a colon has its point on the next.
+    lines = re.sub(r":[ \t]*\n\s*", ": ", text).splitlines()
     return lines[0][:300] if lines else type(error).__name__
 
 

@@ -50,31 +50,44 @@ def reason(error: BaseException) -> str:
     return f"the Hub could not be reached ({first_line(error)})"
 
 
+def cached(repo: str, file: str, revision: str | None, repo_type: str = "model") -> Path | None:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, file, revision=revision, repo_type=repo_type, local_files_only=True))
+    except (OSError, ValueError):
+        return None
+
+
+def serves(repo: str, file: str, revision: str | None) -> bool:
+    try:
+        _ask_for(repo, file, revision, "model")
+    except Exception:
+        return False
+    return True
+
+
 def fetch(repo: str, file: str, revision: str | None, repo_type: str = "model") -> Path:
     """One file, from the Hub or else from the local cache."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub import hf_hub_download
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-
-    def download(cached: bool) -> Path:
-        return Path(hf_hub_download(repo, file, revision=revision, repo_type=repo_type, local_files_only=cached))
-
-    def cached() -> Path | None:
-        try:
-            return download(cached=True)
-        except (OSError, ValueError):
-            return None
-
-    if revision and len(revision) == 40 and (path := cached()):
+    if revision and len(revision) == 40 and (path := cached(repo, file, revision, repo_type)):
         return path
     try:
-        url = hf_hub_url(repo, file, revision=revision, repo_type=repo_type)
-        within(ANSWER_SECONDS, lambda: get_hf_file_metadata(url))
-        return download(cached=False)
+        _ask_for(repo, file, revision, repo_type)
+        return Path(hf_hub_download(repo, file, revision=revision, repo_type=repo_type))
     except Exception as error:
-        if path := cached():
+        if path := cached(repo, file, revision, repo_type):
             return path
         raise HubError(reason(error)) from error
+
+
+def _ask_for(repo: str, file: str, revision: str | None, repo_type: str) -> None:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    url = hf_hub_url(repo, file, revision=revision, repo_type=repo_type)
+    within(ANSWER_SECONDS, lambda: get_hf_file_metadata(url))
 
 
 def commit_of(cached_file: Path) -> str:

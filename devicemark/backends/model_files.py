@@ -16,6 +16,7 @@ from devicemark.files import file_hash, read_object
 from devicemark.records import Json, json_hash
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
+_PROCESSOR_FILES = ("chat_template.json", "processor_config.json")
 _CONTEXT_FIELDS = ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len", "seq_length")
 
 
@@ -24,6 +25,8 @@ class ModelFiles:
         path = Path(model).expanduser()
         self.name, self.trust_remote_code = public_name(model), trust_remote_code
         self.commit: str | None = None
+        # Whether the Hub is to be asked for files. A downloaded model is taken as it is while the Hub is away.
+        self._uses_hub = False
         if path.is_file():
             raise DevicemarkError(f"{model} is a file, and not a GGUF. Give --model the folder that holds the model.")
         if path.is_dir():
@@ -31,14 +34,11 @@ class ModelFiles:
                 raise DevicemarkError("--revision applies to a Hub id, and this model is a folder. Leave it out.")
             self.source, self.folder = str(path), path
         else:
-            try:
-                config = hub.fetch(model, "config.json", revision)
-            except hub.HubError as error:
-                raise DevicemarkError(
-                    f"Cannot get the model {model}: {error}. Check --model{' and --revision' * bool(revision)}, or "
-                    "give a local folder. For a GGUF repository, write owner/repo:Q4_K_M."
-                ) from error
-            self.source, self.folder, self.commit = model, config.parent, hub.commit_of(config)
+            config = hub.cached(model, "config.json", revision)
+            if not config or not _weights_in(config.parent) or hub.serves(model, "config.json", revision):
+                config, self._uses_hub = _fetch_config(model, revision), True
+            self.folder, self.commit = config.parent, hub.commit_of(config)
+            self.source = model if self._uses_hub else str(self.folder)
         self.config = self._json("config.json")
         self.options = {"revision": self.commit, "trust_remote_code": trust_remote_code}
 
@@ -53,14 +53,7 @@ class ModelFiles:
 
     @cached_property
     def generation_config(self) -> Json:
-        if self.commit:
-            try:
-                hub.fetch(self.source, "generation_config.json", self.commit)
-            except hub.HubError as error:
-                # It may name end tokens, so only its absence is acceptable.
-                if not hub.is_known_absent(self.source, "generation_config.json", self.commit, error):
-                    raise DevicemarkError(f"Cannot get {self.name}'s generation_config.json: {error}.") from error
-        return self._json("generation_config.json")
+        return self._optional_json("generation_config.json")
 
     @cached_property
     def sha256(self) -> str | None:
@@ -89,7 +82,8 @@ class ModelFiles:
 
         transformers.logging.disable_progress_bar()
         try:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.source, **self.options)
+            # Where mistral-common is installed, transformers would prefer its tokenizer, which has no template.
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.source, mistral_format=False, **self.options)
             if not tokenizer.encode("Is 7 a prime?", add_special_tokens=False):
                 raise ValueError("its vocabulary is empty")
         except Exception as error:
@@ -104,7 +98,7 @@ class ModelFiles:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         tokenizer = self.tokenizer
-        source = tokenizer.chat_template or self._json("chat_template.json").get("chat_template")
+        source = tokenizer.chat_template or self._processors_template()
         if isinstance(source, dict):
             source = source.get("default")
         ends = [fields.get("eos_token_id") for fields in (self.generation_config, self.config, self.text_config)]
@@ -137,7 +131,7 @@ class ModelFiles:
         from huggingface_hub import snapshot_download
 
         try:
-            if self.commit:
+            if self._uses_hub:
                 snapshot_download(self.source, revision=self.commit, allow_patterns=["model*.safetensors*"])
         except Exception as error:
             if not any(self.folder.glob("model*.safetensors")):
@@ -146,7 +140,7 @@ class ModelFiles:
 
     def licence(self) -> str | None:
         """The tag in the front matter of the model's card."""
-        if self.commit:
+        if self._uses_hub:
             with contextlib.suppress(hub.HubError):
                 hub.fetch(self.source, "README.md", self.commit)
         card = self.folder / "README.md"
@@ -155,8 +149,22 @@ class ModelFiles:
         return tag[1] if tag else None
 
     def bytes_on_disk(self) -> int:
-        weights = list(self.folder.glob("*.safetensors")) or list(self.folder.glob("pytorch_model*.bin"))
-        return sum(path.stat().st_size for path in weights)
+        return sum(path.stat().st_size for path in _weights_in(self.folder))
+
+    def _processors_template(self) -> Any:
+        """A multimodal model may keep its template with its processor, where the tokenizer does not look."""
+        templates = (self._optional_json(name).get("chat_template") for name in _PROCESSOR_FILES)
+        return next(filter(None, templates), None)
+
+    def _optional_json(self, name: str) -> Json:
+        if self._uses_hub and self.commit:
+            try:
+                hub.fetch(self.source, name, self.commit)
+            except hub.HubError as error:
+                # It may change the replies, so only its absence is acceptable.
+                if not hub.is_known_absent(self.source, name, self.commit, error):
+                    raise DevicemarkError(f"Cannot get {self.name}'s {name}: {error}.") from error
+        return self._json(name)
 
     def _json(self, name: str) -> Json:
         return read_object(self.folder / name) if (self.folder / name).is_file() else {}
@@ -165,6 +173,23 @@ class ModelFiles:
         return DevicemarkError(
             f"{self.name} comes with its own Python code. Read that code, and if you trust it, add --trust-remote-code."
         )
+
+
+def _fetch_config(model: str, revision: str | None) -> Path:
+    try:
+        return hub.fetch(model, "config.json", revision)
+    except hub.HubError as error:
+        options = "--model and --revision" if revision else "--model"
+        raise DevicemarkError(
+            f"Cannot get the model {model}: {error}. Check {options}, or give a local folder. "
+            "For a GGUF repository, write owner/repo:Q4_K_M."
+        ) from error
+
+
+def _weights_in(folder: Path) -> list[Path]:
+    """Mistral ships its weights twice, the second time as `consolidated`."""
+    patterns = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
+    return next(filter(None, (list(folder.glob(pattern)) for pattern in patterns)), [])
 
 
 def _declared_markers(tokenizer: Any) -> Markers | None:
