@@ -65,29 +65,42 @@ class MlxBackend:
 
     def generate(self, job: Job) -> None:
         from mlx_lm.generate import BatchGenerator
+        from mlx_lm.models.cache import make_prompt_cache
 
         generator = BatchGenerator(
-            self._model,
-            max_tokens=job.max_tokens,
+            self._forward,
             stop_tokens=[[token] for token in job.stop_ids],
-            # mlx-lm picks from log-probabilities, where 16 bits would round different logits into a tie.
-            logits_processors=[lambda _, logits: logits.astype(self._mx.float32)],
             completion_batch_size=self._batch,
-            prefill_batch_size=max(1, self._batch // 4),
+            # Prompts that are read together are padded, and padding changes the state of Nemotron-H's layers.
+            prefill_batch_size=1,
         )
         try:
-            indices = {uid: index for index, uid in enumerate(generator.insert(job.prompts))}
+            caps = [job.cap(index) for index in range(len(job.prompts))]
+            uids = generator.insert(job.prompts, caps, [make_prompt_cache(self._model) for _ in job.prompts])
+            indices = {uid: index for index, uid in enumerate(uids)}
             replies: dict[int, list[int]] = {uid: [] for uid in indices}
             while steps := generator.next_generated():
                 job.on_tokens(len(steps))
                 for step in steps:
-                    if not math.isfinite(step.logprobs[step.token].item()):
+                    # Read from memory: an MLX operation would wait in line behind the step that is already running.
+                    if not math.isfinite(memoryview(step.logprobs)[step.token]):
                         raise not_finite()
                     replies[step.uid].append(step.token)
                     if step.finish_reason:
                         job.finish(indices[step.uid], replies.pop(step.uid))
         finally:
             generator.close()
+
+    def _forward(self, tokens: Any, cache: list[Any]) -> Any:
+        from mlx.utils import tree_flatten
+
+        mx = self._mx
+        # mlx-lm picks from log-probabilities, where 16 bits would round different logits into a tie.
+        logits = self._model(tokens, cache=cache).astype(mx.float32)
+        # A counter that no layer reads, as the position in a layer without RoPE, would grow a node at every step.
+        state = tree_flatten([layer.state for layer in cache])
+        counters = [value for _, value in state if isinstance(value, mx.array) and value.ndim <= 1]
+        return mx.depends(logits, counters)
 
     def describe(self) -> Json:
         return {"device": self._mx.default_device().type.name, "batch_size": self._batch}
