@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from devicemark import machine
@@ -40,7 +41,9 @@ def run_likelihood(settings: Settings, reporter: Reporter) -> RunFolder:
         settings.battery, data_folder(settings.data_dir), settings.battery_seed, settings.only, settings.limit
     )
     files = ModelFiles(settings.model, settings.revision, settings.trust_remote_code)
-    with closing(TransformersBackend(files, settings, reporter)) as backend:
+    # Options often differ by less than 16 bits can tell, so no device chooses them for us.
+    dtype = "float32" if settings.dtype in (None, "auto") else settings.dtype
+    with closing(TransformersBackend(files, replace(settings, dtype=dtype), reporter)) as backend:
         context = _context(files, settings.context)
         encoder = Encoder(files.tokenizer, settings.add_bos, context)
         chosen = [(question, encoder.options(question)) for question in suite.questions if not question.judge]
@@ -56,7 +59,10 @@ def run_likelihood(settings: Settings, reporter: Reporter) -> RunFolder:
                     rows[row_id(result)] = item_row(questions[row_id(result)], result)
                     reporter.item(rows[row_id(result)])
 
+            notices = _dtype_notices(backend.identity.dtype)
             if len(rows) < len(questions):
+                for notice in notices:
+                    reporter.say(notice)
                 backend.load()
                 writer.record(_setup(settings, suite, backend, context) | {"resumed_items": len(rows)})
                 writer.log(f"{len(questions) - len(rows)} items to score, {len(rows)} resumed.")
@@ -66,7 +72,7 @@ def run_likelihood(settings: Settings, reporter: Reporter) -> RunFolder:
                     generate(backend, [pair for pair in generated if pair[0].id not in rows], keep, reporter)
                 reporter.end()
                 writer.record({"peak_memory_mb": max(peak.megabytes, writer.setup.get("peak_memory_mb", 0))})
-            writer.record({"model_type": settings.model_type or writer.setup.get("model_type")})
+            writer.record({"model_type": settings.model_type or writer.setup.get("model_type"), "notices": notices})
             return writer.finish([rows[key] for key in questions], suite.version, None)
 
 
@@ -125,6 +131,12 @@ def _result(question: Question, options: list[Option], **fields: object) -> Json
         **fields,
         "truncated": any(option.truncated for option in options),
     }
+
+
+def _dtype_notices(dtype: str | None) -> list[str]:
+    if dtype == "float32":
+        return []
+    return [f"Warning: scored in {dtype}, whose rounding changes close picks. Published figures are in float32."]
 
 
 def _context(files: ModelFiles, wanted: int | None) -> int:
