@@ -184,3 +184,16 @@ def test_a_run_resumes_and_the_other_commands_take_its_folder(tmp_path):
 )
 def test_a_bad_command_is_refused(words, cure):
     assert cure in refusal("run", "--model", PYTHIA, *words)
+
+
+def test_float32_is_the_default_where_bfloat16_is_faster_and_another_dtype_is_noted(thinkers, tmp_path, monkeypatch):
+    def as_on_a_gpu(wanted, *_):
+        return "bfloat16" if wanted in (None, "auto") else wanted
+
+    monkeypatch.setattr("devicemark.backends.transformers.pick_dtype", as_on_a_gpu)
+    battery = write_rows(tmp_path / "own.jsonl", OWN)
+    usual = run(thinkers / "plain", battery, tmp_path).setup
+    assert (usual["dtype"], usual["notices"]) == ("float32", [])
+    rounded = run(thinkers / "plain", battery, tmp_path, "--dtype", "bfloat16", name="rounded")
+    assert "bfloat16" in rounded.setup["notices"][0]
+    assert "changes close picks" in (rounded.path / "README.md").read_text()

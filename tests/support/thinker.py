@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -89,23 +90,18 @@ def _examples(tokenizer):
                 options = {"chat_template": style.template(name), "enable_thinking": thinking}
                 text = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
                 pairs.add((text, _reply(name, prompt, thinking)))
-    encoded = [(tokenizer.encode(text), tokenizer.encode(reply)[: CAP + 1]) for text, reply in sorted(pairs)]
+    return pairs
+
+
+def teach(model, tokenizer, pairs):
+    """Trains until each prompt gets its reply."""
+    encode = partial(tokenizer.encode, add_special_tokens=False)
+    encoded = [(encode(text), encode(reply)[: CAP + 1]) for text, reply in sorted(pairs)]
     width = max(len(prompt) + len(reply) for prompt, reply in encoded)
     ids, labels = torch.zeros(len(encoded), width, dtype=torch.long), torch.full((len(encoded), width), -100)
     for row, (prompt, reply) in enumerate(encoded):
         ids[row, : len(prompt) + len(reply)] = torch.tensor(prompt + reply)
         labels[row, len(prompt) : len(prompt) + len(reply)] = torch.tensor(reply)
-    return ids, labels
-
-
-def train(folder):
-    """Writes one model folder for each style, all with the same weights."""
-    torch.manual_seed(0)
-    tokenizer = _tokenizer()
-    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
-    ends = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=2048, **sizes, **ends))
-    ids, labels = _examples(tokenizer)
     optimizer = torch.optim.AdamW(model.parameters(), 4e-3, betas=(0.9, 0.95), weight_decay=0)
     for _ in range(1500):
         losses = torch.nn.functional.cross_entropy(model(ids).logits[:, :-1].mT, labels[:, 1:], reduction="none")
@@ -118,6 +114,16 @@ def train(folder):
         optimizer.step()
     else:
         raise AssertionError("the thinker did not learn its script")
+
+
+def train(folder):
+    """Writes one model folder for each style, all with the same weights."""
+    torch.manual_seed(0)
+    tokenizer = _tokenizer()
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+    ends = {"bos_token_id": None, "eos_token_id": tokenizer.eos_token_id}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=2048, **sizes, **ends))
+    teach(model, tokenizer, _examples(tokenizer))
     for name, style in STYLES.items():
         tokenizer.chat_template = style.template(name)
         tokenizer.save_pretrained(folder / name)
