@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from support.checkpoints import write_checkpoint, write_checkpoints, write_small_files
-from support.commands import as_json, devicemark, finish, read_rows, recompute, refusal, start, write_rows
+from support.commands import as_json, devicemark, edit_json, finish, read_rows, recompute, refusal, start, write_rows
 from support.gguf_writer import write_ggufs
 from support.hub_stand_in import REPO
 from support.makers import GEMMA_4, LFM_2_5, MAKERS, NEMOTRON_H, real_template
@@ -156,3 +156,19 @@ def test_mlx_gives_the_same_replies(name, checkpoints, tiny_run, tmp_path):
     devicemark(*tiny_run, "--max-tokens", 12, "--model", checkpoints / name, "--backend", "mlx", "--dtype", "float32")
     run = api.load(tmp_path / "run")
     assert replies(run.path) == dict(replies_of_generate(checkpoints / name, run, False))
+
+
+def test_a_folder_that_assumed_the_wrong_markers_is_put_right_by_score_or_by_the_same_run(
+    checkpoints, tiny_run, tmp_path
+):
+    words = [*tiny_run, "--model", checkpoints / "gemma4", "--thinking", "on"]
+    devicemark(*words, "--markers", "<a>", "</a>")
+    wrong = api.load(tmp_path / "run")
+    assert not any(row["thinking"] for row in wrong.items)
+    # As release 0.1.0 recorded a family that it did not know.
+    assumed = {"markers": ["<think>", "</think>"]}
+    edit_json(wrong.path / "setup.json", **{name: wrong.setup[name] | assumed for name in ("chat", "identity")})
+    devicemark("score", wrong.path, "--out", tmp_path, "--name", "scored")
+    assert_follows_script(api.load(tmp_path / "scored"), thinking=True)
+    assert "already" in devicemark(*words).output
+    assert_follows_script(api.load(wrong.path), thinking=True)

@@ -22,7 +22,7 @@ class TokenSpeaker:
         self.profile = read_profile(
             self._template, backend.vocabulary, settings.thinking_mode, settings.marker_override
         )
-        fingerprint = {"template": self._template.sha256, **self.profile.describe()}
+        fingerprint = {"template": self._template.sha256, **self.profile.fingerprint()}
         self.identity = replace(backend.identity, fingerprint=fingerprint)
         ids = (backend.vocabulary.token_id(token) for token in self.profile.stop_tokens)
         self._stop_ids = frozenset(token for token in ids if token is not None)
@@ -39,7 +39,10 @@ class TokenSpeaker:
         # Release 0.1.0 added no BOS. A run that it began goes on without, and says so, rather than blend the two.
         self._start = missing if recorded is None or recorded.get("bos_added") else []
         if self.profile.needs_probe:
-            self.profile = Profile.from_description(recorded) if recorded else self.profile.after_probe(self._probe())
+            probed = Profile.from_description(recorded) if recorded else None
+            if probed is None or self._settings.marker_override not in (None, probed.markers):
+                probed = self.profile.after_probe(self._probe())
+            self.profile = probed
         description = self.profile.describe() | {
             "template_sha256": self._template.sha256,
             "rendered": self._template.prompt(DUMMY_MESSAGE, self.profile.arguments(thinking)),
