@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from support.chat_stand_ins import OllamaStandIn, OpenAiStandIn, VllmStandIn
+from support.chat_stand_ins import OllamaStandIn, OpenAiStandIn, SglangStandIn, VllmStandIn
 from support.commands import devicemark, journal_length, read_rows, refusal, write_rows
 from support.thinker import BATTERY, CAP, assert_follows_script
 
@@ -157,6 +157,18 @@ def test_two_models_never_share_a_run_but_one_model_may_change_its_port(ask, man
             devicemark(*ask(elsewhere, "--battery", many))
     assert api.load(tmp_path / "run").setup["resumed_items"] == 10
     assert not [path for path in (tmp_path / "run").iterdir() if "carol" in path.read_text()]
+
+
+def test_other_weights_under_the_same_name_are_seen_after_a_restart(ask, tmp_path):
+    class Restarted(SglangStandIn):
+        def pages(self):
+            pages = super().pages()
+            pages["/v1/models"]["data"][0]["root"] = "first" if self.failures else "second"
+            return pages
+
+    with Restarted(failures=[None, "drop"]) as server:
+        assert "from 'first' to 'second'" in devicemark(*ask(server), code=3).stderr
+    assert keys_done(tmp_path / "run") == ["sky"]
 
 
 def test_a_run_that_was_known_by_its_url_carries_on_there(ask, tmp_path):

@@ -45,7 +45,7 @@ class OllamaApi:
         self.context = context if isinstance(context, int) else None
         # It goes into the folder's name and its set-up.
         self.quantization = level if re.fullmatch(r"\w{1,16}", level, re.ASCII) else None
-        # Ollama prints a model's parameters in another order each time.
+        # Ollama prints a model's parameters in no fixed order.
         self.fingerprint = json_hash([sorted((shown.modelfile or "").splitlines()), facts])
         self.former_fingerprint = json_hash([shown.modelfile, facts])
         self._can_think = "thinking" in shown.capabilities

@@ -1,5 +1,6 @@
 """Generations in flight on a server. This is where a failing item is told from a failing server."""
 
+import itertools
 import queue
 import threading
 import time
@@ -49,6 +50,8 @@ class _Abandoned(Exception):
 class Pool:
     def __init__(self, endpoint: Endpoint, width: int, reporter: Reporter) -> None:
         self.endpoint, self.width, self.reporter = endpoint, width, reporter
+        # A failure may have been a restart, so this vouches for the model before a second try's reply is taken.
+        self.confirm_model: Callable[[], None] = lambda: None
         self.longest_silence = seconds_in(_SILENCE_VARIABLE, _SILENCE_SECONDS)
 
     def run(self, batch: Batch[T]) -> None:
@@ -142,9 +145,15 @@ class _Flight(Generic[T]):
                 raise _Abandoned
             self._events.put((index, count))
 
+        tries = itertools.count(1)
+
         def attempt() -> T:
             tell(0)
-            return self._batch.attempt(index, tell)
+            is_retry = next(tries) > 1
+            result = self._batch.attempt(index, tell)
+            if is_retry:
+                self._pool.confirm_model()
+            return result
 
         try:
             try:

@@ -9,11 +9,13 @@ from devicemark.backends.http.ollama_api import OllamaApi
 from devicemark.backends.http.openai_api import OpenAiApi
 from devicemark.backends.http.pages import Listed, is_ollama, listed
 from devicemark.backends.http.pool import Pool
+from devicemark.backends.http.retry import Transient
 from devicemark.backends.http.token_servers import LlamaServerBackend, VllmBackend
 from devicemark.backends.llama_cpp.client import GREEDY, Props
 from devicemark.backends.model_files import ModelFiles
 from devicemark.backends.speakers.in_messages import GREETING, ChatSpeaker
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
+from devicemark.backends.speakers.reply_check import model_changed
 from devicemark.backends.speakers.seam import Speaker
 from devicemark.errors import DevicemarkError
 from devicemark.records import json_hash
@@ -47,7 +49,7 @@ class _Server:
         self._is_vllm = self._entry.owned_by == "vllm" and self._entry.id == settings.model
         self._files = _tokenizer_files(settings, self._entry.root if self._is_vllm else None)
         usual = _VLLM_CONCURRENCY if self._is_vllm else self._props.total_slots or _CONCURRENCY
-        self.pool.width = settings.concurrency or usual
+        self.pool.width, self.pool.confirm_model = settings.concurrency or usual, self._confirm_model
 
     def choose_route(self) -> str:
         has_token_route = self._files is not None if self._is_vllm else self._is_llama and self._props.chat_template
@@ -80,6 +82,16 @@ class _Server:
         identity = self._identity("chat", served_as, ollama, studio.quantization)
         vocabulary = self._files.vocabulary if self._files else None
         return ChatSpeaker(api, self.pool, identity, ollama.context if ollama else context, self._settings, vocabulary)
+
+    def _confirm_model(self) -> None:
+        """A server may come back with other weights under the same name."""
+        props = self._endpoint.look_up("/props", Props.model_validate) if self._is_llama else None
+        now = (props or Props()).model_path, listed(self._endpoint, self._settings.model).root
+        for was, found in zip((self._front.model_path, self._entry.root), now, strict=True):
+            if was and not found:
+                raise Transient("it no longer says which model it holds")
+            if was and found != was:
+                raise model_changed(was, found)
 
     def _identity(
         self, route: str, served_as: str | None, ollama: OllamaApi | None = None, variant: str | None = None

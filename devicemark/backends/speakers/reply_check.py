@@ -25,10 +25,7 @@ class LostText(NotAReply):
 def check_reply(request: Request, said: Said, served_as: str | None) -> Reply:
     """`served_as` is the model that the server named when the run began."""
     if served_as and said.model and said.model != served_as:
-        raise RunStopped(
-            f"The server's model changed from {served_as!r} to {said.model!r}, and none of that one's replies is kept. "
-            "Serve the first again, then give the same command."
-        )
+        raise model_changed(served_as, said.model)
     if passes_the_cap(said, request.cap):
         raise NotAReply(
             f"it has {fewest_tokens(said):,} tokens or more, so the server ignored the cap of {request.cap}"
@@ -45,6 +42,13 @@ def check_reply(request: Request, said: Said, served_as: str | None) -> Reply:
         capped=capped,
         ended_by_runtime=(said.ended_by == "runtime" and not capped) or None,
         token_ids=said.token_ids,
+    )
+
+
+def model_changed(was: str, found: str | None) -> RunStopped:
+    return RunStopped(
+        f"The server's model changed from {was!r} to {found!r}, and none of that one's replies is kept. "
+        "Serve the first again, then give the same command."
     )
 
 
