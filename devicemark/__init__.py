@@ -6,7 +6,7 @@ The names below are the whole public API. Every module of the package is interna
 import importlib
 from typing import TYPE_CHECKING
 
-from devicemark.errors import DevicemarkError, RunStopped
+from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.version import VERSION as __version__
 
 if TYPE_CHECKING:

@@ -5,13 +5,14 @@ from typing import Literal
 
 from devicemark.batteries import LIKELIHOOD_BATTERIES
 from devicemark.batteries.battery import DEFAULT_BATTERY
-from devicemark.errors import DevicemarkError
-from devicemark.files import read_rows
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.remote import open_folder
-from devicemark.records import PROTOCOL_CAP, Json
-from devicemark.reporter import Reporter
+from devicemark.records import PROTOCOL_CAP
 from devicemark.settings import Settings
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.files import read_rows
+from devicemark.support.reporter import Reporter
 
 
 def run(
@@ -57,10 +58,10 @@ def score(
     arguments: Json = locals() | {"model": str(model or ""), "battery": str(battery), "out": out or "runs"}
     del arguments["replies"], arguments["prompt_opens_thought"]
     _check_thinking(thinking)
-    from devicemark import rescoring
+    from devicemark.pipeline import score as scoring
 
     in_place = name is None and out is None
-    return rescoring.score(Path(replies).expanduser(), Settings(**arguments), prompt_opens_thought, in_place)
+    return scoring.score(Path(replies).expanduser(), Settings(**arguments), prompt_opens_thought, in_place)
 
 
 def load(folder: str | Path) -> RunFolder:
@@ -72,10 +73,10 @@ def run_settings(settings: Settings, reporter: Reporter) -> list[RunFolder]:
     if not settings.model.strip():
         raise DevicemarkError("No model was given. Give --model a Hub id, a folder or a GGUF file.")
     if _is_likelihood(settings.battery):
-        from devicemark.likelihood.runner import run_likelihood
+        from devicemark.pipeline.likelihood import run_likelihood
 
         return [run_likelihood(settings, reporter)]
-    from devicemark.runner import run_chat
+    from devicemark.pipeline.chat import run_chat
 
     return run_chat(settings, reporter)
 

@@ -1,11 +1,9 @@
 """What passes along the line from battery to folder."""
 
-import hashlib
-import json
 from dataclasses import dataclass, fields
-from typing import Any
 
-Json = dict[str, Any]
+from devicemark.support.data import Json
+
 ItemId = tuple[str, str]
 
 TESTS = ("ifeval", "mmlu_pro", "math")
@@ -68,16 +66,3 @@ def row_id(row: Json) -> ItemId:
 
 def label(item: ItemId) -> str:
     return " ".join(item)
-
-
-def whole_characters(text: str) -> str:
-    """No tokenizer takes half of a surrogate pair."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def text_hash(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
-
-
-def json_hash(value: object) -> str:
-    return text_hash(json.dumps(value, sort_keys=True))

@@ -7,8 +7,8 @@ from pathlib import Path
 from devicemark.batteries.battery import DEFAULT_BATTERY
 from devicemark.chat.families import Markers
 from devicemark.chat.profile import MODES
-from devicemark.errors import DevicemarkError
 from devicemark.records import PROTOCOL_CAP
+from devicemark.support.errors import DevicemarkError
 
 CHOICES = {
     "thinking": ("off", "on", "both"),

@@ -10,8 +10,8 @@ from support.commands import devicemark, finish, refusal, start, write_rows
 from support.servers import free_port
 from support.thinker import BATTERY
 
-from devicemark import files
 from devicemark.batteries import load_battery
+from devicemark.support import files
 
 PROMPT_HASHES = {
     "replica-v1": "1d7e72dfdbddb1303bc7339c66c6518eb9ec7c06efdcb8f8bcec86bcbd06061f",

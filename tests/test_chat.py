@@ -11,8 +11,8 @@ from devicemark.chat.families import HARMONY, MARKERS, THINK, Markers
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.chat.template import DUMMY_MESSAGE, Template, Vocabulary
-from devicemark.errors import first_line
 from devicemark.records import Reply
+from devicemark.support.errors import first_line
 
 
 def read(name):

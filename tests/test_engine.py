@@ -13,9 +13,9 @@ from devicemark.engine import attention, batched_attention, recurrent, scheduler
 from devicemark.engine.cache import Cache
 from devicemark.engine.drafts import Drafter, Numerals
 from devicemark.engine.engine import Engine, EngineOptions
+from devicemark.engine.job import Job
 from devicemark.engine.loading import load_model, pick_dtype
 from devicemark.engine.memory import device_bytes
-from devicemark.tokens import Job
 
 CAP, STOP = 40, frozenset({2, 3})
 needs_one_dnn = pytest.mark.skipif(not attention.has_one_dnn(), reason="this torch has no oneDNN")

@@ -5,8 +5,8 @@ import pytest
 from support import solvers
 
 from devicemark.batteries import load_battery
-from devicemark.scoring.instructions import NEEDS_PUNKT, instruction_problem
-from devicemark.scoring.scorer import Scorer
+from devicemark.checks.ifeval_arguments import NEEDS_PUNKT, instruction_problem
+from devicemark.tasks.scorer import Scorer
 
 SENTENCES = {
     "en": "we walked to the old house on the hill and then we had some food with our friends there",

@@ -27,14 +27,14 @@ from support.servers import real_server
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
-from devicemark import machine
 from devicemark.backends import open_local
 from devicemark.backends.llama_cpp.gguf_file import choose_file
 from devicemark.backends.model_files import ModelFiles
-from devicemark.files import file_hash
-from devicemark.reporter import Reporter
+from devicemark.engine.job import Job
 from devicemark.settings import Settings
-from devicemark.tokens import Job
+from devicemark.support import machine
+from devicemark.support.files import file_hash
+from devicemark.support.reporter import Reporter
 
 
 def servers_of(gguf):

@@ -13,10 +13,10 @@ from support.servers import free_port
 from devicemark.batteries.published import ifeval_item
 from devicemark.batteries.sources import SOURCES
 from devicemark.batteries.user_file import read_battery
-from devicemark.errors import DevicemarkError
-from devicemark.scoring import ifeval, punkt
-from devicemark.scoring.instructions import LANGUAGES
-from devicemark.scoring.scorer import Scorer
+from devicemark.checks import ifeval, punkt
+from devicemark.checks.ifeval_arguments import LANGUAGES
+from devicemark.support.errors import DevicemarkError
+from devicemark.tasks.scorer import Scorer
 
 COUNTING = {"let_frequency": 1, "let_relation": "at least"}
 

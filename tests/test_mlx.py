@@ -8,9 +8,9 @@ from support.thinker import assert_follows_script
 
 import devicemark as api
 from devicemark.backends import open_local
-from devicemark.reporter import Reporter
+from devicemark.engine.job import Job
 from devicemark.settings import Settings
-from devicemark.tokens import Job
+from devicemark.support.reporter import Reporter
 
 mx = pytest.importorskip("mlx.core")
 mlx_lm = pytest.importorskip("mlx_lm")

@@ -55,8 +55,6 @@ def test_the_command_reference_is_current():
 
 
 def test_the_commands_that_only_read_folders_import_no_torch():
-    code = (
-        "import sys, devicemark.cli, devicemark.analysis.compare, devicemark.analysis.board.site; print(*sys.modules)"
-    )
+    code = "import sys, devicemark.cli, devicemark.analysis.compare, devicemark.publish.board.site; print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "click" in modules and not {"torch", "transformers", "sympy"} & modules

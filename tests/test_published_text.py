@@ -9,7 +9,7 @@ from support.commands import devicemark, edit_json, write_rows
 from support.thinker import BATTERY
 
 import devicemark as api
-from devicemark.analysis.card import card
+from devicemark.publish.card import card
 
 MARKUP = "x\n\n*so* <script>1</script> `so` _so_ ~~so~~ [so](so) ![so](so) &copy;\n# so\r| so |\x1b[2J"
 

@@ -5,8 +5,8 @@ from support.commands import devicemark, read_rows, recompute, refusal, write_ro
 from support.thinker import BATTERY
 
 import devicemark as api
-from devicemark.files import MAX_ROW_CHARS
 from devicemark.folder.recompute import flatten
+from devicemark.support.files import MAX_ROW_CHARS
 
 SKY, SNOW = ({"test": "mmlu_pro", "key": key} for key in ("sky", "loop"))
 

@@ -13,11 +13,11 @@ import pytest
 from support.commands import wait_for
 
 from devicemark.batteries.published import ifeval_item
-from devicemark.errors import RunStopped
+from devicemark.checks.ifeval_arguments import ARGUMENTS
+from devicemark.checks.worker import Worker
 from devicemark.records import Item
-from devicemark.scoring.instructions import ARGUMENTS
-from devicemark.scoring.scorer import Scorer
-from devicemark.scoring.worker import Worker
+from devicemark.support.errors import RunStopped
+from devicemark.tasks.scorer import Scorer
 
 CHOICE, FIVE = Item("mmlu_pro", "", "", gold="A", n_options=4), Item("math", "", "", gold="5")
 TOWER = "\\boxed{9^{9^{9^{9}}}}"
@@ -159,7 +159,7 @@ def test_under_a_tight_memory_cap_a_right_answer_is_never_wrong(monkeypatch):
 def test_killing_a_run_in_the_middle_of_a_check_leaves_no_process():
     script = f"""
 from devicemark.records import Item
-from devicemark.scoring.scorer import Scorer
+from devicemark.tasks.scorer import Scorer
 item = Item("math", "", "", gold="5")
 with Scorer([item]) as scorer:
     print(scorer._math._process.pid, flush=True)

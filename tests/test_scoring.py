@@ -7,11 +7,11 @@ from support.commands import CASES, cases, read_rows
 from devicemark.batteries.published import ifeval_item
 from devicemark.batteries.sources import SOURCES
 from devicemark.chat.split import Splitter
+from devicemark.checks.boxes import last_box
+from devicemark.checks.ifeval_arguments import NEEDS_PUNKT
+from devicemark.checks.letters import read_letter
 from devicemark.records import Item
-from devicemark.scoring.boxes import last_box
-from devicemark.scoring.instructions import NEEDS_PUNKT
-from devicemark.scoring.mmlu_pro import read_letter
-from devicemark.scoring.scorer import Scorer
+from devicemark.tasks.scorer import Scorer
 
 ONCE_MISGRADED = read_rows(CASES / "misgraded.jsonl")
 

@@ -12,9 +12,9 @@ from support.thinker import BATTERY, CAP, assert_follows_script
 import devicemark as api
 from devicemark.backends import open_speaker
 from devicemark.backends.speakers.seam import Listener, Request
-from devicemark.records import json_hash
-from devicemark.reporter import Reporter
 from devicemark.settings import Settings
+from devicemark.support.data import json_hash
+from devicemark.support.reporter import Reporter
 
 SKY, LOOP = BATTERY[1]["prompt"], BATTERY[2]["prompt"]
 RIGHT = {"content": "\\boxed{B}"}

@@ -9,7 +9,7 @@ from support.folders import tamper
 from support.thinker import BATTERY
 
 import devicemark as api
-from devicemark.analysis.card import card
+from devicemark.publish.card import card
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from support.commands import CASES, as_json, devicemark, edit_json, read_rows, recompute, write_rows
 from support.folders import rewrite_readme, tamper
 
-from devicemark.records import text_hash
+from devicemark.support.data import text_hash
 
 
 def problems(folder):

@@ -9,7 +9,7 @@ import yaml
 from support.commands import as_json, edit_json, finish, recompute, refusal, start
 from support.hub_stand_in import REPO
 
-from devicemark.analysis.leaks import leaks
+from devicemark.publish.leaks import leaks
 
 
 def upload(hub, folder, *words):

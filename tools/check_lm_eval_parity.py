@@ -7,8 +7,8 @@ from pathlib import Path
 
 from devicemark.api import run_settings
 from devicemark.batteries.sources import data_folder
-from devicemark.reporter import Reporter
 from devicemark.settings import Settings
+from devicemark.support.reporter import Reporter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.harness import differences, harness_samples

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from devicemark.analysis.board.site import write_board
 from devicemark.folder.remote import open_folders
+from devicemark.publish.board.site import write_board
 
 ROOT = Path(__file__).parents[1]
 WIDTH = 1100

@@ -9,7 +9,7 @@ from pathlib import Path
 from devicemark.batteries.published import MATH_ITEMS, PER_CATEGORY, REPLICA_IDS, REPLICA_VERSION
 from devicemark.batteries.sampling import apportion, grouped
 from devicemark.batteries.sources import SOURCES, data_folder
-from devicemark.records import Json
+from devicemark.support.data import Json
 
 
 def draw_from(test: str, groups: dict[str, list[Json]], field: str, counts: dict[str, int]) -> list[int | str]:

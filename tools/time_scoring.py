@@ -8,10 +8,10 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import devicemark
-from devicemark.analysis.board.site import write_board
 from devicemark.batteries import load_battery
-from devicemark.files import write_rows
-from devicemark.machine import PeakMemory
+from devicemark.publish.board.site import write_board
+from devicemark.support.files import write_rows
+from devicemark.support.machine import PeakMemory
 
 FILLER = "We take the steps one at a time, and check each of them. " * 25
 

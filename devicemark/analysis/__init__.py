@@ -1,1 +1,1 @@
-"""From folders to findings: verify, compare, the board, exports and the Hub."""
+"""From folders to findings: verify and compare."""

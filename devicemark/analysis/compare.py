@@ -3,12 +3,13 @@
 import numpy as np
 
 from devicemark.analysis.paired import mcnemar_p, resampled_differences
-from devicemark.errors import DevicemarkError, counted, some
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder, standing
 from devicemark.folder.rows import lost_to_thinking, prompt_hash, reply_hash
 from devicemark.folder.summary import TEST_TITLES, percent, whose_word
-from devicemark.records import Json, label, row_id
+from devicemark.records import label, row_id
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, counted, some
 
 Pairs = list[tuple[Json, Json]]
 

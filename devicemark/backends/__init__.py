@@ -6,8 +6,8 @@ from devicemark.backends.model_files import ModelFiles
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
 from devicemark.backends.speakers.seam import Speaker
 from devicemark.chat.template import Vocabulary
-from devicemark.reporter import Reporter
 from devicemark.settings import Settings
+from devicemark.support.reporter import Reporter
 
 SERVER_OPTIONS = ("server", "concurrency", "route", "tokenizer")
 _ENGINE_OPTIONS = ("device", "cache_gb", "plain")

@@ -5,8 +5,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Protocol, runtime_checkable
 
 from devicemark.chat.template import Vocabulary
-from devicemark.records import Json
-from devicemark.tokens import Job
+from devicemark.engine.job import Job
+from devicemark.support.data import Json
 
 
 @dataclass(frozen=True)

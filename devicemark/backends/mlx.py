@@ -6,11 +6,11 @@ from typing import Any
 
 from devicemark.backends.base import Identity
 from devicemark.backends.model_files import ModelFiles
-from devicemark.errors import DevicemarkError, first_line, not_finite
-from devicemark.records import Json
-from devicemark.reporter import Reporter
+from devicemark.engine.job import Job
 from devicemark.settings import Settings
-from devicemark.tokens import Job
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, first_line, not_finite
+from devicemark.support.reporter import Reporter
 
 _BATCH = 16
 

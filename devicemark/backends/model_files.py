@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from devicemark import hub
 from devicemark.backends.base import public_name
 from devicemark.chat.families import Markers
 from devicemark.chat.template import Template, Vocabulary
-from devicemark.errors import DevicemarkError, first_line
-from devicemark.files import file_hash, read_object
-from devicemark.records import Json, json_hash
+from devicemark.support import hub
+from devicemark.support.data import Json, json_hash
+from devicemark.support.errors import DevicemarkError, first_line
+from devicemark.support.files import file_hash, read_object
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
 _PROCESSOR_FILES = ("chat_template.json", "processor_config.json")

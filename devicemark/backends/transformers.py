@@ -11,12 +11,12 @@ from devicemark.backends.base import Identity
 from devicemark.backends.model_files import ModelFiles
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.engine import Engine, EngineOptions
+from devicemark.engine.job import Job
 from devicemark.engine.loading import load_model, pick_device, pick_dtype
 from devicemark.engine.memory import device_bytes
-from devicemark.records import Json
-from devicemark.reporter import Reporter
 from devicemark.settings import Settings
-from devicemark.tokens import Job
+from devicemark.support.data import Json
+from devicemark.support.reporter import Reporter
 
 _PENALTIES = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
 

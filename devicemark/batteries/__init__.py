@@ -6,7 +6,7 @@ from devicemark.batteries.battery import Battery
 from devicemark.batteries.fresh import fresh
 from devicemark.batteries.published import devicemark_v0, replica_v1
 from devicemark.batteries.user_file import read_battery
-from devicemark.errors import DevicemarkError
+from devicemark.support.errors import DevicemarkError
 
 CHAT_BATTERIES = ("replica-v1", "devicemark-v0", "fresh")
 LIKELIHOOD_BATTERIES = ("small-model-board", "arithmark-2", "arithmark-3", "arith-fresh", "open-slm", "base-bench")

@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass, field, replace
 
 from devicemark.batteries.sampling import take
-from devicemark.records import Item, Json, json_hash, text_hash
+from devicemark.records import Item
+from devicemark.support.data import Json, json_hash, text_hash
 
 DEFAULT_BATTERY = "replica-v1"
 

@@ -9,7 +9,8 @@ from string import ascii_uppercase
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.sampling import grouped
 from devicemark.batteries.sources import SOURCES
-from devicemark.records import Item, Json
+from devicemark.records import Item
+from devicemark.support.data import Json
 
 REPLICA_IDS = Path(__file__).with_name("replica_v1_ids.json")
 REPLICA_VERSION = "devicemark-replica-v1"

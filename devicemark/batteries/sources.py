@@ -4,10 +4,10 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from devicemark import hub
-from devicemark.errors import DevicemarkError
-from devicemark.files import file_hash, read_rows
-from devicemark.records import Json
+from devicemark.support import hub
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.files import file_hash, read_rows
 
 DATA_DIR_VARIABLE = "DEVICEMARK_DATA_DIR"
 

@@ -6,11 +6,11 @@ from string import ascii_uppercase
 
 from devicemark.batteries.battery import Battery, items_hash
 from devicemark.batteries.published import ifeval_item
-from devicemark.errors import DevicemarkError
-from devicemark.fields import Fields
-from devicemark.files import read_rows
+from devicemark.checks.ifeval_arguments import instruction_problem
 from devicemark.records import TESTS, Item, ItemId, label
-from devicemark.scoring.instructions import instruction_problem
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.fields import Fields
+from devicemark.support.files import read_rows
 
 
 def read_battery(path: Path) -> Battery:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from devicemark.records import Json
+from devicemark.support.data import Json
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from devicemark.chat.families import KNOWN_MARKERS, MARKERS, STANDING_ORDERS, SWITCHES, THINK, WRAPPERS, Markers, Switch
 from devicemark.chat.split import Splitter
 from devicemark.chat.template import DUMMY_MESSAGE, Template, Vocabulary
-from devicemark.errors import DevicemarkError
-from devicemark.records import Json
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 
 MODES = ("none", "switchable", "always")
 _LEADING_TOKEN = re.compile(r"\s*(<[^<>\s]+>|\[[^\[\]\s]+\])")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from devicemark.chat.families import Markers
-from devicemark.errors import DevicemarkError, first_line
-from devicemark.records import Json, text_hash
+from devicemark.support.data import Json, text_hash
+from devicemark.support.errors import DevicemarkError, first_line
 
 PINNED_DATE = datetime(2026, 1, 1)
 DATE_STRING = "01 Jan 2026"

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from devicemark.cli import board, compare, export, inspect, prompts, run, score, speed, upload, verify
-from devicemark.errors import DevicemarkError, RunStopped
+from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.version import VERSION
 
 

@@ -4,8 +4,8 @@ import click
 
 from devicemark.cli import options
 from devicemark.cli.output import print_json
-from devicemark.errors import counted
 from devicemark.folder.remote import open_folders
+from devicemark.support.errors import counted
 
 
 @click.command("board")
@@ -23,7 +23,7 @@ def command(folders: tuple[str, ...], out: Path, reference: Path | None, as_json
 
     Each of FOLDERS is a run, a folder of runs, or a Hub data set of them.
     """
-    from devicemark.analysis.board.site import write_board
+    from devicemark.publish.board.site import write_board
 
     rows = write_board(open_folders(folders), out, reference)
     if as_json:

@@ -2,10 +2,10 @@ import click
 
 from devicemark.cli import options
 from devicemark.cli.output import print_json, print_table
-from devicemark.errors import some
 from devicemark.folder.remote import open_folder
 from devicemark.folder.summary import TEST_TITLES, percent
-from devicemark.records import Json
+from devicemark.support.data import Json
+from devicemark.support.errors import some
 
 
 @click.command("compare")

@@ -4,8 +4,8 @@ import click
 
 from devicemark.cli import options
 from devicemark.cli.output import print_json
-from devicemark.errors import DevicemarkError
 from devicemark.folder.remote import open_folders
+from devicemark.support.errors import DevicemarkError
 
 
 @click.command("export")
@@ -23,8 +23,8 @@ def command(
     folders: tuple[str, ...], out: Path, no_text: bool, tables: bool, no_item_rows: tuple[str, ...], as_json: bool
 ) -> None:
     """Copy runs without their text, or write Small Model Board's parquet tables."""
-    from devicemark.analysis.no_text import export_without_text
-    from devicemark.analysis.small_model_tables import export_tables
+    from devicemark.publish.no_text import export_without_text
+    from devicemark.publish.small_model_tables import export_tables
 
     if not (no_text or tables) or (no_item_rows and not tables):
         raise DevicemarkError("Say what to export: --no-text for folders without text, or --tables for parquet tables.")

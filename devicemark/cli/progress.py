@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import click
 
-from devicemark.errors import counted
 from devicemark.folder import recompute
 from devicemark.folder.summary import TEST_TITLES
-from devicemark.records import Json
-from devicemark.reporter import Reporter
+from devicemark.support.data import Json
+from devicemark.support.errors import counted
+from devicemark.support.reporter import Reporter
 
 _SECONDS_BETWEEN_DRAWS, _SECONDS_BETWEEN_LINES = 0.25, 15
 

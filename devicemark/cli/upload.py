@@ -13,7 +13,7 @@ from devicemark.folder.remote import open_folders
 @options.as_json
 def command(folders: tuple[str, ...], repo: str, private: bool, dry_run: bool, as_json: bool) -> None:
     """Check run folders, and publish them in a data set on the Hugging Face Hub."""
-    from devicemark.analysis.upload import upload
+    from devicemark.publish.upload import upload
 
     result = upload(open_folders(folders), repo, private, dry_run)
     if as_json:

@@ -10,15 +10,15 @@ import torch
 
 from devicemark.engine.attention import SHORT_CHUNK
 from devicemark.engine.drafts import Numerals
+from devicemark.engine.job import Job
 from devicemark.engine.linear import pack_linear_layers
 from devicemark.engine.memory import free_bytes, is_out_of_memory, no_memory_left, return_freed_memory
 from devicemark.engine.packed import PackedModel
 from devicemark.engine.plain import generate_plainly, padding_is_harmless
 from devicemark.engine.scheduler import Counts, Limits, Scheduler
 from devicemark.engine.selfcheck import check_packed, plain_logits, sample_sequences
-from devicemark.errors import DevicemarkError, first_line
-from devicemark.records import Json
-from devicemark.tokens import Job
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, first_line
 
 _CPU_CACHE_BYTES = 2**30
 # A larger model gets a larger cache, or it could hardly hold two sequences.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
-from devicemark.errors import DevicemarkError, first_line
+from devicemark.support.errors import DevicemarkError, first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Below this a CPU runs float32 about as fast, and float32 replies do not depend on the batch.

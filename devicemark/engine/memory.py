@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from devicemark.errors import RunStopped
+from devicemark.support.errors import RunStopped
 
 
 def free_bytes(device: torch.device) -> int | None:

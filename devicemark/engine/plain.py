@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from devicemark.engine.anatomy import rope_boundary
+from devicemark.engine.job import Job
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.selfcheck import agree
-from devicemark.errors import not_finite
-from devicemark.tokens import Job
+from devicemark.support.errors import not_finite
 
 
 def _generate(model: Any, prompts: list[list[int]], new_tokens: int, stop_ids: Collection[int], **options: Any) -> Any:

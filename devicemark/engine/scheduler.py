@@ -8,10 +8,10 @@ import torch
 
 from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.drafts import Drafter, Numerals
+from devicemark.engine.job import Job
 from devicemark.engine.memory import is_out_of_memory, no_memory_left, return_freed_memory
 from devicemark.engine.packed import PackedModel
-from devicemark.errors import not_finite
-from devicemark.tokens import Job
+from devicemark.support.errors import not_finite
 
 _GROWTH = 256
 _SHORTEST_SHARED_PREFIX = 8

@@ -10,7 +10,7 @@ import torch
 from devicemark.engine.anatomy import Unsupported
 from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.packed import PackedModel
-from devicemark.errors import not_finite
+from devicemark.support.errors import not_finite
 
 # For each step, how many tokens each of three sequences feeds: whole and split prompts, a late joiner, single tokens.
 _STEPS = ((7, 3, 0), (5, 1, 4), (1, 1, 1), (1, 1, 1))

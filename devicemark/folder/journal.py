@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from devicemark.records import ItemId, Json, row_id
+from devicemark.records import ItemId, row_id
+from devicemark.support.data import Json
 
 JOURNAL = "journal.jsonl"
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devicemark.batteries import LIKELIHOOD_BATTERIES
-from devicemark.errors import DevicemarkError
-from devicemark.files import MAX_FILE_BYTES, read_object, read_rows
 from devicemark.folder import recompute
 from devicemark.folder.journal import JOURNAL
 from devicemark.folder.standing import Standing, judge
-from devicemark.records import Json
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.files import MAX_FILE_BYTES, read_object, read_rows
 from devicemark.version import FORMAT_VERSION
 
 SPEED = "speed.json"

@@ -4,7 +4,7 @@ from devicemark.folder import recompute
 from devicemark.folder.markdown import Table, escaped, markdown, one_line
 from devicemark.folder.reader import RunFolder, battery_title, has_text, read_speed
 from devicemark.folder.summary import remarks, score_table, whole
-from devicemark.records import Json
+from devicemark.support.data import Json
 
 INDEPENDENCE = (
     "Made with devicemark, a project that is independent of DeviceMark (devicemark.github.io) and of Teraformer's "

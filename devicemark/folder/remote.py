@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
 
-from devicemark import hub
-from devicemark.errors import DevicemarkError, some
 from devicemark.folder.reader import PUBLISHED_FILES, RunFolder, read_folder
+from devicemark.support import hub
+from devicemark.support.errors import DevicemarkError, some
 
 _ADDRESS = re.compile(
     r"(?:(?:hf://|https://(?:huggingface|hf)\.co/)(?:datasets/)?|hf:)?"

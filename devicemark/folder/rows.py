@@ -1,7 +1,8 @@
 """The lines of items.jsonl for a chat battery, and the way back from them."""
 
 from devicemark.chat.split import Parts
-from devicemark.records import Item, Json, Reply, json_hash, text_hash
+from devicemark.records import Item, Reply
+from devicemark.support.data import Json, json_hash, text_hash
 
 
 def item_row(item: Item, reply: Reply, parts: Parts, verdict: Json) -> Json:

@@ -1,9 +1,9 @@
 """Keeping speed figures in a run's folder."""
 
-from devicemark.files import write_object, write_whole
 from devicemark.folder.reader import SPEED, RunFolder, is_ours, read_speed
 from devicemark.folder.readme import readme
-from devicemark.records import Json
+from devicemark.support.data import Json
+from devicemark.support.files import write_object, write_whole
 
 
 def add_to_folder(run: RunFolder, measurement: Json) -> Json:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from devicemark.errors import counted
 from devicemark.folder import recompute
-from devicemark.records import CAP_SLACK, PROTOCOL_CAP, ItemId, Json, row_id
+from devicemark.records import CAP_SLACK, PROTOCOL_CAP, ItemId, row_id
+from devicemark.support.data import Json
+from devicemark.support.errors import counted
 from devicemark.version import SCORING_VERSION
 
 # The longest tokens of real vocabularies, runs of spaces or dashes, are about this long.

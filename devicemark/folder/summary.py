@@ -1,11 +1,11 @@
 """A run's results in cells and sentences, the same on the terminal and in its README."""
 
-from devicemark.errors import counted
 from devicemark.folder import recompute
 from devicemark.folder.markdown import Table, one_line
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.rows import lost_to_thinking
-from devicemark.records import Json
+from devicemark.support.data import Json
+from devicemark.support.errors import counted
 
 TEST_TITLES = {"ifeval": "IFEval", "mmlu_pro": "MMLU-Pro", "math": "MATH"}
 

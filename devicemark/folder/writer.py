@@ -11,14 +11,15 @@ from typing import Self
 
 import filelock
 
-from devicemark.errors import DevicemarkError, RunStopped
-from devicemark.files import write_object, write_rows, write_whole
 from devicemark.folder import journal, recompute
 from devicemark.folder.markdown import one_line
 from devicemark.folder.reader import RunFolder, read_folder, read_setup
 from devicemark.folder.readme import readme
 from devicemark.folder.standing import judge
-from devicemark.records import ItemId, Json, row_id
+from devicemark.records import ItemId, row_id
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, RunStopped
+from devicemark.support.files import write_object, write_rows, write_whole
 from devicemark.version import FORMAT_VERSION, SCORING_VERSION
 
 _LEFTOVERS = re.compile(r"\..*|log\.txt")

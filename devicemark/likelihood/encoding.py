@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from devicemark.errors import DevicemarkError
 from devicemark.likelihood.question import Question
-from devicemark.records import label, whole_characters
+from devicemark.records import label
+from devicemark.support.data import whole_characters
+from devicemark.support.errors import DevicemarkError
 
 GENERATED_TOKENS = 256
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from devicemark.batteries.sources import Source
-from devicemark.errors import DevicemarkError
-from devicemark.fields import Fields
-from devicemark.files import read_rows
 from devicemark.likelihood.question import Question
-from devicemark.records import Json, json_hash
+from devicemark.support.data import Json, json_hash
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.fields import Fields
+from devicemark.support.files import read_rows
 
 ARITHMARK_TOKENS = 1024
 _SEE_CARD = "as its card states"

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from devicemark.records import ItemId, Json
+from devicemark.records import ItemId
+from devicemark.support.data import Json
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from torch.nn.functional import scaled_dot_product_attention
 from devicemark.engine.attention import additive, visible
 from devicemark.engine.engine import Engine
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
-from devicemark.errors import not_finite
 from devicemark.likelihood.encoding import Option
+from devicemark.support.errors import not_finite
 
 Tensor = torch.Tensor
 # Attention over a row is dense, so a longer one would cost more than it shares.

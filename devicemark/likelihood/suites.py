@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devicemark.batteries.sampling import take
-from devicemark.errors import DevicemarkError
-from devicemark.likelihood import option_files, tasks
+from devicemark.likelihood import benchmarks, option_files
 from devicemark.likelihood.arith_fresh import arith_fresh
 from devicemark.likelihood.question import Question
-from devicemark.records import Json, json_hash
 from devicemark.settings import deviations
+from devicemark.support.data import Json, json_hash
+from devicemark.support.errors import DevicemarkError
 
 SUITES = {
-    "small-model-board": tuple(tasks.BENCHMARKS),
+    "small-model-board": tuple(benchmarks.BENCHMARKS),
     "open-slm": ("hellaswag", "arc_easy", "arc_challenge", "piqa", "arithmark_3"),
     "arithmark-2": ("arithmark_2",),
     "arithmark-3": ("arithmark_3",),
@@ -20,7 +20,7 @@ SUITES = {
     "base-bench": ("base_bench",),
 }
 _USER_TEST = "custom"
-Entry = Question | tasks.Document
+Entry = Question | benchmarks.Document
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Suite:
     deviations: list[str]
 
     def describe(self) -> Json:
-        sources = option_files.SOURCES | {name: benchmark.source for name, benchmark in tasks.BENCHMARKS.items()}
+        sources = option_files.SOURCES | {name: benchmark.source for name, benchmark in benchmarks.BENCHMARKS.items()}
         tests = dict.fromkeys(question.test for question in self.questions)
         return {
             "battery": self.name,
@@ -73,7 +73,7 @@ def load_suite(name: str, data_dir: Path | None, seed: int | None, only: str | N
     only = ",".join(chosen) if chosen != members else None
     departures = deviations(limit) + [f"only {', '.join(chosen)}"] * bool(only) + _wrong_sizes(chosen, entries)
     entries = _limited(entries, limit) if limit else entries
-    questions = [entry if isinstance(entry, Question) else tasks.question(entry) for entry in entries]
+    questions = [entry if isinstance(entry, Question) else benchmarks.question(entry) for entry in entries]
     return Suite(name, version, title, questions, seed, only, limit, departures)
 
 
@@ -95,7 +95,7 @@ def _load_published(names: tuple[str, ...], data_dir: Path | None) -> list[Entry
     failures = {}
     for name in names:
         try:
-            entries += (tasks.load_documents if name in tasks.BENCHMARKS else option_files.read_published)(
+            entries += (benchmarks.load_documents if name in benchmarks.BENCHMARKS else option_files.read_published)(
                 name, data_dir
             )
         except DevicemarkError as error:
@@ -111,11 +111,11 @@ def _load_published(names: tuple[str, ...], data_dir: Path | None) -> list[Entry
 
 def _wrong_sizes(names: tuple[str, ...], entries: list[Entry]) -> list[str]:
     """A parquet file can be rewritten without changing its content, so these have no hash to be checked by."""
-    sizes = {name: sum(entry.test == name for entry in entries) for name in names if name in tasks.BENCHMARKS}
+    sizes = {name: sum(entry.test == name for entry in entries) for name in names if name in benchmarks.BENCHMARKS}
     return [
-        f"the file of {name} has {size:,} items, not {tasks.BENCHMARKS[name].items:,}"
+        f"the file of {name} has {size:,} items, not {benchmarks.BENCHMARKS[name].items:,}"
         for name, size in sizes.items()
-        if size != tasks.BENCHMARKS[name].items
+        if size != benchmarks.BENCHMARKS[name].items
     ]
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM
 
-from devicemark.likelihood.tasks import load_tasks
+from devicemark.likelihood.benchmarks import load_tasks
 
 
 def _generate_only(peer, wanted, requests):

@@ -16,9 +16,9 @@ from typing import Any
 
 import click
 
-from devicemark import machine
 from devicemark.folder.summary import markdown
-from devicemark.records import Json, json_hash
+from devicemark.support import machine
+from devicemark.support.data import Json, json_hash
 
 
 def measure(module: str, system: str, workload: Json, setting: str) -> Json:

@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from devicemark.records import Json
+from devicemark.support.data import Json
 from tools.benchmark.generation import prompts
 
 

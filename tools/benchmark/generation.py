@@ -10,10 +10,10 @@ from devicemark.backends.llama_cpp.process import LlamaProcess, find_program
 from devicemark.backends.model_files import ModelFiles
 from devicemark.batteries import load_battery
 from devicemark.batteries.sources import data_folder
-from devicemark.records import Json
-from devicemark.reporter import Reporter
+from devicemark.engine.job import Generation, Job
 from devicemark.settings import Settings
-from devicemark.tokens import Generation, Job
+from devicemark.support.data import Json
+from devicemark.support.reporter import Reporter
 
 
 def prompts(workload: Json) -> tuple[ModelFiles, list[str]]:

@@ -4,7 +4,7 @@ import time
 
 from devicemark.batteries.sources import data_folder
 from devicemark.likelihood.suites import load_suite
-from devicemark.records import Json
+from devicemark.support.data import Json
 
 
 def _questions(workload: Json):
@@ -19,9 +19,9 @@ def _picks(question, sums: list[float]) -> list[int]:
 def devicemark(workload: Json, _: str) -> Json:
     from devicemark.backends import open_local
     from devicemark.likelihood.encoding import Encoder
-    from devicemark.likelihood.runner import choose
-    from devicemark.reporter import Reporter
+    from devicemark.pipeline.likelihood import choose
     from devicemark.settings import Settings
+    from devicemark.support.reporter import Reporter
 
     questions, results = _questions(workload), []
     backend = open_local(Settings(workload["model"], dtype="float32", device="cpu"), Reporter())

@@ -4,7 +4,7 @@ import time
 
 import torch
 
-from devicemark.records import Json
+from devicemark.support.data import Json
 
 
 def measure() -> Json:

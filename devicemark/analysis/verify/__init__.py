@@ -9,11 +9,11 @@ from devicemark.analysis.verify.labels import check_labels
 from devicemark.analysis.verify.replies import check_journal, check_rows
 from devicemark.analysis.verify.report import Report
 from devicemark.analysis.verify.verdicts import check_verdicts
-from devicemark.errors import DevicemarkError, first_line
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder, has_text, read_folder, standing
 from devicemark.folder.remote import find_folders
 from devicemark.folder.summary import composite_caution, whose_word
+from devicemark.support.errors import DevicemarkError, first_line
 
 
 def verify_all(addresses: tuple[str, ...], data_dir: Path | None, battery_file: str | None) -> Iterator[Report]:

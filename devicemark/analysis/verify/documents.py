@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 from devicemark.analysis.verify.report import Report
-from devicemark.files import read_text
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder, is_ours
 from devicemark.folder.readme import readme
-from devicemark.records import text_hash
+from devicemark.support.data import text_hash
+from devicemark.support.files import read_text
 from devicemark.version import VERSION
 
 # What earlier releases wrote. A release that changes recompute.py or the README's wording adds its old form here.

@@ -7,7 +7,8 @@ from devicemark.batteries import load_battery
 from devicemark.batteries.battery import items_hash
 from devicemark.folder.reader import RunFolder, has_text, is_ours
 from devicemark.folder.rows import item_fields, item_of
-from devicemark.records import Item, ItemId, Json, label, row_id, text_hash
+from devicemark.records import Item, ItemId, label, row_id
+from devicemark.support.data import Json, text_hash
 
 _TEXT = ("prompt", "gold", "kwargs")
 

@@ -7,7 +7,8 @@ from devicemark.analysis.verify.report import Report
 from devicemark.chat.profile import Profile
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder, is_ours
-from devicemark.records import PROTOCOL_CAP, Json
+from devicemark.records import PROTOCOL_CAP
+from devicemark.support.data import Json
 
 # Each field of `identity`, and the field beside it that says the same.
 _SAID_TWICE = {"items": "items_sha256", "battery": "battery_version", "add_bos": "add_bos_token"} | {

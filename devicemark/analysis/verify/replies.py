@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from devicemark.analysis.verify.report import Report
 from devicemark.chat.profile import Profile
-from devicemark.files import read_text
 from devicemark.folder import recompute
 from devicemark.folder.journal import JOURNAL, read_journal
 from devicemark.folder.reader import RunFolder, has_text, is_ours
 from devicemark.folder.rows import reply_fields, reply_hash
 from devicemark.folder.standing import MOST_CHARS_IN_A_TOKEN, text_length
-from devicemark.records import ItemId, Json, Reply, json_hash, label, row_id
+from devicemark.records import ItemId, Reply, label, row_id
+from devicemark.support.data import Json, json_hash
+from devicemark.support.files import read_text
 
 _LOGGED = re.compile(r"^\S+Z (\w+) (.+): (\d+) tokens(, capped)?", re.MULTILINE)
 

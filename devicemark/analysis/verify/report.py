@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from devicemark.errors import DevicemarkError
 from devicemark.folder.reader import RunFolder, is_ours, named_battery
-from devicemark.records import ItemId, Json, label, row_id
+from devicemark.records import ItemId, label, row_id
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 
 _Battery = TypeVar("_Battery")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from devicemark.analysis.verify.report import Report
 from devicemark.folder.reader import RunFolder, has_text
-from devicemark.likelihood.rows import question_fields
+from devicemark.likelihood.results import question_fields
 from devicemark.likelihood.suites import load_suite
 from devicemark.records import label, row_id
 

@@ -5,12 +5,13 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from devicemark.analysis.verify.report import Report
+from devicemark.checks.boxes import last_box
+from devicemark.checks.letters import read_letter
 from devicemark.folder import recompute
 from devicemark.folder.reader import RunFolder, is_ours
-from devicemark.records import Item, ItemId, Json, label, row_id
-from devicemark.scoring.boxes import last_box
-from devicemark.scoring.mmlu_pro import read_letter
-from devicemark.scoring.scorer import Scorer
+from devicemark.records import Item, ItemId, label, row_id
+from devicemark.support.data import Json
+from devicemark.tasks.scorer import Scorer
 
 
 def check_verdicts(run: RunFolder, report: Report, items: dict[ItemId, Item], data_dir: Path | None) -> None:

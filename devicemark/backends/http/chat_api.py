@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from devicemark.backends.http.pool import Tell
 from devicemark.backends.speakers.seam import Said
-from devicemark.records import Json, whole_characters
+from devicemark.support.data import Json, whole_characters
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
 

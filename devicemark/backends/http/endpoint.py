@@ -11,8 +11,8 @@ import httpx
 from pydantic import ValidationError
 
 from devicemark.backends.http.retry import Crowded, Rejected, Transient, Unreachable, persist, retry_after, seconds_in
-from devicemark.errors import DevicemarkError, first_line
-from devicemark.records import Json
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, first_line
 
 T = TypeVar("T")
 KEY_VARIABLES = ("DEVICEMARK_API_KEY", "OPENAI_API_KEY")

@@ -12,7 +12,7 @@ from devicemark.backends.http.pool import Tell
 from devicemark.backends.http.retry import Transient
 from devicemark.backends.llama_cpp.client import BASIC_GREEDY
 from devicemark.backends.speakers.seam import Said
-from devicemark.records import Json, json_hash
+from devicemark.support.data import Json, json_hash
 
 _LOOP_ERROR = "token repeat limit reached"
 

@@ -12,7 +12,7 @@ from devicemark.backends.http.pool import Tell
 from devicemark.backends.http.retry import Rejected, Transient
 from devicemark.backends.speakers.seam import Said
 from devicemark.chat.template import DATE_STRING
-from devicemark.records import Json
+from devicemark.support.data import Json
 
 # Each runtime has its own name for the same setting. A strict server names the ones that it does not take.
 _EXTENSIONS = {

@@ -11,8 +11,8 @@ from typing import Generic, TypeVar
 
 from devicemark.backends.http.endpoint import Endpoint
 from devicemark.backends.http.retry import Crowded, Rejected, Transient, persist, seconds_in
-from devicemark.errors import RunStopped
-from devicemark.reporter import Reporter
+from devicemark.support.errors import RunStopped
+from devicemark.support.reporter import Reporter
 
 T = TypeVar("T")
 # Takes the number of tokens that have come since it was last called.

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
-from devicemark.errors import DevicemarkError, RunStopped
+from devicemark.support.errors import DevicemarkError, RunStopped
 
 T = TypeVar("T")
 _FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.25, 8.0, 600.0

@@ -17,10 +17,10 @@ from devicemark.backends.speakers.in_messages import GREETING, ChatSpeaker
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
 from devicemark.backends.speakers.reply_check import model_changed
 from devicemark.backends.speakers.seam import Speaker
-from devicemark.errors import DevicemarkError
-from devicemark.records import json_hash
-from devicemark.reporter import Reporter
 from devicemark.settings import Settings
+from devicemark.support.data import json_hash
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.reporter import Reporter
 
 _CONCURRENCY, _VLLM_CONCURRENCY = 4, 64
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from devicemark.tokens import Generation, Job
+from devicemark.engine.job import Generation, Job
 
 TokenIds = list[Annotated[int, Field(ge=0, lt=2**31)]]
 

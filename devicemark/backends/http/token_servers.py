@@ -13,9 +13,9 @@ from devicemark.backends.http.token_api import TokenIds, Tokenized, served_gener
 from devicemark.backends.llama_cpp.client import LlamaClient, Props
 from devicemark.backends.model_files import ModelFiles
 from devicemark.chat.template import Template, Vocabulary
-from devicemark.errors import DevicemarkError
-from devicemark.records import Json
-from devicemark.tokens import Generation, Job
+from devicemark.engine.job import Generation, Job
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 
 _VLLM_OPTIONS = {
     "temperature": 0,

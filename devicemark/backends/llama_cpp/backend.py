@@ -6,11 +6,11 @@ from devicemark.backends.base import Identity
 from devicemark.backends.llama_cpp.client import LlamaClient, Props
 from devicemark.backends.llama_cpp.gguf_file import GgufFile
 from devicemark.backends.llama_cpp.process import LlamaProcess, find_program
-from devicemark.errors import DevicemarkError
-from devicemark.records import Json
-from devicemark.reporter import Reporter
+from devicemark.engine.job import Job
 from devicemark.settings import Settings
-from devicemark.tokens import Job
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.reporter import Reporter
 
 _SLOTS = 4
 _BUILD = re.compile(r"b\d+-[0-9a-f]+")

@@ -11,9 +11,9 @@ from devicemark.backends.http.endpoint import Endpoint
 from devicemark.backends.http.pool import Batch, Pool, Tell
 from devicemark.backends.http.token_api import TokenIds, Tokenized, served_generation
 from devicemark.backends.llama_cpp.progress import LiveCount
-from devicemark.records import Json
-from devicemark.reporter import Reporter
-from devicemark.tokens import Generation, Job
+from devicemark.engine.job import Generation, Job
+from devicemark.support.data import Json
+from devicemark.support.reporter import Reporter
 
 # A GGUF or the server's flags may carry other defaults, so every sampler is named.
 BASIC_GREEDY: Json = {

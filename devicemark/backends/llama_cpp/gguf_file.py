@@ -6,12 +6,12 @@ import struct
 from pathlib import Path
 from typing import Any
 
-from devicemark import hub
 from devicemark.backends.base import public_name
 from devicemark.chat.template import Template, Vocabulary
-from devicemark.errors import DevicemarkError, some
-from devicemark.files import file_hash
-from devicemark.records import Json, json_hash
+from devicemark.support import hub
+from devicemark.support.data import Json, json_hash
+from devicemark.support.errors import DevicemarkError, some
+from devicemark.support.files import file_hash
 
 _HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+):(?P<tag>[\w.-]+)")
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")

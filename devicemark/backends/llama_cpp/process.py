@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from devicemark.backends.http.endpoint import Endpoint
-from devicemark.errors import DevicemarkError
+from devicemark.support.errors import DevicemarkError
 
 PROGRAM_VARIABLE = "DEVICEMARK_LLAMA_SERVER"
 _START_SECONDS = 900

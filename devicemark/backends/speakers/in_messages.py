@@ -12,9 +12,10 @@ from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THIN
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.chat.template import Vocabulary
-from devicemark.errors import DevicemarkError
-from devicemark.records import CAP_SLACK, Json, Reply
+from devicemark.records import CAP_SLACK, Reply
 from devicemark.settings import Settings
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 
 # A template ignores an argument that it does not know, so with no template at hand both usual ones are sent.
 _USUAL_NAMES = ("enable_thinking", "thinking")

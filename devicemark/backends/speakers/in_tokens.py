@@ -8,10 +8,10 @@ from devicemark.backends.speakers.seam import Listener, Request, Said, Terms, ch
 from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.template import DUMMY_MESSAGE, PINNED_DATE
-from devicemark.errors import DevicemarkError
-from devicemark.records import Json
+from devicemark.engine.job import Generation, Job
 from devicemark.settings import Settings
-from devicemark.tokens import Generation, Job
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 
 
 class TokenSpeaker:

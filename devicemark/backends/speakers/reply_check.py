@@ -3,9 +3,9 @@
 import json
 
 from devicemark.backends.speakers.seam import Request, Said
-from devicemark.errors import RunStopped
-from devicemark.files import MAX_ROW_CHARS
 from devicemark.records import CAP_SLACK, Reply
+from devicemark.support.errors import RunStopped
+from devicemark.support.files import MAX_ROW_CHARS
 
 # An empty thought and an end token take this many, and leave no text.
 _SILENT_TOKENS = 6

@@ -6,8 +6,9 @@ from typing import Literal, Protocol
 
 from devicemark.backends.base import Identity
 from devicemark.chat.profile import Profile
-from devicemark.errors import DevicemarkError
-from devicemark.records import ItemId, Json
+from devicemark.records import ItemId
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import combinations
 from random import Random
 
-from devicemark.records import Json
+from devicemark.support.data import Json
 
 Rule = tuple[str, Json]
 _FORMS = (

@@ -1,0 +1,44 @@
+"""The worker's own side: one call a line in, one outcome a line out."""
+
+import importlib
+import json
+import logging
+import mmap
+import os
+import signal
+import sys
+from typing import Any
+
+from devicemark.support.data import Json
+
+SPARE_BYTES = 64 * 2**20
+
+
+def serve(module: str) -> None:
+    results, sys.stdout = sys.stdout, sys.stderr
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.disable()
+    for line in sys.stdin.buffer:
+        _leave_if_short_of_memory()
+        outcome = _outcome(module, *json.loads(line))
+        _leave_if_short_of_memory()
+        print(json.dumps(outcome), file=results, flush=True)
+
+
+def _outcome(module: str, function: str, arguments: list[Any]) -> Json:
+    try:
+        return {"value": getattr(importlib.import_module(f"devicemark.checks.{module}"), function)(*arguments)}
+    except Exception as error:
+        cause = "memory" if isinstance(error, MemoryError) else "check"
+        if isinstance(error, ImportError | OSError):
+            cause = "machine"
+        return {"error": f"{type(error).__name__}: {error}"[:300], "cause": cause}
+
+
+def _leave_if_short_of_memory() -> None:
+    """math-verify reports a failed allocation as "not equal", so an outcome counts only with memory to spare."""
+    try:
+        # Limits count a private mapping, though its pages are never touched.
+        mmap.mmap(-1, SPARE_BYTES, access=mmap.ACCESS_COPY).close()
+    except (OSError, MemoryError):
+        os._exit(1)

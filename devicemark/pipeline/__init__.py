@@ -1,0 +1,1 @@
+"""The line from a battery to a finished folder: run, score again, and measure speed."""

@@ -1,0 +1,1 @@
+"""Showing runs to others: the board, copies and tables, and the Hub."""

@@ -1,0 +1,1 @@
+"""What any part may use: files, the Hub, the machine, and errors."""

@@ -1,0 +1,20 @@
+"""Text and JSON: their hashes, and their odd characters."""
+
+import hashlib
+import json
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def whole_characters(text: str) -> str:
+    """No tokenizer takes half of a surrogate pair."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
+
+
+def json_hash(value: object) -> str:
+    return text_hash(json.dumps(value, sort_keys=True))

@@ -1,0 +1,102 @@
+"""The fields of one row in a user's file, read leniently where the meaning is plain."""
+
+import json
+import re
+from typing import Any
+
+from devicemark.records import TESTS
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+
+_YES, _NO = {"true", "yes", "1"}, {"false", "no", "0"}
+# JSON reads "\frac" as a form feed and "rac". These are the LaTeX commands that begin as one of its escapes does.
+_ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
+_LOST_IN_PROSE = r"[\x08\f][a-z]{2,}|\r(?:ight|floor|ceil|angle)[a-z]*|\t(?:imes|ext[a-z]*|heta|riangle|frac|ilde)\b"
+_LOST_IN_A_GOLD = r"[\x08\f\r\t][a-z]{2,}|\to\b|\n(?:eq?|u|ot|otin|abla|eg|mid|i)\b"
+
+
+def _plain(name: str) -> str:
+    """`MMLU-Pro`, `mmlu pro` and `mmluPro` are one name."""
+    return re.sub(r"[\s_\-]+", "", name.lower())
+
+
+class Fields:
+    def __init__(self, place: str, row: Json) -> None:
+        self.place = place
+        self._row = {_plain(name): value for name, value in row.items()}
+        self._row.update({_plain(name): value for name, value in row.items() if name == name.strip().lower()})
+
+    def error(self, problem: str) -> DevicemarkError:
+        return DevicemarkError(f"{self.place}: {problem}")
+
+    def lost_backslash(self, name: str, command: str) -> DevicemarkError:
+        return self.error(
+            f"`{name}` has \\{command} with one backslash, which JSON reads as a control character. "
+            f"Double each backslash: \\\\{command}."
+        )
+
+    def items(self) -> list[tuple[str, Any]]:
+        """Each name is in lower case, without separators."""
+        return list(self._row.items())
+
+    def has(self, name: str) -> bool:
+        return _plain(name) in self._row
+
+    def get(self, name: str) -> Any:
+        return self._row.get(_plain(name))
+
+    def test(self) -> str:
+        written = self.text("test")
+        known = {_plain(test): test for test in TESTS} | {"math500": "math"}
+        if _plain(written) not in known:
+            raise self.error(f"unknown test {written!r}. Use one of {', '.join(TESTS)}.")
+        return known[_plain(written)]
+
+    def key(self) -> str:
+        return self.text("key").strip()
+
+    def text(self, name: str) -> str:
+        value = self.optional_text(name)
+        if value is None or not value.strip():
+            raise self.error(f"`{name}` is missing or empty. Add it.")
+        if lost := re.search(_LOST_IN_A_GOLD if name == "gold" else _LOST_IN_PROSE, value):
+            raise self.lost_backslash(name, _ESCAPES[lost[0][0]] + lost[0][1:])
+        return value
+
+    def optional_text(self, name: str) -> str | None:
+        value = self.get(name)
+        if value is None or isinstance(value, str):
+            return value
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise self.error(f"`{name}` is {json.dumps(value)[:40]}. Write it as a string.")
+        if isinstance(value, int):
+            return str(value)
+        # Spreadsheets and data frames turn 7 into 7.0.
+        if value.is_integer():
+            return str(int(value))
+        if value != value:
+            return None
+        return re.sub(r"e([-+]\d+)$", lambda power: rf" \times 10^{{{int(power[1])}}}", repr(value))
+
+    def optional_count(self, name: str) -> int | None:
+        written = (self.optional_text(name) or "").strip()
+        if not written:
+            return None
+        if not re.fullmatch(r"[0-9]{1,12}(\.0{1,2})?", written):
+            raise self.error(f"`{name}` is {written[:40]!r}. Write a whole number, 0 or more.")
+        return int(float(written))
+
+    def optional_flag(self, name: str) -> bool | None:
+        value = self.get(name)
+        if value is None or value == "":
+            return None
+        written = str(value).strip().lower().removesuffix(".0")
+        if written not in _YES | _NO:
+            raise self.error(f"`{name}` is {written[:40]!r}. Write true or false.")
+        return written in _YES
+
+    def list_of(self, name: str, kind: type, what: str) -> list[Any]:
+        value = self.get(name)
+        if not isinstance(value, list) or not value or not all(isinstance(entry, kind) for entry in value):
+            raise self.error(f"`{name}` must be a list of {what}. Add or correct it.")
+        return value

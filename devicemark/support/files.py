@@ -1,0 +1,130 @@
+"""Reading JSON as people really save it, and writing files that are whole or absent."""
+
+import codecs
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+
+MAX_FILE_BYTES = 512 * 2**20
+MAX_ROW_CHARS = 4 * 2**20
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# A BOM turns up mid-file when files are joined, and old Windows tools end a file with Ctrl-Z.
+_BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise DevicemarkError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it into parts.")
+        raw = path.read_bytes()
+    except OSError as error:
+        raise DevicemarkError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if raw.startswith(mark)), None)
+    if encoding is None:
+        encoding = json.detect_encoding(raw) if b"\0" in raw[:4] else "utf-8-sig"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise DevicemarkError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from error
+    return text if "\n" in text else text.replace("\r", "\n")
+
+
+def read_rows(path: Path, longest: int = MAX_ROW_CHARS) -> Iterator[tuple[str, Json]]:
+    """Yield each object of a JSON Lines file or a JSON array, with its place for error messages."""
+    text = read_text(path).rstrip("\x1a \t\r\n")
+    decoder = json.JSONDecoder()
+    at = _skip(text, 0)
+    in_array = text.startswith("[", at) and text.endswith("]") and not re.compile(r'\[\s*["\d]').match(text, at)
+    if in_array:
+        at = _skip(text, at + 1)
+    line, counted = 1, 0
+    while at < len(text) - in_array:
+        line, counted = line + text.count("\n", counted, at), at
+        place = f"{path}, line {line}"
+        try:
+            row, end = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "too big a value"
+            cure = "Double each backslash" if "escape" in reason else "Write one JSON object a line"
+            raise DevicemarkError(f"{place}: not valid JSON ({reason}). {cure}.") from error
+        if end - at > longest:
+            raise DevicemarkError(f"{place}: the row is over the limit of {longest:,} characters. Shorten it.")
+        if not isinstance(row, dict):
+            raise DevicemarkError(f"{place}: not a JSON object. Write one object, in braces, a line.")
+        yield place, row
+        at = _skip(text, end)
+
+
+def _skip(text: str, at: int) -> int:
+    match = _BETWEEN_ROWS.match(text, at)
+    return match.end() if match else at
+
+
+def read_object(path: Path) -> Json:
+    try:
+        value = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise DevicemarkError(f"{path} is not valid JSON ({error}). Restore it from its source.") from error
+    if not isinstance(value, dict):
+        raise DevicemarkError(f"{path} does not hold a JSON object. Restore it from its source.")
+    return value
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    _replace(path, [content.encode("utf-8", "backslashreplace") if isinstance(content, str) else content])
+
+
+def _replace(path: Path, pieces: Iterable[bytes]) -> None:
+    """In one step, so that a crash or a full disk leaves the old file."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_object(path: Path, value: Json) -> None:
+    write_whole(path, json.dumps(value, indent=1) + "\n")
+
+
+def write_rows(path: Path, rows: Iterable[Json]) -> None:
+    def lines() -> Iterator[bytes]:
+        size = 0
+        for row in rows:
+            # ASCII escapes keep U+2028 and lone surrogates from breaking a reader's lines.
+            line = json.dumps(row).encode() + b"\n"
+            size += len(line)
+            if size > MAX_FILE_BYTES:
+                raise DevicemarkError(
+                    f"{path} would be over the limit of {MAX_FILE_BYTES >> 20} MiB. Split the battery into parts."
+                )
+            yield line
+
+    _replace(path, lines())
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def user_cache() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
+    return Path(base) / "devicemark"

@@ -1,0 +1,104 @@
+"""Fetching from the Hugging Face Hub, with failures told quickly and in plain words."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+from devicemark.support.errors import DevicemarkError, first_line
+
+T = TypeVar("T")
+ANSWER_SECONDS = 12
+
+
+class HubError(DevicemarkError):
+    """The message is a reason alone, for the caller to add what was wanted and the cure."""
+
+
+def within(seconds: float, call: Callable[[], T]) -> T:
+    """Give up on a call that hangs: download clients retry a dead network for minutes."""
+    result: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return result.result(seconds)
+
+
+def reason(error: BaseException) -> str:
+    from huggingface_hub import errors
+
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, errors.GatedRepoError):
+        return "it is gated: accept its terms on huggingface.co, then run `hf auth login`"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "the Hub has no such revision"
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return "the repository has no such file"
+    if isinstance(error, errors.HFValidationError):
+        return "it is neither a path that exists nor a Hub id of the form owner/name"
+    if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403, 404):
+        return "the Hub does not have it, or it is private or gated and needs `hf auth login`"
+    if isinstance(error, TimeoutError):
+        return f"the Hub did not answer within {ANSWER_SECONDS} seconds"
+    return f"the Hub could not be reached ({first_line(error)})"
+
+
+def cached(repo: str, file: str, revision: str | None, repo_type: str = "model") -> Path | None:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, file, revision=revision, repo_type=repo_type, local_files_only=True))
+    except (OSError, ValueError):
+        return None
+
+
+def serves(repo: str, file: str, revision: str | None) -> bool:
+    try:
+        _ask_for(repo, file, revision, "model")
+    except Exception:
+        return False
+    return True
+
+
+def fetch(repo: str, file: str, revision: str | None, repo_type: str = "model") -> Path:
+    """One file, from the Hub or else from the local cache."""
+    from huggingface_hub import hf_hub_download
+
+    if revision and len(revision) == 40 and (path := cached(repo, file, revision, repo_type)):
+        return path
+    try:
+        _ask_for(repo, file, revision, repo_type)
+        return Path(hf_hub_download(repo, file, revision=revision, repo_type=repo_type))
+    except Exception as error:
+        if path := cached(repo, file, revision, repo_type):
+            return path
+        raise HubError(reason(error)) from error
+
+
+def _ask_for(repo: str, file: str, revision: str | None, repo_type: str) -> None:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    url = hf_hub_url(repo, file, revision=revision, repo_type=repo_type)
+    within(ANSWER_SECONDS, lambda: get_hf_file_metadata(url))
+
+
+def commit_of(cached_file: Path) -> str:
+    """The cache keeps each file under `snapshots/<commit>/`."""
+    parts = cached_file.parts
+    return parts[len(parts) - parts[::-1].index("snapshots")]
+
+
+def is_known_absent(repo: str, file: str, commit: str, error: HubError) -> bool:
+    """Whether a failed fetch shows that the file does not exist. Offline, a cached model is taken as it is."""
+    from huggingface_hub import constants, try_to_load_from_cache
+
+    status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+    return status == 404 or constants.HF_HUB_OFFLINE or try_to_load_from_cache(repo, file, revision=commit) is not None
