@@ -132,3 +132,12 @@ def test_a_reply_near_the_limit_of_a_row_gives_a_folder_that_can_be_read(command
     words[1].write_text("\n".join(json.dumps(row, ensure_ascii=False) for row in rows), "utf-8")
     devicemark(*words)
     devicemark("verify", tmp_path / "phone")
+
+
+def test_markers_that_no_reply_uses_are_said_loudly(command, tmp_path):
+    replies = SKY | {"reply": "<<hm>>\\boxed{A}?<</hm>>B"}, SNOW | {"reply": "<<hm>>\\boxed{A}"}
+    assert (
+        "Warning: the row is labelled as thinking, but no reply"
+        in devicemark(*command(*replies), "--thinking", "on").output
+    )
+    assert "--markers OPEN CLOSE" in (tmp_path / "phone/README.md").read_text()

@@ -87,7 +87,8 @@ def _run_row(settings: Settings, battery: Battery, speaker: Speaker, scorer: Sco
         terms = speaker.settle(thinking, writer.setup["chat"] if replies else None)
         notices = _mode_notices(settings, terms.profile, speaker.identity.model)
         notices += [
-            f"This run was begun with {one}, and keeps to that. A new --name does not." for one in terms.deviations
+            f"This run was begun with {one}, and keeps to that. Give a new --name to follow the protocol."
+            for one in terms.deviations
         ]
         for notice in notices:
             reporter.say(notice)

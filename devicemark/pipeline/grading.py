@@ -29,6 +29,8 @@ def finish_folder(
     notices = list(notices)
     if informed.prompt_opens_thought and splitter.prompt_opens_thought is None:
         notices.append("A reply closes a thought that it did not open, so the prompt is taken to open every thought.")
+    if notice := splitter.marker_notice(replies.values()):
+        notices.append(notice)
     if not splitter.thinking:
         if marked := sum(
             Splitter(False).has_markers(row["answer"]) or splitter.has_markers(row["answer"]) for row in rows
