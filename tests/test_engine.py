@@ -1,7 +1,5 @@
 import contextlib
 import random
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +7,7 @@ import torch
 from support.architectures import ARCHITECTURES, MAMBA_1, VOCABULARY, generate, tiny_model
 
 from devicemark import DevicemarkError, RunStopped
-from devicemark.engine import attention, batched_attention, recurrent, scheduler
+from devicemark.engine import batched_attention, recurrent, scheduler
 from devicemark.engine.cache import Cache
 from devicemark.engine.drafts import Drafter, Numerals
 from devicemark.engine.engine import Engine, EngineOptions
@@ -18,7 +16,6 @@ from devicemark.engine.loading import load_model, pick_dtype
 from devicemark.engine.memory import device_bytes
 
 CAP, STOP = 40, frozenset({2, 3})
-needs_one_dnn = pytest.mark.skipif(not attention.has_one_dnn(), reason="this torch has no oneDNN")
 _rng = random.Random(0)
 PROMPTS = [[*range(10, 19), *(_rng.randrange(4, VOCABULARY) for _ in range(n))] for n in (1, 26, 4, 13, 45, 2, 9)]
 
@@ -55,9 +52,14 @@ def test_replies_equal_those_of_generate_on_the_cpu_and_the_gpu_code_paths(name,
     expected, path = expected_of(name), ARCHITECTURES[name][2]
     assert len({tuple(reply) for reply in expected}) > 3, "the model must heed its prompt"
     draft_the_truth_with_errors(monkeypatch, expected)
-    for batched in (False, True):
-        engine = Engine(lambda: tiny_model(name), EngineOptions(batch_size=3, batched_attention=batched))
+    for way, options in {
+        "compiled": {},
+        "in place": {"kernels": False},
+        "batched": {"batched_attention": True},
+    }.items():
+        engine = Engine(lambda: tiny_model(name), EngineOptions(batch_size=3, **options))
         assert engine.describe()["path"] == path, engine.describe()
+        assert engine.describe().get("attention", way) == way, engine.describe()
         assert replies_of(engine) == expected
         if path != "plain":
             assert engine.counts.most_sequences == 3
@@ -135,22 +137,6 @@ def test_the_chosen_gpu_is_asked_for_its_dtype_and_its_memory(monkeypatch):
     assert [device_bytes(gpu) for gpu in gpus] == [8, 16]
 
 
-def call_short_histories_long(monkeypatch):
-    for constant, value in {"_SHORT_HISTORY": 12, "_LARGE_ROWS": 4, "_LENGTH_STEP": 16, "_HAS_AVX512": True}.items():
-        monkeypatch.setattr(attention, constant, value)
-
-
-@needs_one_dnn
-@pytest.mark.parametrize("name", ["llama", "gemma4"])
-def test_attention_over_long_histories_changes_no_reply(name, monkeypatch):
-    call_short_histories_long(monkeypatch)
-    calls, real = [], attention.one_dnn_product
-    monkeypatch.setattr(attention, "one_dnn_product", lambda *a: calls.append(1) or real(*a))
-    draft_the_truth_with_errors(monkeypatch, expected := expected_of(name))
-    engine = Engine(lambda: tiny_model(name), EngineOptions())
-    assert replies_of(engine) == expected and len(calls) > 100
-
-
 def test_the_plain_switch_gives_the_same_replies():
     engine = Engine(lambda: tiny_model("llama"), EngineOptions(plain=True, batch_size=4))
     assert engine.describe() == {"path": "plain", "reason": "asked for", "batch_size": 4}
@@ -164,37 +150,6 @@ def test_a_model_that_mixes_tokens_in_a_way_of_its_own_fails_the_self_check():
         return model
 
     assert "differ from those of its plain forward pass" in Engine(load, EngineOptions()).describe()["reason"]
-
-
-def test_private_operators_have_a_public_fallback(monkeypatch):
-    def missing(*_):
-        raise AttributeError("no such operator")
-
-    for kernel in ("_half_width", "_one_dnn"):
-        monkeypatch.setattr(f"devicemark.engine.linear.{kernel}", missing)
-    monkeypatch.setattr(attention, "has_one_dnn", lambda: False)
-    monkeypatch.setattr(attention, "one_dnn_product", missing)
-    call_short_histories_long(monkeypatch)
-    engine = Engine(lambda: tiny_model("llama"), EngineOptions())
-    assert engine.describe()["linear_kernels"] == {}
-    assert replies_of(engine) == expected_of("llama")
-
-
-@needs_one_dnn
-def test_memory_does_not_grow_with_the_number_of_shapes_multiplied():
-    code = """
-import psutil, torch
-from devicemark.engine.linear import one_dnn_product
-from devicemark.engine.memory import return_freed_memory
-keys = torch.ones(2048, 64)
-for most in (60, 300):
-    for rows in range(24, most):
-        one_dnn_product(one_dnn_product(keys[:rows], keys), keys.T)
-    return_freed_memory()
-    print(psutil.Process().memory_info().rss)
-"""
-    few, many = map(int, subprocess.check_output([sys.executable, "-c", code]).split())
-    assert many - few < 30e6
 
 
 def test_a_tiny_memory_budget_changes_no_reply(monkeypatch):

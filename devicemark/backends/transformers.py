@@ -16,6 +16,7 @@ from devicemark.engine.loading import load_model, pick_device, pick_dtype
 from devicemark.engine.memory import device_bytes
 from devicemark.settings import Settings
 from devicemark.support.data import Json
+from devicemark.support.machine import allowed_cores
 from devicemark.support.reporter import Reporter
 
 _PENALTIES = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
@@ -40,9 +41,12 @@ class TransformersBackend:
     @cached_property
     def engine(self) -> Engine:
         self._reporter.say(f"Loading {self.files.name} on {self._device} in {self._dtype}.")
+        torch.set_num_threads(min(torch.get_num_threads(), allowed_cores()))
         engine = Engine(self._load_model, self._options, self._numerals())
         if engine.packed is None and not self._options.plain:
             self._reporter.say(f"This model takes the slower plain path: {engine.describe()['reason']}.")
+        elif engine.why_no_kernels:
+            self._reporter.say(f"This run is slower without the compiled kernels: {engine.why_no_kernels}.")
         return engine
 
     def load(self) -> None:
@@ -77,7 +81,7 @@ class TransformersBackend:
         vars(self).pop("engine", None)
 
     def _load_model(self) -> Any:
-        return load_model(self.files.source, self.files.options, self._dtype, self._device)
+        return load_model(self.files.source, self.files.options, self._dtype, self._device, self.files.folder)
 
     def _numerals(self) -> Numerals:
         vocabulary = self.files.tokenizer.get_vocab()

@@ -9,16 +9,11 @@ from itertools import accumulate
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from devicemark.engine.anatomy import Unsupported
 from devicemark.engine.cache import Cache, Chunk
-from devicemark.engine.linear import has_one_dnn, one_dnn_product
 
 Tensor = torch.Tensor
 SHORT_CHUNK = 32
-_SHORT_HISTORY = 1024
-_LARGE_ROWS = 24
-# oneDNN compiles a kernel for each new shape, so lengths are rounded up, and the excess is masked.
-_LENGTH_STEP = 128
-_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def visible(queries: Tensor, keys: Tensor, window: int | None) -> Tensor:
@@ -38,24 +33,31 @@ class CachedAttention:
         self.cache, self.chunks, self.device = cache, chunks, device
         self.offsets = [0, *accumulate(len(chunk.tokens) for chunk in chunks)]
         places = [chunk.slot.start + at for chunk in chunks for at in range(chunk.position, chunk.end)]
-        self._places = torch.tensor(places, device=device)
-        self._written: list[tuple[Tensor, Tensor, int]] = []
+        self.places = torch.tensor(places, device=device)
+        self._written: dict[int, tuple[int, Tensor, Tensor]] = {}
+        self._layers: set[int] = set()
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         """From [1, heads, tokens, width] to [1, tokens, heads, width]."""
-        # Gemma's later layers are handed an earlier layer's keys, which are stored once.
-        home = next((home for k, v, home in self._written if k is key and v is value), None)
-        if home is None:
-            if any(layer == written[2] for written in self._written):
-                raise NotImplementedError("a layer attends twice in one pass")
-            self.cache.write(home := layer, self._places, key[0], value[0])
-            self._written.append((key, value, layer))
+        home = self.home_of(layer, key, value)
+        if home == layer:
+            self.cache.write(layer, self.places, key[0], value[0])
         keys, values = self.cache.keys_and_values[home]
         tokens, heads = query.shape[2], query.shape[1]
         grouped = torch.unflatten(query[0], 0, (keys.shape[0], -1)).transpose(1, 2).contiguous()
         return self.read(grouped, keys, values, scale, window).transpose(0, 1).reshape(1, tokens, heads, -1)
+
+    def home_of(self, layer: int, key: Tensor, value: Tensor) -> int:
+        """The layer that stores these keys. Gemma's later layers are handed an earlier layer's, stored once."""
+        if (written := self._written.get(id(key))) and written[2] is value:
+            return written[0]
+        if layer in self._layers:
+            raise Unsupported("a layer attends twice in one pass")
+        self._layers.add(layer)
+        self._written[id(key)] = layer, key, value
+        return layer
 
     def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
         """Query and result are [key heads, tokens, group, width]."""
@@ -75,22 +77,8 @@ class _Span:
         return scaled_dot_product_attention(rows, keys, values, attn_mask=self.mask, scale=scale)
 
 
-class _LargeSpan(_Span):
-    """Only with AVX-512 do oneDNN's products beat torch's own attention. The mask covers the last places."""
-
-    def attend(self, rows: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
-        assert self.mask is not None
-        rows = rows * (scale or rows.shape[-1] ** -0.5)
-        places, heads = slice(self.start, self.start + self.length), []
-        for queries, key, value in zip(rows[0], keys[0, :, places], values[0, :, places], strict=True):
-            weights = one_dnn_product(queries, key)
-            weights[:, -self.mask.shape[1] :] += self.mask
-            heads.append(one_dnn_product(torch.softmax(weights, -1, out=weights), value.T))
-        return torch.stack(heads)[None]
-
-
 class InPlaceAttention(CachedAttention):
-    """For a CPU: one call a sequence, straight on the cache, with no padding and no copy."""
+    """For a CPU without the compiled kernels: one call a sequence, straight on the cache."""
 
     def __init__(self, cache: Cache, chunks: list[Chunk], device: torch.device) -> None:
         super().__init__(cache, chunks, device)
@@ -113,13 +101,5 @@ class InPlaceAttention(CachedAttention):
         start, length = chunk.slot.start + first, chunk.end - first
         if len(chunk.tokens) == 1:
             return _Span(start, length, None)
-
-        def mask(begin: int, end: int) -> Tensor:
-            seen = visible(torch.arange(chunk.position, chunk.end), torch.arange(begin, end), window)
-            return additive(seen, dtype).repeat_interleave(group, 0)
-
-        is_large = _HAS_AVX512 and len(chunk.tokens) * group >= _LARGE_ROWS and length >= _SHORT_HISTORY
-        padded = length + -length % _LENGTH_STEP
-        if is_large and not window and dtype == torch.float32 and start + padded <= self.cache.places and has_one_dnn():
-            return _LargeSpan(start, padded, mask(chunk.position, padded))
-        return _Span(start, length, mask(first, chunk.end))
+        seen = visible(torch.arange(chunk.position, chunk.end), torch.arange(first, chunk.end), window)
+        return _Span(start, length, additive(seen, dtype).repeat_interleave(group, 0))

@@ -1,8 +1,11 @@
 """One preallocated pool of keys and values, in which each sequence owns an unbroken run of places."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+
+from devicemark.engine.memory import lazy_zeros
 
 
 @dataclass(eq=False)
@@ -78,11 +81,25 @@ class Cache:
             state[target.row] = state[source.row]
 
     def write(self, layer: int, places: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
-        if layer not in self.keys_and_values:
-            keys, values = (new.new_zeros(new.shape[0], self.places, new.shape[2]) for new in (key, value))
-            self.keys_and_values[layer] = keys, values
-        for pool, new in zip(self.keys_and_values[layer], (key, value), strict=True):
+        for pool, new in zip(self.pools_for(layer, key, value, key.dtype), (key, value), strict=True):
             pool.index_copy_(1, places, new)
+
+    def pools_for(
+        self, layer: int, key: torch.Tensor, value: torch.Tensor, dtype: torch.dtype
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """`key` and `value` are [..., heads, tokens, width]."""
+        if layer not in self.keys_and_values:
+            shapes = [(new.shape[-3], self.places, new.shape[-1]) for new in (key, value)]
+            keys, values = (lazy_zeros(shape, dtype, key.device) for shape in shapes)
+            self.keys_and_values[layer] = keys, values
+        return self.keys_and_values[layer]
+
+    def state_for(
+        self, name: tuple[int, str, int], shape: Sequence[int], dtype: torch.dtype, device: torch.device
+    ) -> torch.Tensor:
+        if name not in self.states:
+            self.states[name] = lazy_zeros((self.rows, *shape), dtype, device)
+        return self.states[name]
 
     def _push_apart(self, slot: Slot, others: list[Slot]) -> None:
         """Gather all the free places just after `slot`."""

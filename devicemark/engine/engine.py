@@ -2,27 +2,28 @@
 
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 
+from devicemark.engine.anatomy import Unsupported
 from devicemark.engine.attention import SHORT_CHUNK
+from devicemark.engine.compiled.model import CompiledModel
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.job import Job
-from devicemark.engine.linear import pack_linear_layers
 from devicemark.engine.memory import free_bytes, is_out_of_memory, no_memory_left, return_freed_memory
+from devicemark.engine.narrow import hold_in_float32
 from devicemark.engine.packed import PackedModel
 from devicemark.engine.plain import generate_plainly, padding_is_harmless
 from devicemark.engine.scheduler import Counts, Limits, Scheduler
 from devicemark.engine.selfcheck import check_packed, plain_logits, sample_sequences
 from devicemark.support.data import Json
-from devicemark.support.errors import DevicemarkError, first_line
+from devicemark.support.errors import DevicemarkError
 
-_CPU_CACHE_BYTES = 2**30
-# A larger model gets a larger cache, or it could hardly hold two sequences.
-_CPU_CACHE_SHARE_OF_WEIGHTS = 0.5
+# The rest is for the scorers, and for whatever else the machine is doing.
+_CPU_CACHE_SHARE_OF_FREE = 0.5
 # The rest is for activations, logits and the keys that a batched step gathers.
 _GPU_CACHE_SHARE_OF_FREE = 0.6
 _PLAIN_BATCH = 8
@@ -36,10 +37,16 @@ class EngineOptions:
     drafts: bool = True
     # The GPU's way of attending, which by default a CPU does not use.
     batched_attention: bool | None = None
+    kernels: bool = True
+
+
+def _reason(error: Exception) -> str:
+    """It goes into the run's folder, so it quotes no other program's words."""
+    return str(error) if isinstance(error, Unsupported) else f"trying it raised {type(error).__name__}"
 
 
 class Engine:
-    """`load` gives a fresh model. It is called again only if the faster linear layers have to be undone."""
+    """`load` gives a fresh model. It is called again only if the compiled kernels have to be undone."""
 
     def __init__(self, load: Callable[[], Any], options: EngineOptions, numerals: Numerals | None = None) -> None:
         self._options, self._numerals = options, numerals or Numerals()
@@ -48,7 +55,7 @@ class Engine:
         self.packed: PackedModel | None = None
         self.counts = Counts()
         self._why_plain = "asked for"
-        self._kernels: dict[str, int] = {}
+        self.why_no_kernels: str | None = None
         self._limits: Limits | None = None
         self._plain_batch = options.batch_size or _PLAIN_BATCH
         with torch.no_grad():
@@ -58,16 +65,22 @@ class Engine:
                 if is_out_of_memory(error):
                     raise no_memory_left() from error
                 raise
-        return_freed_memory()
+        return_freed_memory(self.model.device)
 
     def generate(self, job: Job) -> None:
-        with torch.inference_mode():
+        with self.running():
             if self.packed is None:
                 self._plain_batch = generate_plainly(self.model, job, self._plain_batch)
                 return
             scheduler = Scheduler(self.packed, job, self._fit_limits(self.packed), self._numerals, self.counts)
             scheduler.run()
             self._limits = scheduler.limits
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        compiled = self.packed and self.packed.compiled
+        with torch.inference_mode(), compiled.threads_to_itself() if compiled else nullcontext():
+            yield
 
     @contextmanager
     def unpacked(self) -> Iterator[Any]:
@@ -83,57 +96,75 @@ class Engine:
     def describe(self) -> Json:
         if self.packed is None:
             return {"path": "plain", "reason": self._why_plain, "batch_size": self._plain_batch}
+        compiled = self.packed.compiled
         return {
             "path": "packed-recurrent" if self.packed.anatomy.mixers else "packed",
             "self_check": "passed",
-            "attention": "batched" if self.packed.batched else "in place",
-            "linear_kernels": self._kernels,
+            "attention": "compiled" if compiled else "batched" if self.packed.batched else "in place",
+            "linear_kernels": {"compiled": compiled.toolkit.taken["linear"]} if compiled else {},
+            "kernels": compiled.describe() if compiled else None,
+            "why_no_kernels": self.why_no_kernels,
             "limits": self._limits and asdict(self._limits),
+            "bytes": {"position": self._place_bytes, "state": self._row_bytes},
             "counts": asdict(self.counts),
         }
 
     def _choose_path(self, load: Callable[[], Any]) -> None:
-        sequences = sample_sequences(self.model)
+        sequences, options = sample_sequences(self.model), self._options
+        if self.model.device.type == "cpu" and options.kernels and not (options.plain or options.batched_attention):
+            self.packed = self._compiled(sequences, load)
+            if self.packed:
+                return
+        hold_in_float32(self.model)
         expected = plain_logits(self.model, sequences)
-        if not self._options.plain:
+        if not options.plain:
             self.packed = self._checked(sequences, expected)
-        if self.packed is None:
-            if self._plain_batch > 1 and not padding_is_harmless(self.model, sequences):
-                self._plain_batch = 1
-        elif self.model.device.type == "cpu":
-            self.packed.restore()
-            self._kernels = pack_linear_layers(self.model)
-            self.packed = self._checked(sequences, expected)
-            if self.packed is None:
-                self.model, self._kernels = None, {}
-                gc.collect()
-                self.model = load()
-                self.packed = self._checked(sequences, expected)
+        if self.packed is None and self._plain_batch > 1 and not padding_is_harmless(self.model, sequences):
+            self._plain_batch = 1
 
-    def _checked(self, sequences: list[list[int]], expected: torch.Tensor) -> PackedModel | None:
+    def _compiled(self, sequences: list[list[int]], load: Callable[[], Any]) -> PackedModel | None:
+        compiled = None
+        try:
+            compiled = CompiledModel(self.model)
+            with compiled.threads_to_itself():
+                compiled.take_products()
+                # Each product has been compared with torch's. All else in this pass is still transformers' own.
+                expected = plain_logits(self.model, sequences)
+                compiled.take_the_rest()
+                if packed := self._checked(sequences, expected, compiled):
+                    return packed
+            self.why_no_kernels = self._why_plain
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            self.why_no_kernels = _reason(error)
+        if compiled:
+            self.model = compiled = None
+            gc.collect()
+            self.model = load()
+        return None
+
+    def _checked(
+        self, sequences: list[list[int]], expected: torch.Tensor, compiled: CompiledModel | None = None
+    ) -> PackedModel | None:
         batched = self._options.batched_attention or self.model.device.type != "cpu"
         packed = None
         try:
-            packed = PackedModel(self.model, batched)
+            packed = PackedModel(self.model, batched, compiled)
             cache = check_packed(packed, sequences, expected)
         except Exception as error:
             if is_out_of_memory(error) or isinstance(error, DevicemarkError):
                 raise
             if packed:
                 packed.restore()
-            self._why_plain = first_line(error)
+            self._why_plain = _reason(error)
             return None
         self._place_bytes, self._row_bytes = cache.bytes_per_place(), cache.bytes_per_row()
         return packed
 
     def _fit_limits(self, packed: PackedModel) -> Limits:
-        free = free_bytes(packed.device)
-        if free is None:
-            weights = self.parameters * self.model.dtype.itemsize
-            budget = max(_CPU_CACHE_BYTES, int(weights * _CPU_CACHE_SHARE_OF_WEIGHTS))
-        else:
-            budget = int(free * _GPU_CACHE_SHARE_OF_FREE)
-        budget = self._options.cache_bytes or budget
+        share = _CPU_CACHE_SHARE_OF_FREE if packed.device.type == "cpu" else _GPU_CACHE_SHARE_OF_FREE
+        budget = self._options.cache_bytes or int(free_bytes(packed.device) * share)
         sequences, step_tokens, longest_draft = (256, 4096, SHORT_CHUNK - 1) if packed.batched else (32, 512, 96)
         sequences = min(self._options.batch_size or sequences, max(1, budget // 2 // max(1, self._row_bytes)))
         places = (budget - sequences * self._row_bytes) // max(1, self._place_bytes)

@@ -1,15 +1,18 @@
 """Choosing a device and a dtype, and loading a model's weights for text."""
 
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
+from devicemark.engine.narrow import compute_in_float32, matrices_as_on_disk
 from devicemark.support.errors import DevicemarkError, first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Below this a CPU runs float32 about as fast, and float32 replies do not depend on the batch.
-_SMALL_MODEL_PARAMETERS = 1e9
+_SMALL_MODEL_PARAMETERS = 4e8
 
 
 def pick_device(wanted: str | None) -> torch.device:
@@ -40,7 +43,10 @@ def pick_dtype(wanted: str | None, device: torch.device, parameters: float) -> s
     return "bfloat16" if fast else "float32"
 
 
-def load_model(source: str, options: dict[str, Any], dtype: str, device: torch.device) -> Any:
+def load_model(
+    source: str, options: dict[str, Any], dtype: str, device: torch.device, folder: Path | None = None
+) -> Any:
+    """Given the `folder` of its weights, a float32 model on a CPU keeps them in the 16 bits that they have there."""
     import transformers
 
     try:
@@ -50,9 +56,11 @@ def load_model(source: str, options: dict[str, Any], dtype: str, device: torch.d
         if not mapped and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             loader = transformers.AutoModelForImageTextToText
         placement = {} if device.type == "cpu" else {"device_map": {"": device}}
-        model, report = loader.from_pretrained(
-            source, dtype=DTYPES[dtype], output_loading_info=True, **placement, **options
-        )
+        stays_narrow = dtype == "float32" and device.type == "cpu" and not getattr(config, "quantization_config", None)
+        with matrices_as_on_disk(folder) if folder and stays_narrow else nullcontext():
+            model, report = loader.from_pretrained(
+                source, dtype=DTYPES[dtype], output_loading_info=True, **placement, **options
+            )
     except Exception as error:
         if is_out_of_memory(error):
             raise no_memory_left() from error
@@ -67,4 +75,7 @@ def load_model(source: str, options: dict[str, Any], dtype: str, device: torch.d
         )
     # Whatever sampling or penalty the model asks for, decoding is plain greedy.
     model.generation_config = transformers.GenerationConfig(do_sample=False)
-    return model.eval().requires_grad_(False)
+    model.eval().requires_grad_(False)
+    if folder and stays_narrow:
+        compute_in_float32(model)
+    return model

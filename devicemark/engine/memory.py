@@ -1,21 +1,30 @@
-"""How much memory is free, giving it back, and running out of it."""
+"""How much memory is free, taking it, giving it back, and running out of it."""
 
+import contextlib
 import ctypes
+import math
+import mmap
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
 from devicemark.support.errors import RunStopped
 
+_SLAB_BYTES = 2**26
 
-def free_bytes(device: torch.device) -> int | None:
-    """None on a CPU, whose memory is shared with everything else."""
+
+def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return int(torch.cuda.mem_get_info(device)[0])
     if device.type == "mps":
         return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
-    return None
+    # Only a CPU needs psutil.
+    from devicemark.support.machine import available_memory
+
+    return available_memory()
 
 
 def device_bytes(device: torch.device) -> int | None:
@@ -25,9 +34,63 @@ def device_bytes(device: torch.device) -> int | None:
     return int(torch.mps.recommended_max_memory()) if device.type == "mps" else None
 
 
-def return_freed_memory() -> None:
-    """glibc keeps the pages of freed tensors, so without this a process grows with each new mix of sizes."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+def _pages(size: int) -> mmap.mmap:
+    try:
+        return mmap.mmap(-1, max(1, size), access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError from error
+
+
+def lazy_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """On a CPU, a page takes memory only once it is written."""
+    if device.type != "cpu" or not (count := math.prod(shape)):
+        return torch.zeros(shape, dtype=dtype, device=device)
+    return torch.frombuffer(_pages(count * dtype.itemsize), dtype=dtype).view(*shape)
+
+
+class Arena:
+    """Memory for weights, one after another, in huge pages where the system gives them."""
+
+    def __init__(self) -> None:
+        self._rest = torch.empty(0, dtype=torch.uint8)
+
+    def take(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if size > len(self._rest):
+            pages = _pages(size + -size % _SLAB_BYTES)
+            if sys.platform == "linux":
+                with contextlib.suppress(OSError):
+                    pages.madvise(mmap.MADV_HUGEPAGE)
+            self._rest = torch.frombuffer(pages, dtype=torch.uint8)
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken.view(dtype).view(*shape)
+
+
+class MappedFiles:
+    """The files that this process has mapped, as a checkpoint's are."""
+
+    def __init__(self) -> None:
+        self._ranges: list[range] = []
+        with contextlib.suppress(OSError):
+            for line in Path("/proc/self/maps").read_bytes().splitlines():
+                addresses, _, _, _, inode, *_ = line.split()
+                if int(inode):
+                    self._ranges.append(range(*(int(address, 16) for address in addresses.split(b"-"))))
+
+    def release(self, weight: torch.Tensor) -> None:
+        """Give up the pages of a weight that has been copied. Whatever is read later comes from the file again."""
+        first, last = weight.data_ptr(), weight.data_ptr() + weight.nbytes - 1
+        if sys.platform == "linux" and weight.is_contiguous() and any(first in r and last in r for r in self._ranges):
+            first += -first % mmap.PAGESIZE
+            size = max(0, last - last % mmap.PAGESIZE - first)
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+def return_freed_memory(device: torch.device) -> None:
+    """glibc and MPS keep the pages of freed tensors, so without this a process grows with each new mix of sizes."""
+    if device.type == "mps":
+        torch.mps.empty_cache()
+    elif device.type == "cpu" and sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 

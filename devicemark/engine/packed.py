@@ -1,5 +1,6 @@
 """transformers' own model, run on one row that packs many sequences with no padding."""
 
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -9,9 +10,12 @@ import torch
 from transformers import AttentionInterface
 
 from devicemark.engine.anatomy import Anatomy, Unsupported, read_anatomy
-from devicemark.engine.attention import InPlaceAttention
+from devicemark.engine.attention import CachedAttention, InPlaceAttention
 from devicemark.engine.batched_attention import BatchedAttention
 from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.compiled.attention import CompiledAttention
+from devicemark.engine.compiled.mixers import CompiledRecurrence
+from devicemark.engine.compiled.model import CompiledModel
 from devicemark.engine.recurrent import Recurrence
 
 Tensor = torch.Tensor
@@ -67,8 +71,9 @@ AttentionInterface.register(_IMPLEMENTATION, _attend)
 class PackedModel:
     """Takes over the model's attention and recurrent layers until `restore`."""
 
-    def __init__(self, model: Any, batched: bool) -> None:
-        self.model, self.batched = model, batched
+    def __init__(self, model: Any, batched: bool, compiled: CompiledModel | None = None) -> None:
+        self.model, self.batched, self.compiled = model, batched, compiled
+        self.dtype: torch.dtype = compiled.toolkit.dtype if compiled else model.dtype
         self.device: torch.device = model.device
         self.anatomy = read_anatomy(model)
         # The towers of a multimodal model never run here, and some cannot change their attention.
@@ -89,7 +94,7 @@ class PackedModel:
 
     def step(self, cache: Cache, chunks: list[Chunk]) -> Tensor:
         """The logits that the chunks want, in order."""
-        attention = (BatchedAttention if self.batched else InPlaceAttention)(cache, chunks, self.device)
+        attention = self._attention(cache, chunks)
         ends = zip(chunks, attention.offsets[1:], strict=True)
         return self.forward(
             [token for chunk in chunks for token in chunk.tokens],
@@ -99,7 +104,14 @@ class PackedModel:
             self.recurrence(cache, chunks) if self.anatomy.mixers else None,
         )
 
+    def _attention(self, cache: Cache, chunks: list[Chunk]) -> CachedAttention:
+        if self.compiled:
+            return CompiledAttention(self.compiled.toolkit, cache, chunks)
+        return (BatchedAttention if self.batched else InPlaceAttention)(cache, chunks, self.device)
+
     def recurrence(self, cache: Cache, chunks: list[Chunk]) -> Recurrence:
+        if self.compiled:
+            return CompiledRecurrence(self.compiled.mixers, cache, chunks, self.anatomy.states_per_mixer)
         return Recurrence(cache, chunks, self.anatomy.states_per_mixer, self.device)
 
     def mix_alone(self, mixer: Any, cache: Cache, chunk: Chunk, hidden: Tensor) -> Tensor:
@@ -118,9 +130,10 @@ class PackedModel:
         rows = torch.tensor(wanted or [0], device=self.device)
         mark = _step.set(_Step(self.anatomy, attention, recurrence))
         try:
-            logits: Tensor = self.model(
-                input_ids=ids, position_ids=position_ids, use_cache=False, logits_to_keep=rows
-            ).logits
+            with self.compiled.rotating() if self.compiled else nullcontext():
+                logits: Tensor = self.model(
+                    input_ids=ids, position_ids=position_ids, use_cache=False, logits_to_keep=rows
+                ).logits
         finally:
             _step.reset(mark)
         return logits[0, : len(wanted)]

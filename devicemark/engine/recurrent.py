@@ -55,6 +55,4 @@ class Recurrence:
         for kind in _KINDS:
             for nth, new in getattr(state, kind).items():
                 if new is not None:
-                    if (layer, kind, nth) not in self._cache.states:
-                        self._cache.states[layer, kind, nth] = new.new_zeros(self._cache.rows, *new.shape[1:])
-                    self._cache.states[layer, kind, nth][rows] = new
+                    self._cache.state_for((layer, kind, nth), new.shape[1:], new.dtype, new.device)[rows] = new

@@ -1,6 +1,7 @@
 """Continuous batching: each step packs the next tokens of every running sequence, and one that ends makes room."""
 
 import os
+import time
 from collections import deque
 from dataclasses import dataclass, field, replace
 
@@ -31,11 +32,29 @@ class Limits:
 @dataclass
 class Counts:
     steps: int = 0
+    step_seconds: float = 0
+    # A chunk is one sequence's part of a step.
+    chunks: int = 0
     tokens_fed: int = 0
+    logit_rows: int = 0
+    # Before any window: the cached positions of each chunk, and those of each of its tokens.
+    positions_read: int = 0
+    positions_attended: int = 0
     drafted: int = 0
     drafts_accepted: int = 0
     most_sequences: int = 0
     out_of_memory: int = 0
+
+    def add_step(self, chunks: list[Chunk], seconds: float) -> None:
+        self.steps += 1
+        self.step_seconds += seconds
+        self.chunks += len(chunks)
+        self.most_sequences = max(self.most_sequences, len(chunks))
+        for chunk in chunks:
+            self.tokens_fed += len(chunk.tokens)
+            self.logit_rows += chunk.wanted
+            self.positions_read += chunk.end
+            self.positions_attended += len(chunk.tokens) * (chunk.position + 1 + chunk.end) // 2
 
 
 @dataclass(eq=False)
@@ -47,6 +66,14 @@ class _Sequence:
     drafter: Drafter | None = None
     cached: int = 0
     past_rope_boundary: bool = False
+
+
+def greedy_choices(logits: torch.Tensor) -> list[int]:
+    """-1 for a row whose best logit is not finite. A NaN counts as the best."""
+    # NumPy's search is vectorised, and torch's on a CPU is not.
+    on_cpu = logits.device.type == "cpu"
+    picks = torch.from_numpy(logits.float().numpy().argmax(-1)) if on_cpu else logits.argmax(-1)
+    return torch.where(logits.gather(-1, picks[:, None])[:, 0].isfinite(), picks, -1).tolist()
 
 
 class Scheduler:
@@ -76,6 +103,8 @@ class Scheduler:
         needed = sum(self._full_size(sequence) for sequence in self._waiting)
         places = min(self.limits.cache_places, needed, self.limits.sequences * self._longest)
         self._cache = Cache(max(places, self._longest) + len(self._prefix), self.limits.sequences + 1)
+        # Where every sequence can have its whole room from the start, none is ever moved.
+        self._first_room = self._longest if places == needed else _GROWTH
         self._prefix_slot = self._cache.open(len(self._prefix))
         for at in range(0, len(self._prefix), self.limits.step_tokens):
             self._model.step(
@@ -116,7 +145,7 @@ class Scheduler:
         promised = sum(map(likely_size, self._running))
         while self._waiting and len(self._running) < self.limits.sequences:
             sequence = self._waiting[0]
-            size = min(self._full_size(sequence), len(sequence.tokens) + _GROWTH)
+            size = min(self._full_size(sequence), len(sequence.tokens) + self._first_room)
             promised += likely_size(sequence)
             if self._running and not (promised <= self._cache.places and self._can_hold(size, 0)):
                 return
@@ -180,12 +209,11 @@ class Scheduler:
     def _step(self) -> None:
         plan = self._plan()
         # Planning may move a slot, but a chunk holds the slot itself and so follows it.
-        best, picks = self._model.step(self._cache, [chunk for _, chunk in plan]).max(-1)
-        chosen = iter(torch.where(best.isfinite(), picks, -1).tolist())
-        self._counts.steps += 1
-        if self._counts.steps % _STEPS_BETWEEN_TRIMS == 0 and self._model.device.type == "cpu":
-            return_freed_memory()
-        self._counts.most_sequences = max(self._counts.most_sequences, len(plan))
+        chunks, start = [chunk for _, chunk in plan], time.perf_counter()
+        chosen = iter(greedy_choices(self._model.step(self._cache, chunks)))
+        self._counts.add_step(chunks, time.perf_counter() - start)
+        if self._counts.steps % _STEPS_BETWEEN_TRIMS == 0:
+            return_freed_memory(self._model.device)
         before = self._generated
         ended = [
             sequence
@@ -202,7 +230,6 @@ class Scheduler:
     def _advance(self, sequence: _Sequence, chunk: Chunk, chosen: list[int]) -> bool:
         """Keep the model's own choices for as long as the draft foresaw them. Returns whether the reply ended."""
         draft = chunk.tokens[len(chunk.tokens) - len(chosen) + 1 :]
-        self._counts.tokens_fed += len(chunk.tokens)
         self._counts.drafted += len(draft)
         sequence.cached = chunk.end - len(draft)
         for token, guess in zip(chosen, [*draft, None], strict=False):

@@ -13,7 +13,7 @@ from devicemark.engine.packed import PackedModel
 from devicemark.support.errors import not_finite
 
 # For each step, how many tokens each of three sequences feeds: whole and split prompts, a late joiner, single tokens.
-_STEPS = ((7, 3, 0), (5, 1, 4), (1, 1, 1), (1, 1, 1))
+_STEPS = ((18, 3, 0), (15, 1, 4), (1, 1, 1), (1, 1, 1))
 
 
 def sample_sequences(model: Any) -> list[list[int]]:
@@ -56,7 +56,7 @@ def check_packed(packed: PackedModel, sequences: list[list[int]], expected: torc
         logits = iter(packed.step(cache, chunks))
         for done, count in zip(rows, feeds, strict=True):
             done.extend(next(logits) for _ in range(count))
-    if not agree(torch.stack([row for done in rows for row in done]), expected, packed.model.dtype):
+    if not agree(torch.stack([row for done in rows for row in done]), expected, packed.dtype):
         raise Unsupported("its packed logits differ from those of its plain forward pass")
     for mixer in packed.anatomy.mixers:
         _check_continuation(packed, mixer, cache, slots[0])

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import accumulate, islice
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from devicemark.engine.attention import additive, visible
+from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.compiled.attention import MaskedAttention
 from devicemark.engine.engine import Engine
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
+from devicemark.engine.packed import PackedModel
 from devicemark.likelihood.encoding import Option
 from devicemark.support.errors import not_finite
 
@@ -49,13 +52,14 @@ class TreeAttention:
         self._positions = torch.tensor(tree.positions, device=device)
         self._masks: dict[int | None, Tensor] = {}
 
+    def seen(self, window: int | None) -> Tensor:
+        return self._related & visible(self._positions, self._positions, window)
+
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         if window not in self._masks:
-            self._masks[window] = additive(
-                self._related & visible(self._positions, self._positions, window), query.dtype
-            )
+            self._masks[window] = additive(self.seen(window), query.dtype)
         mask = self._masks[window]
         return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True).transpose(1, 2)
 
@@ -79,9 +83,11 @@ def log_likelihoods(engine: Engine, options: list[Option]) -> list[float]:
     packed = engine.packed
     longest = max(len(option.tokens) for option in options)
     try:
-        with torch.inference_mode():
+        with engine.running():
             if packed and not packed.anatomy.mixers and longest <= (packed.anatomy.rope_boundary or longest):
                 return _as_a_tree(engine, options)
+            if packed and packed.anatomy.mixers and packed.compiled and packed.compiled.has_every_mixer:
+                return _as_chunks(packed, options)
             return _plainly(engine, options)
     except Exception as error:
         if not is_out_of_memory(error):
@@ -103,12 +109,26 @@ def _as_a_tree(engine: Engine, options: list[Option]) -> list[float]:
         for path, option in zip(tree.paths, options, strict=True)
         for node in path[-option.scored :]
     ]
-    logits = engine.packed.forward(tree.tokens, tree.positions, list(rows), TreeAttention(tree, engine.packed.device))
-    return _sums(logits, sources, options)
+    paths, compiled = TreeAttention(tree, engine.packed.device), engine.packed.compiled
+    attention = MaskedAttention(compiled.toolkit, paths.seen) if compiled else paths
+    return _sums(engine.packed.forward(tree.tokens, tree.positions, list(rows), attention), sources, options)
+
+
+def _as_chunks(packed: PackedModel, options: list[Option]) -> list[float]:
+    """A recurrent state cannot branch within a step, so each distinct input is a sequence of its own."""
+    wanted: dict[tuple[int, ...], int] = defaultdict(int)
+    for option in options:
+        read = tuple(option.tokens[:-1])
+        wanted[read] = max(wanted[read], option.scored)
+    cache = Cache(sum(map(len, wanted)), len(wanted))
+    chunks = [Chunk(cache.open(len(read)), 0, list(read), count) for read, count in wanted.items()]
+    ends = dict(zip(wanted, accumulate(wanted.values()), strict=True))
+    sources = [ends[tuple(option.tokens[:-1])] + back for option in options for back in range(-option.scored, 0)]
+    return _sums(packed.step(cache, chunks), sources, options)
 
 
 def _plainly(engine: Engine, options: list[Option]) -> list[float]:
-    """For recurrent and unknown models. Only inputs of one length share a batch, so nothing is padded."""
+    """For any other model. Only inputs of one length share a batch, so nothing is padded."""
     by_length: dict[int, dict[tuple[int, ...], list[int]]] = defaultdict(lambda: defaultdict(list))
     for nth, option in enumerate(options):
         by_length[len(option.tokens)][tuple(option.tokens[:-1])].append(nth)

@@ -1,13 +1,15 @@
 """The hardware and software that a figure was measured on, and the memory that it took."""
 
 import contextlib
+import math
 import os
 import platform
 import re
 import subprocess
 import threading
 from importlib import metadata
-from pathlib import Path
+from itertools import product
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 import psutil
@@ -15,7 +17,18 @@ import psutil
 from devicemark.support.data import Json
 from devicemark.version import VERSION
 
-_PACKAGES = ("torch", "transformers", "tokenizers", "lm-eval", "math-verify", "sympy", "langdetect", "nltk", "mlx-lm")
+_PACKAGES = (
+    "torch",
+    "llvmlite",
+    "transformers",
+    "tokenizers",
+    "lm-eval",
+    "math-verify",
+    "sympy",
+    "langdetect",
+    "nltk",
+    "mlx-lm",
+)
 
 
 def processor() -> str:
@@ -25,6 +38,44 @@ def processor() -> str:
         if name := re.search(r"model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text()):
             return name[1].strip()
     return platform.processor() or platform.machine()
+
+
+def _control_groups(controller: str, root: Path) -> list[Path]:
+    """The folders whose limits bind this process, under cgroup v1 or v2: its own, and each one above it."""
+    folders = []
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own, mount = PurePosixPath(path.lstrip("/")), root / "sys/fs/cgroup" / (controllers and controller)
+                folders += [mount / part for part in (own, *own.parents)]
+    return folders
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """In bytes. Cached files count as free, since the system gives them up."""
+    rooms = [int(psutil.virtual_memory().available)]
+    versions = (("memory.max", "memory.current", ""), ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"))
+    for folder, (limit, usage, prefix) in product(_control_groups("memory", root), versions):
+        # A missing file or the word "max" is no limit.
+        with contextlib.suppress(OSError, ValueError):
+            figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            cached = sum(int(figures.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
+            rooms.append(int((folder / limit).read_text()) - int((folder / usage).read_text()) + cached)
+    return max(0, min(rooms))
+
+
+def allowed_cores(root: Path = Path("/")) -> int:
+    """A container's quota, which the count of processors does not show."""
+    counts = [os.cpu_count() or 1]
+    for folder, names in product(
+        _control_groups("cpu", root), (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    ):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+            if quota > 0:
+                counts.append(math.ceil(quota / period))
+    return min(counts)
 
 
 def hardware() -> Json:
