@@ -6,6 +6,7 @@ from support.commands import as_json, devicemark, edit_json, refusal
 import devicemark as api
 from devicemark.analysis.compare import compare
 from devicemark.analysis.paired import mcnemar_p
+from devicemark.folder.reader import as_run
 
 
 def test_a_real_difference_and_what_the_cap_cost(made_up_runs):
@@ -51,14 +52,15 @@ def test_the_paired_interval_covers_the_truth_about_95_percent_of_the_time(tmp_p
     # For each test: its size, and the chances that neither, only A, only B and both are right.
     tests = {"mmlu_pro": (196, [0.45, 0.08, 0.17, 0.3]), "math": (100, [0.6, 0.1, 0.07, 0.23])}
     truth, rng, covered = (0.09 - 0.03) / 2, np.random.default_rng(0), 0
+    scores = {"version": "any", "n": 296, "composite": None, "tests": {}}
     for _ in range(600):
         drawn = [(test, *one) for test, (n, chances) in tests.items() for one in enumerate(rng.choice(4, n, p=chances))]
         sides = (
             [{"test": test, "key": key, "answered": True, "correct": bool(kind & side)} for test, key, kind in drawn]
             for side in (1, 2)
         )
-        runs = (api.RunFolder(tmp_path, {}, {"version": "any", "tests": {}}, items) for items in sides)
-        low, high = compare(*runs)["composite"]["ci"]
+        runs = (as_run(api.RunFolder(tmp_path, {}, scores, items)) for items in sides)
+        low, high = compare(*runs).composite.ci
         covered += low <= truth <= high
     print(f"coverage: {covered / 600:.1%}")
     assert 0.925 <= covered / 600 <= 0.975

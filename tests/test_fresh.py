@@ -79,5 +79,5 @@ def test_each_ifeval_item_can_be_satisfied_and_needs_no_punkt(seed):
         for item in items:
             assert not NEEDS_PUNKT & set(item.instruction_ids)
             assert not any(map(instruction_problem, item.instruction_ids, item.kwargs))
-            assert scorer.verdict(item, obedient_reply(item))["correct"], item
-        assert sum(scorer.verdict(item, "Well, no. It is Late.")["correct"] for item in items) < 30
+            assert scorer.verdict(item, obedient_reply(item)).as_json()["correct"], item
+        assert sum(scorer.verdict(item, "Well, no. It is Late.").as_json()["correct"] for item in items) < 30

@@ -31,7 +31,7 @@ from devicemark.backends import open_local
 from devicemark.backends.llama_cpp.gguf_file import choose_file
 from devicemark.backends.model_files import ModelFiles
 from devicemark.engine.job import Job
-from devicemark.settings import Settings
+from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.support import machine
 from devicemark.support.files import file_hash
 from devicemark.support.reporter import Reporter
@@ -76,7 +76,7 @@ def test_progress_is_told_during_a_reply_and_no_token_twice(smol_gguf):
             raise StillWriting(count)
 
     told, replies = [], []
-    with closing(open_local(Settings(str(smol_gguf)), Reporter())) as backend:
+    with closing(open_local(ModelOptions(str(smol_gguf)), RuntimeOptions(), Reporter())) as backend:
         prompt = backend.encode("Once upon a time")
         backend.generate(Job([prompt] * 5, 60, frozenset(), replies.append, told.append))
         assert sum(told) == sum(len(reply.ids) for reply in replies) == 300

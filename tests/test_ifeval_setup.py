@@ -10,12 +10,12 @@ import pytest
 from support.commands import write_rows
 from support.servers import free_port
 
-from devicemark.batteries.published import ifeval_item
 from devicemark.batteries.sources import SOURCES
 from devicemark.batteries.user_file import read_battery
 from devicemark.checks import ifeval, punkt
 from devicemark.checks.ifeval_arguments import LANGUAGES
 from devicemark.support.errors import DevicemarkError
+from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.scorer import Scorer
 
 COUNTING = {"let_frequency": 1, "let_relation": "at least"}
@@ -52,7 +52,7 @@ def test_empty_padding_is_no_argument(tmp_path):
 def test_a_copy_of_ifeval_is_read_unchanged(data_dir, tmp_path):
     rows = SOURCES["ifeval"].rows(data_dir)
     path = write_rows(tmp_path / "copy.jsonl", [row | {"test": "ifeval"} for row in rows])
-    assert read_battery(path).items == [ifeval_item(row) for row in rows]
+    assert read_battery(path).items == [IfevalItem.published(row) for row in rows]
 
 
 def test_the_languages_are_the_checkers_own():
@@ -92,7 +92,7 @@ def test_punkt_is_fetched_through_a_proxy_and_used(proxy, tmp_path):
     proxy.answer = 200, archive.getvalue()
     item = read_one(tmp_path, "length_constraints:number_sentences", {"relation": "at least", "num_sentences": 2})
     with Scorer([item]) as scorer:
-        verdicts = [scorer.verdict(item, f"See {word}. below.")["correct"] for word in ("zz", "rain")]
+        verdicts = [scorer.verdict(item, f"See {word}. below.").as_json()["correct"] for word in ("zz", "rain")]
     assert verdicts == [False, True]
 
 

@@ -9,7 +9,7 @@ from support.thinker import assert_follows_script
 import devicemark as api
 from devicemark.backends import open_local
 from devicemark.engine.job import Job
-from devicemark.settings import Settings
+from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.support.reporter import Reporter
 
 mx = pytest.importorskip("mlx.core")
@@ -42,7 +42,7 @@ def test_memory_stays_level_in_layers_without_rope_and_each_prompt_has_its_cap(t
             mx.synchronize(stream)
         used.append(mx.get_active_memory())
 
-    backend = open_local(Settings(str(folder), backend="mlx"), Reporter())
+    backend = open_local(ModelOptions(str(folder)), RuntimeOptions(backend="mlx"), Reporter())
     backend.generate(Job([[3, 4, 5], [6, 7]], 200, frozenset(), replies.append, measure, caps=[200, 5]))
     assert [len(reply.ids) for reply in replies] == [5, 200]
     # A leak is at least four bytes a step.

@@ -9,6 +9,7 @@ from support.commands import devicemark, edit_json, write_rows
 from support.thinker import BATTERY
 
 import devicemark as api
+from devicemark.folder.reader import read_folder
 from devicemark.publish.card import card
 
 MARKUP = "x\n\n*so* <script>1</script> `so` _so_ ~~so~~ [so](so) ![so](so) &copy;\n# so\r| so |\x1b[2J"
@@ -30,7 +31,11 @@ def test_a_name_and_a_strangers_notices_stay_text_on_every_page(tmp_path):
     assert "\x1b" not in devicemark("score", folder).output
     devicemark("speed", "--reported-on", MARKUP, "--decode", 1, "--add-to", folder)
     devicemark("board", folder, "--out", tmp_path)
-    pages = (folder / "README.md").read_text(), (tmp_path / "board.md").read_text(), card("", "a/b", [api.load(folder)])
+    pages = (
+        (folder / "README.md").read_text(),
+        (tmp_path / "board.md").read_text(),
+        card("", "a/b", [read_folder(folder)]),
+    )
     assert [live_markup(page) for page in pages] == [[], [], []]
 
 

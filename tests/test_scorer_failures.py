@@ -12,14 +12,15 @@ import psutil
 import pytest
 from support.commands import wait_for
 
-from devicemark.batteries.published import ifeval_item
 from devicemark.checks.ifeval_arguments import ARGUMENTS
 from devicemark.checks.worker import Worker
-from devicemark.records import Item
 from devicemark.support.errors import RunStopped
+from devicemark.tasks.ifeval import IfevalItem
+from devicemark.tasks.math import MathItem, math_worker
+from devicemark.tasks.mmlu_pro import ChoiceItem
 from devicemark.tasks.scorer import Scorer
 
-CHOICE, FIVE = Item("mmlu_pro", "", "", gold="A", n_options=4), Item("math", "", "", gold="5")
+CHOICE, FIVE = ChoiceItem("mmlu_pro", "", "", gold="A", n_options=4), MathItem("math", "", "", gold="5")
 TOWER = "\\boxed{9^{9^{9^{9}}}}"
 
 
@@ -30,7 +31,7 @@ def scorer():
 
 
 def math_verdict(scorer, gold, answer):
-    return scorer.verdict(Item("math", "", "", gold=gold), answer)
+    return scorer.verdict(MathItem("math", "", "", gold=gold), answer).as_json()
 
 
 WORST = {
@@ -49,11 +50,11 @@ WORST = {
 @pytest.mark.parametrize("name", WORST)
 def test_the_worst_that_a_loop_writes_is_wrong_and_harms_nothing(name, scorer):
     rules = ["detectable_format:json_format", "detectable_content:number_placeholders", "change_case:english_capital"]
-    request = ifeval_item(
+    request = IfevalItem.published(
         {"key": 0, "prompt": "", "instruction_id_list": rules, "kwargs": [{}, {"num_placeholders": 2}, {}]}
     )
     for item in (request, CHOICE, FIVE):
-        verdict = scorer.verdict(item, WORST[name])
+        verdict = scorer.verdict(item, WORST[name]).as_json()
         assert json.loads(json.dumps(verdict))["correct"] is False
     assert verdict.get("timed_out") or name != "a tower"
     assert math_verdict(scorer, "5", f"{name} \\boxed{{10/2}}")["correct"]
@@ -61,7 +62,7 @@ def test_the_worst_that_a_loop_writes_is_wrong_and_harms_nothing(name, scorer):
 
 @pytest.mark.parametrize("box", ["\\sum_{n=1}^{\\infty} n = 5", "\\sum_{k=0}^{5}\\frac{1}{k} = 5", "(-1)! = 5"])
 def test_a_comparison_that_raises_is_wrong(box, scorer):
-    verdict = scorer.verdict(FIVE, f"\\boxed{{{box}}}")
+    verdict = scorer.verdict(FIVE, f"\\boxed{{{box}}}").as_json()
     assert verdict == {"answered": True, "correct": False, "parsed": box, "parsed_how": "boxed"}
 
 
@@ -89,32 +90,34 @@ def test_no_answer_stops_any_scorer(data_dir):
         {name: kind[0] if isinstance(kind, tuple) else samples[kind] for name, kind in arguments.items()}
         for arguments in ARGUMENTS.values()
     ]
-    every_rule = ifeval_item({"key": 0, "prompt": "", "instruction_id_list": list(ARGUMENTS), "kwargs": kwargs})
+    every_rule = IfevalItem.published(
+        {"key": 0, "prompt": "", "instruction_id_list": list(ARGUMENTS), "kwargs": kwargs}
+    )
     with Scorer([every_rule], data_dir) as scorer:
         for _ in range(40):
             junk = "".join(rng.choices(noise, k=rng.randrange(30)))
             for answer in (junk, f"\\boxed{{{junk}}}", f"\\boxed{{{formula(2)}{rng.choice(['', ' = 5'])}}}"):
                 for item in (every_rule, CHOICE, FIVE):
-                    verdict = json.loads(json.dumps(scorer.verdict(item, answer)))
+                    verdict = json.loads(json.dumps(scorer.verdict(item, answer).as_json()))
                     assert (verdict["answered"], verdict["correct"]) in [(True, True), (True, False), (False, False)]
-        assert scorer.verdict(FIVE, "\\boxed{10/2}")["correct"]
+        assert scorer.verdict(FIVE, "\\boxed{10/2}").as_json()["correct"]
 
 
 @contextlib.contextmanager
 def each_busy_worker_gets(sent, scorer):
     """Signals a worker once it has spent a while on one answer."""
-    exchange = scorer._math._exchange
+    exchange = math_worker(scorer.workers)._exchange
 
     def watched(call, seconds):
         if seconds:
-            threading.Timer(0.2, scorer._math._process.send_signal, [sent]).start()
+            threading.Timer(0.2, math_worker(scorer.workers)._process.send_signal, [sent]).start()
         return exchange(call, seconds)
 
-    scorer._math._exchange = watched
+    math_worker(scorer.workers)._exchange = watched
     try:
         yield
     finally:
-        del scorer._math._exchange
+        del math_worker(scorer.workers)._exchange
 
 
 def test_an_answer_that_crashes_each_healthy_worker_is_wrong(scorer):
@@ -130,7 +133,7 @@ def test_a_worker_that_keeps_being_killed_gives_no_verdict(scorer):
 
 def test_a_scorer_that_is_killed_is_started_again_and_not_scored_as_wrong(scorer):
     assert math_verdict(scorer, "2", "\\boxed{4/2}")["correct"]
-    scorer._math._process.kill()
+    math_worker(scorer.workers)._process.kill()
     assert math_verdict(scorer, "3", "\\boxed{6/2}")["correct"]
 
 
@@ -141,29 +144,30 @@ def test_a_worker_that_gets_a_known_case_wrong_gives_no_verdict():
 
 def test_under_a_tight_memory_cap_a_right_answer_is_never_wrong(monkeypatch):
     with Scorer([FIVE]) as scorer:
-        exchange = scorer._math._exchange
+        exchange = math_worker(scorer.workers)._exchange
 
         def capped(call, seconds):
             if seconds:
-                worker = psutil.Process(scorer._math._process.pid)
+                worker = psutil.Process(math_worker(scorer.workers)._process.pid)
                 worker.rlimit(psutil.RLIMIT_AS, (worker.memory_info().vms + 2**20,) * 2)
             return exchange(call, seconds)
 
-        monkeypatch.setattr(scorer._math, "_exchange", capped)
+        monkeypatch.setattr(math_worker(scorer.workers), "_exchange", capped)
         with pytest.raises(RunStopped, match="short of memory"):
-            scorer.verdict(FIVE, "\\boxed{\\sqrt{25}}")
+            scorer.verdict(FIVE, "\\boxed{\\sqrt{25}}").as_json()
         monkeypatch.undo()
-        assert scorer.verdict(FIVE, "\\boxed{\\sqrt{25}}")["correct"]
+        assert scorer.verdict(FIVE, "\\boxed{\\sqrt{25}}").as_json()["correct"]
 
 
 def test_killing_a_run_in_the_middle_of_a_check_leaves_no_process():
     script = f"""
-from devicemark.records import Item
+from devicemark.tasks.math import MathItem, math_worker
+from devicemark.tasks.mmlu_pro import ChoiceItem
 from devicemark.tasks.scorer import Scorer
-item = Item("math", "", "", gold="5")
+item = MathItem("math", "", "", gold="5")
 with Scorer([item]) as scorer:
-    print(scorer._math._process.pid, flush=True)
-    scorer.verdict(item, {TOWER!r})
+    print(math_worker(scorer.workers)._process.pid, flush=True)
+    scorer.verdict(item, {TOWER!r}).as_json()
 """
 
     def is_alive(process):

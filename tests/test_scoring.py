@@ -4,13 +4,13 @@ import re
 import pytest
 from support.commands import CASES, cases, read_rows
 
-from devicemark.batteries.published import ifeval_item
 from devicemark.batteries.sources import SOURCES
 from devicemark.chat.split import Splitter
 from devicemark.checks.boxes import last_box
 from devicemark.checks.ifeval_arguments import NEEDS_PUNKT
 from devicemark.checks.letters import read_letter
-from devicemark.records import Item
+from devicemark.tasks.ifeval import IfevalItem
+from devicemark.tasks.math import MathItem
 from devicemark.tasks.scorer import Scorer
 
 ONCE_MISGRADED = read_rows(CASES / "misgraded.jsonl")
@@ -27,7 +27,7 @@ def scorer():
 
 
 def math_verdict(scorer, gold, answer):
-    return scorer.verdict(Item("math", "", "", gold=gold), answer)
+    return scorer.verdict(MathItem("math", "", "", gold=gold), answer).as_json()
 
 
 @pytest.mark.parametrize("case", all_cases("mmlu_pro"), ids=lambda case: case["why"][:40])
@@ -82,9 +82,9 @@ def test_each_math_500_gold_equals_its_respellings_and_not_its_neighbours(scorer
 
 def test_the_references_readings_stay_at_hand(scorer):
     for gold, box, theirs in [("2", "2t", True), ("52_8", "52_9", True), ("12\\pi", "12pi", False)]:
-        item, answer = Item("math", "", "", gold=gold), f"\\boxed{{{box}}}"
-        assert scorer.right_without_guards(item, answer) is theirs
-        assert scorer.verdict(item, answer)["correct"] is not theirs
+        item, answer = MathItem("math", "", "", gold=gold), f"\\boxed{{{box}}}"
+        assert item.right_without_guards(answer, scorer.workers) is theirs
+        assert scorer.verdict(item, answer).as_json()["correct"] is not theirs
     for listed in ("Answer:\nA. an owl\nB. a wren", "Answer: A. 12 or D. 13", "\\boxed{A. owl, B. wren}"):
         assert [read_letter(listed, 4, first_of_a_list=first)[0] for first in (False, True)] == [None, "A"]
 
@@ -92,21 +92,21 @@ def test_the_references_readings_stay_at_hand(scorer):
 @pytest.mark.parametrize("punkt", [False, True])
 def test_ifeval_cases(punkt, request):
     chosen = [case for case in cases("ifeval") if bool(NEEDS_PUNKT & set(case["instruction_id_list"])) == punkt]
-    items = [ifeval_item(case | {"key": 0}) for case in chosen]
+    items = [IfevalItem.published(case | {"key": 0}) for case in chosen]
     assert items
     with Scorer(items, request.getfixturevalue("data_dir") if punkt else None) as scorer:
         for item, case in zip(items, chosen, strict=True):
-            passes = scorer.verdict(item, case["answer"])["ifeval"]
+            passes = scorer.verdict(item, case["answer"]).as_json()["ifeval"]
             assert {kind: passes[kind]["instructions"] for kind in passes} == case["expected"], case["why"]
 
 
 def test_gpt4s_541_ifeval_verdicts(reference, data_dir):
-    items = [ifeval_item(row) for row in SOURCES["ifeval"].rows(data_dir)]
+    items = [IfevalItem.published(row) for row in SOURCES["ifeval"].rows(data_dir)]
     replies = read_rows(reference / "replies" / "ifeval_gpt4_original.jsonl")
     expected = {row.pop("key"): row for row in read_rows(reference / "cases" / "ifeval_gpt4_verdicts.jsonl")}
     with Scorer(items, data_dir) as scorer:
         answers = zip(items, (Splitter(False).split_text(row["response"]).answer for row in replies), strict=True)
-        assert {item.key: scorer.verdict(item, answer)["ifeval"] for item, answer in answers} == expected
+        assert {item.key: scorer.verdict(item, answer).as_json()["ifeval"] for item, answer in answers} == expected
     assert len(expected) == 541
 
 

@@ -12,7 +12,7 @@ from support.thinker import BATTERY, CAP, assert_follows_script
 import devicemark as api
 from devicemark.backends import open_speaker
 from devicemark.backends.speakers.seam import Listener, Request
-from devicemark.settings import Settings
+from devicemark.options import ChatOptions, ModelOptions, RuntimeOptions, ServerOptions
 from devicemark.support.data import json_hash
 from devicemark.support.reporter import Reporter
 
@@ -252,8 +252,8 @@ def test_each_request_has_its_own_cap_and_tokens_are_told_as_they_come(route, th
     requests = [Request(("mmlu_pro", str(cap)), LOOP, cap) for cap in (30, 12)]
     listener = Listener(lambda request, said: counts.update({request.cap: said.tokens}), pytest.fail, told.append)
     with OpenAiStandIn() if route == "chat" else VllmStandIn(thinkers / "plain") as server:
-        settings = Settings(str(thinkers / "plain")) if route == "local" else Settings("tiny", server=server.url)
-        speaker = open_speaker(settings, Reporter())
+        model, url = (str(thinkers / "plain"), None) if route == "local" else ("tiny", server.url)
+        speaker = open_speaker(ModelOptions(model), RuntimeOptions(), ServerOptions(url), ChatOptions(), Reporter())
         speaker.settle(True, None)
         speaker.answer(requests, True, listener)
         speaker.close()

@@ -9,6 +9,7 @@ from support.folders import tamper
 from support.thinker import BATTERY
 
 import devicemark as api
+from devicemark.folder.reader import read_folder
 from devicemark.publish.card import card
 
 
@@ -68,7 +69,7 @@ def test_another_scoring_version_is_said_wherever_runs_meet(small_run, made_up_r
     edit_json(small_run / "setup.json", scoring_version="devicemark-1")
     devicemark("board", small_run, made_up_runs / "partial", "--out", tmp_path)
     compared = devicemark("compare", small_run, made_up_runs / "partial").stdout
-    for said in (compared, (tmp_path / "board.md").read_text(), card("", "a/b", [api.load(small_run)])):
+    for said in (compared, (tmp_path / "board.md").read_text(), card("", "a/b", [read_folder(small_run)])):
         assert said.count("rules of devicemark-1") == 1 and "devicemark score FOLDER" in said
 
 
@@ -86,6 +87,6 @@ def test_an_interval_that_collapses_is_cautioned_wherever_it_is_printed(right, c
     folder = tmp_path / "phone"
     devicemark("board", folder, "--out", tmp_path)
     files = ((tmp_path / name).read_text() for name in ("phone/README.md", "board.md", "board.csv"))
-    for said in (printed, recompute(folder), card("", "a/b", [api.load(folder)]), *files):
+    for said in (printed, recompute(folder), card("", "a/b", [read_folder(folder)]), *files):
         assert ("too narrow to trust" in said) == cautioned
     assert "too narrow to trust" in json.dumps(as_json("compare", folder, folder)["notes"])

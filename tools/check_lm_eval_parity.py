@@ -5,10 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from devicemark.api import run_settings
+import devicemark
 from devicemark.batteries.sources import data_folder
-from devicemark.settings import Settings
-from devicemark.support.reporter import Reporter
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.harness import differences, harness_samples
@@ -21,10 +19,9 @@ def main() -> int:
     options, failed = parser.parse_args(), False
     for name, _, limit in (benchmark.partition(":") for benchmark in options.benchmarks):
         with tempfile.TemporaryDirectory() as out:
-            asked = Settings(
+            run = devicemark.run(
                 options.model, battery="small-model-board", only=name, limit=int(limit), device="cpu", out=out
             )
-            [run] = run_settings(asked, Reporter())
         pairs = zip(run.items, harness_samples(options.model, run.items, data_folder(None)), strict=True)
         differing = {row["key"]: found for row, sample in pairs if (found := differences(row, sample))}
         print(f"{name}: {len(run.items) - len(differing)} of {len(run.items)} items are the same.", differing or "")

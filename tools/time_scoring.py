@@ -3,12 +3,14 @@
 import shutil
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
 import devicemark
 from devicemark.batteries import load_battery
+from devicemark.folder.reader import as_run
 from devicemark.publish.board.site import write_board
 from devicemark.support.files import write_rows
 from devicemark.support.machine import PeakMemory
@@ -21,8 +23,8 @@ def score(seeds: int, out: Path) -> devicemark.RunFolder:
     for seed in range(seeds):
         for item in load_battery("fresh", seed=seed).items:
             key = {"test": item.test, "key": f"{seed}-{item.key}"}
-            battery.append(vars(item) | key | {"instruction_id_list": item.instruction_ids})
-            box = f"{item.gold} + 0" if item.test == "math" else item.gold
+            battery.append(vars(item) | key | {"instruction_id_list": vars(item).get("instruction_ids")})
+            box = f"{item.gold} + 0" if item.test == "math" else vars(item).get("gold", "")
             replies.append(key | {"reply": f"{FILLER}\\boxed{{{box}}}", "generated_tokens": 400})
     write_rows(out / "battery.jsonl", battery)
     write_rows(out / "replies.jsonl", replies)
@@ -34,9 +36,7 @@ def score(seeds: int, out: Path) -> devicemark.RunFolder:
 
 
 def open_board(run: devicemark.RunFolder, out: Path) -> None:
-    write_board(
-        [devicemark.RunFolder(out / f"run {n}", run.setup, run.scores, run.items) for n in range(50)], out, None
-    )
+    write_board([as_run(replace(run, path=out / f"run {n}")) for n in range(50)], out, None)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         start = time.perf_counter()

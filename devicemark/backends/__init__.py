@@ -1,4 +1,4 @@
-"""One file a runtime, and the choice among them. Each is imported only when it is chosen."""
+"""One file or folder a runtime, and the choice among them. Each is imported only when it is chosen."""
 
 from devicemark.backends.base import LocalBackend
 from devicemark.backends.llama_cpp.gguf_file import GgufFile, names_gguf
@@ -6,43 +6,45 @@ from devicemark.backends.model_files import ModelFiles
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
 from devicemark.backends.speakers.seam import Speaker
 from devicemark.chat.template import Vocabulary
-from devicemark.settings import Settings
+from devicemark.options import ChatOptions, ModelOptions, RuntimeOptions, ServerOptions
+from devicemark.records import PROTOCOL_CAP
 from devicemark.support.reporter import Reporter
 
-SERVER_OPTIONS = ("server", "concurrency", "route", "tokenizer")
-_ENGINE_OPTIONS = ("device", "cache_gb", "plain")
 
-
-def open_speaker(settings: Settings, reporter: Reporter) -> Speaker:
-    if settings.server is None:
-        return TokenSpeaker(open_local(settings, reporter), settings)
+def open_speaker(
+    model: ModelOptions, runtime: RuntimeOptions, server: ServerOptions, chat: ChatOptions, reporter: Reporter
+) -> Speaker:
+    if server.server is None:
+        server.refuse("without --server")
+        return TokenSpeaker(open_local(model, runtime, reporter, chat.max_tokens), chat, on_server=False)
     from devicemark.backends.http.server import open_server
 
-    settings.refuse((*_ENGINE_OPTIONS, "backend", "dtype", "batch_size", "llama_server"), "to a server")
-    return open_server(settings, reporter)
+    runtime.refuse("to a server")
+    return open_server(model, server, chat, reporter)
 
 
-def open_local(settings: Settings, reporter: Reporter, drafts: bool = True) -> LocalBackend:
+def open_local(
+    model: ModelOptions, runtime: RuntimeOptions, reporter: Reporter, cap: int = PROTOCOL_CAP, drafts: bool = True
+) -> LocalBackend:
     """Reads the model's small files. Its weights wait for `load`."""
-    settings.refuse(SERVER_OPTIONS, "without --server")
-    if settings.backend == "gguf" or (settings.backend is None and names_gguf(settings.model)):
+    if runtime.backend == "gguf" or (runtime.backend is None and names_gguf(model.model)):
         from devicemark.backends.llama_cpp.backend import GgufBackend
 
-        settings.refuse(("cache_gb", "plain", "dtype"), "to a GGUF")
-        return GgufBackend(settings, reporter)
-    settings.refuse(("llama_server",), "to a model that is not a GGUF")
-    files = ModelFiles(settings.model, settings.revision, settings.trust_remote_code)
-    if settings.backend == "mlx" or (settings.backend is None and files.mlx_bits):
+        runtime.refuse("to a GGUF", "cache_gb", "plain", "dtype")
+        return GgufBackend(model, runtime, cap, reporter)
+    runtime.refuse("to a model that is not a GGUF", "llama_server")
+    files = ModelFiles(model.model, model.revision, model.trust_remote_code)
+    if runtime.backend == "mlx" or (runtime.backend is None and files.mlx_bits):
         from devicemark.backends.mlx import MlxBackend
 
-        settings.refuse(_ENGINE_OPTIONS, "to MLX")
-        return MlxBackend(files, settings, reporter)
+        runtime.refuse("to MLX", "device", "cache_gb", "plain")
+        return MlxBackend(files, runtime, reporter)
     from devicemark.backends.transformers import TransformersBackend
 
-    return TransformersBackend(files, settings, reporter, drafts)
+    return TransformersBackend(files, runtime, reporter, drafts)
 
 
-def read_vocabulary(settings: Settings) -> Vocabulary:
-    if names_gguf(settings.model):
-        return GgufFile(settings.model, settings.revision).vocabulary
-    return ModelFiles(settings.model, settings.revision, settings.trust_remote_code).vocabulary
+def read_vocabulary(model: ModelOptions) -> Vocabulary:
+    if names_gguf(model.model):
+        return GgufFile(model.model, model.revision).vocabulary
+    return ModelFiles(model.model, model.revision, model.trust_remote_code).vocabulary

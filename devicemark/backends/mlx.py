@@ -7,7 +7,7 @@ from typing import Any
 from devicemark.backends.base import Identity
 from devicemark.backends.model_files import ModelFiles
 from devicemark.engine.job import Job
-from devicemark.settings import Settings
+from devicemark.options import RuntimeOptions
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line, not_finite
 from devicemark.support.reporter import Reporter
@@ -16,7 +16,7 @@ _BATCH = 16
 
 
 class MlxBackend:
-    def __init__(self, files: ModelFiles, settings: Settings, reporter: Reporter) -> None:
+    def __init__(self, files: ModelFiles, runtime: RuntimeOptions, reporter: Reporter) -> None:
         self.vocabulary, self.context = files.vocabulary, files.context
         try:
             import mlx.core
@@ -26,9 +26,9 @@ class MlxBackend:
                 'This model needs MLX, which is not installed. In devicemark\'s folder, run: pip install ".[mlx]"'
             ) from error
         self._mx: Any = mlx.core
-        self._files, self._reporter, self._batch = files, reporter, settings.batch_size or _BATCH
+        self._files, self._reporter, self._batch = files, reporter, runtime.batch_size or _BATCH
         self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
-        self._cast = None if settings.dtype == "auto" else settings.dtype
+        self._cast = None if runtime.dtype == "auto" else runtime.dtype
         dtype = self._cast or files.text_config.get("dtype") or files.text_config.get("torch_dtype")
         bits = files.mlx_bits and f"{files.mlx_bits}bit"
         flags = {"model": files.name, "revision": files.commit, "backend": "mlx"}

@@ -14,7 +14,7 @@ from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.job import Job
 from devicemark.engine.loading import load_model, pick_device, pick_dtype
 from devicemark.engine.memory import device_bytes
-from devicemark.settings import Settings
+from devicemark.options import RuntimeOptions
 from devicemark.support.data import Json
 from devicemark.support.machine import allowed_cores
 from devicemark.support.reporter import Reporter
@@ -23,15 +23,15 @@ _PENALTIES = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
 
 
 class TransformersBackend:
-    def __init__(self, files: ModelFiles, settings: Settings, reporter: Reporter, drafts: bool = True) -> None:
+    def __init__(self, files: ModelFiles, runtime: RuntimeOptions, reporter: Reporter, drafts: bool = True) -> None:
         files.check_runnable()
         self.files, self._reporter = files, reporter
         self.vocabulary, self.context = files.vocabulary, files.context
         self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
-        self._device = pick_device(settings.device)
-        self._dtype = pick_dtype(settings.dtype, self._device, _rough_parameters(files.text_config))
-        cache_bytes = int(settings.cache_gb * 2**30) if settings.cache_gb else None
-        self._options = EngineOptions(settings.batch_size, cache_bytes, settings.plain, drafts)
+        self._device = pick_device(runtime.device)
+        self._dtype = pick_dtype(runtime.dtype, self._device, _rough_parameters(files.text_config))
+        cache_bytes = int(runtime.cache_gb * 2**30) if runtime.cache_gb else None
+        self._options = EngineOptions(runtime.batch_size, cache_bytes, runtime.plain, drafts)
         quantization = (files.config.get("quantization_config") or {}).get("quant_method")
         flags = {"model": files.name, "revision": files.commit, "dtype": self._dtype}
         self.identity = Identity(

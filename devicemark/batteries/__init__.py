@@ -1,10 +1,11 @@
 """What is asked: the published batteries, the generated one, or a user's file."""
 
+import re
 from pathlib import Path
 
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.fresh import fresh
-from devicemark.batteries.published import devicemark_v0, replica_v1
+from devicemark.batteries.published import BATTERY_OF_VERSION, devicemark_v0, replica_v1
 from devicemark.batteries.user_file import read_battery
 from devicemark.support.errors import DevicemarkError
 
@@ -29,3 +30,10 @@ def load_battery(name: str, data_dir: Path | None = None, seed: int | None = Non
         return read_battery(Path(name).expanduser())
     known = ", ".join(CHAT_BATTERIES + LIKELIHOOD_BATTERIES)
     raise DevicemarkError(f"The battery {name!r} is neither a file nor a known name. Use a file's path, or: {known}.")
+
+
+def named_battery(version: str) -> tuple[str | None, int | None]:
+    """The built-in battery of this version, and its seed. A folder never names a file to be read."""
+    if generated := re.fullmatch(r"((?:arith-)?fresh)-v1-seed(\d+)", version):
+        return generated[1], int(generated[2])
+    return version if version in LIKELIHOOD_BATTERIES else BATTERY_OF_VERSION.get(version), None

@@ -3,10 +3,12 @@
 from dataclasses import asdict, dataclass, field, replace
 
 from devicemark.batteries.sampling import take
-from devicemark.records import Item
 from devicemark.support.data import Json, json_hash, text_hash
+from devicemark.tasks.item import Item
 
 DEFAULT_BATTERY = "replica-v1"
+# Every item is hashed with these fields, whatever its kind. Changing them would orphan every unfinished run.
+_ALWAYS_HASHED = {"gold": "", "n_options": 0, "instruction_ids": [], "kwargs": []}
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,13 @@ class Battery:
 
 
 def items_hash(items: list[Item]) -> str:
-    return json_hash([asdict(item) for item in items])
+    return json_hash([_ALWAYS_HASHED | asdict(item) for item in items])
 
 
 def battery_suffixes(name: str, seed: int | None, limit: int | None) -> list[str]:
-    parts = [name != DEFAULT_BATTERY and name, seed and f"seed{seed}", limit and f"limit{limit}"]
-    return [part for part in parts if isinstance(part, str)]
+    parts = [] if name == DEFAULT_BATTERY else [name]
+    if seed:
+        parts.append(f"seed{seed}")
+    if limit:
+        parts.append(f"limit{limit}")
+    return parts

@@ -9,11 +9,16 @@ from string import ascii_uppercase
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.sampling import grouped
 from devicemark.batteries.sources import SOURCES
-from devicemark.records import Item
 from devicemark.support.data import Json
+from devicemark.tasks.ifeval import IfevalItem
+from devicemark.tasks.item import Item
+from devicemark.tasks.math import MathItem
+from devicemark.tasks.mmlu_pro import ChoiceItem
 
 REPLICA_IDS = Path(__file__).with_name("replica_v1_ids.json")
 REPLICA_VERSION = "devicemark-replica-v1"
+_V0_VERSION = "devicemark-v0-reconstructed"
+BATTERY_OF_VERSION = {REPLICA_VERSION: "replica-v1", _V0_VERSION: "devicemark-v0"}
 IFEVAL_ITEMS, PER_CATEGORY, MATH_ITEMS = 300, 14, 100
 # In the order of the frozen ids.
 REPLICA_CATEGORIES = (
@@ -70,25 +75,19 @@ def devicemark_v0(data_dir: Path | None) -> Battery:
     in_turn = [row for turn in zip_longest(*(subjects[name] for name in sorted(subjects))) for row in turn if row]
     items += (_math_item(row, _v0_math_prompt(row["problem"])) for row in in_turn[:MATH_ITEMS])
     title = "devicemark-v0 (reconstructed)"
-    return Battery("devicemark-v0", "devicemark-v0-reconstructed", title, items, _described_sources())
-
-
-def ifeval_item(row: Json) -> Item:
-    ids = tuple(row["instruction_id_list"])
-    kwargs = tuple({name: value for name, value in given.items() if value is not None} for given in row["kwargs"])
-    return Item("ifeval", str(row["key"]), row["prompt"], ids[0].split(":")[0], instruction_ids=ids, kwargs=kwargs)
+    return Battery("devicemark-v0", _V0_VERSION, title, items, _described_sources())
 
 
 def _ifeval_items(data_dir: Path | None) -> list[Item]:
-    return [ifeval_item(row) for row in SOURCES["ifeval"].rows(data_dir)[:IFEVAL_ITEMS]]
+    return [IfevalItem.published(row) for row in SOURCES["ifeval"].rows(data_dir)[:IFEVAL_ITEMS]]
 
 
 def _choice_item(row: Json, prompt: str) -> Item:
-    return Item("mmlu_pro", str(row["question_id"]), prompt, row["category"], row["answer"], len(row["options"]))
+    return ChoiceItem("mmlu_pro", str(row["question_id"]), prompt, row["category"], row["answer"], len(row["options"]))
 
 
 def _math_item(row: Json, prompt: str) -> Item:
-    return Item("math", row["unique_id"], prompt, row["subject"], row["answer"])
+    return MathItem("math", row["unique_id"], prompt, row["subject"], row["answer"])
 
 
 def _described_sources() -> dict[str, Json]:

@@ -24,23 +24,23 @@ class Profile:
     stop_tokens: tuple[str, ...] = ()
     needs_probe: bool = False
 
-    def label(self, wanted: bool) -> str:
+    def label(self, thinking: bool) -> str:
         """The row's `thinking` in setup.json."""
         if self.mode != "switchable":
             return self.mode
-        return "on" if wanted else "off"
+        return "on" if thinking else "off"
 
-    def thinks(self, wanted: bool) -> bool:
-        return self.label(wanted) in ("on", "always")
+    def thinks(self, thinking: bool) -> bool:
+        return self.label(thinking) in ("on", "always")
 
-    def arguments(self, wanted: bool) -> Json:
+    def arguments(self, thinking: bool) -> Json:
         if self.switch is None:
             return {}
-        return self.switch.on if self.thinks(wanted) else self.switch.off
+        return self.switch.on if self.thinks(thinking) else self.switch.off
 
-    def splitter(self, wanted: bool) -> Splitter:
+    def splitter(self, thinking: bool) -> Splitter:
         markers = (self.markers,) if self.markers else MARKERS
-        return Splitter(self.thinks(wanted), markers, self.prompt_opens_thought, self.stop_tokens)
+        return Splitter(self.thinks(thinking), markers, self.prompt_opens_thought, self.stop_tokens)
 
     def after_probe(self, reply: str) -> "Profile":
         candidates = (self.markers,) if self.markers else MARKERS

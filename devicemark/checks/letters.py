@@ -7,8 +7,6 @@ from string import ascii_uppercase
 
 from devicemark.checks.boxes import last_box
 from devicemark.checks.markup import INVISIBLE, SIZES_AND_COLOURS, SPACING
-from devicemark.records import Item
-from devicemark.support.data import Json
 
 # Full-width, circled and mathematical letters. Folding every character would turn a Roman numeral into an I.
 _OTHER_WIDTHS = re.compile("[\uff01-\uff5e\u24b6-\u24cf\U0001d400-\U0001d7ff]+")
@@ -49,11 +47,6 @@ _FORMULA_OR_NAME = re.compile(
 )
 # "A" and "I" are also words.
 _READS_AS_A_WORD = re.compile(r" (?!(?:because|since|as|which|and|or)\b)[a-z0-9]")
-
-
-def verdict(item: Item, answer: str) -> Json:
-    letter, how = read_letter(answer, item.n_options)
-    return {"answered": letter is not None, "correct": letter == item.gold, "parsed": letter, "parsed_how": how}
 
 
 def read_letter(answer: str, n_options: int, first_of_a_list: bool = False) -> tuple[str | None, str | None]:

@@ -7,18 +7,17 @@ from devicemark.chat.profile import chat_template, read_profile
 from devicemark.chat.template import DUMMY_MESSAGE
 from devicemark.cli import options
 from devicemark.cli.output import print_json
-from devicemark.settings import Settings
+from devicemark.options import ModelOptions
 
 
 @click.command("inspect")
-@click.option("--model", required=True, metavar="M", help=options.MODEL_HELP)
-@options.model_files
+@options.takes(ModelOptions, required=["model"])
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Show how a model thinks and stops, from its tokenizer's files alone."""
-    settings = Settings(**arguments)
-    vocabulary = read_vocabulary(settings)
-    template = chat_template(vocabulary, settings.model)
+    model = ModelOptions(**arguments)
+    vocabulary = read_vocabulary(model)
+    template = chat_template(vocabulary, model.model)
     profile = read_profile(template, vocabulary)
     rendered = {name: template.prompt(DUMMY_MESSAGE, profile.arguments(name == "on")) for name in ("on", "off")}
     if as_json:

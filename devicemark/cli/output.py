@@ -6,7 +6,7 @@ import shlex
 import click
 
 from devicemark.folder.markdown import Table, one_line
-from devicemark.folder.reader import RunFolder, battery_title
+from devicemark.folder.reader import Run
 from devicemark.folder.summary import remarks, score_table
 
 
@@ -22,8 +22,10 @@ def print_table(table: Table) -> None:
         click.secho(line.rstrip(), bold=number == 0 or first == "composite")
 
 
-def print_run(run: RunFolder) -> None:
-    click.secho(f"\n{one_line(f'{run.model}, {battery_title(run)}')}, thinking {run.thinking}\n", bold=True)
+def print_run(run: Run) -> None:
+    click.secho(
+        f"\n{one_line(f'{run.setup.model}, {run.setup.battery_title}')}, thinking {run.setup.thinking}\n", bold=True
+    )
     print_table(score_table(run))
     click.echo("".join(f"\n{remark}" for remark in remarks(run)))
     click.echo(f"Folder: {run.path}\nCheck it: python {shlex.quote(str(run.path / 'recompute.py'))}")

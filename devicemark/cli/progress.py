@@ -1,15 +1,16 @@
 """Progress on standard error: a live bar on a terminal, and a plain line now and then elsewhere."""
 
 import sys
+import threading
 import time
 from datetime import timedelta
 from typing import Any, Self
 
 import click
 
+from devicemark import tasks
 from devicemark.folder import recompute
-from devicemark.folder.summary import TEST_TITLES
-from devicemark.support.data import Json
+from devicemark.records import Tally
 from devicemark.support.errors import counted
 from devicemark.support.reporter import Reporter
 
@@ -19,6 +20,7 @@ _SECONDS_BETWEEN_DRAWS, _SECONDS_BETWEEN_LINES = 0.25, 15
 class Progress(Reporter):
     def __init__(self) -> None:
         self._bar: Any = None
+        self._lock = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
@@ -31,27 +33,27 @@ class Progress(Reporter):
     def say(self, text: str) -> None:
         click.echo(text, err=True)
 
-    def begin(self, title: str, total: int, done: list[Json]) -> None:
-        self._total, self._resumed, self._tokens = total, len(done), 0
-        self._tallies: dict[str, list[tuple[int, ...]]] = {}
+    def begin(self, title: str, total: int, resumed: int) -> None:
+        self._total, self._resumed, self._tokens = total, resumed, 0
+        self._tallies: dict[str, list[Tally]] = {}
         self._start = self._shown = time.monotonic()
-        for row in done:
-            self._count(row)
-        self.say(f"{title}: {counted(total, 'item')}" + f", carrying on after {len(done)}" * bool(done) + ".")
+        carrying_on = f", carrying on after {resumed}" if resumed else ""
+        self.say(f"{title}: {counted(total, 'item')}{carrying_on}.")
         if sys.stderr.isatty():
             from rich import console, progress
 
             columns = progress.BarColumn(bar_width=12), progress.TextColumn("{task.description}", markup=False)
             self._bar = progress.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=4)
-            self._task = self._bar.add_task(self._line(), total=total, completed=len(done))
+            self._task = self._bar.add_task(self._line(), total=total, completed=resumed)
             self._bar.start()
 
     def tokens(self, count: int) -> None:
         self._tokens += count
         self._show_if_due()
 
-    def item(self, row: Json) -> None:
-        self._count(row)
+    def item(self, test: str, tally: Tally) -> None:
+        with self._lock:
+            self._tallies.setdefault(test, []).append(tally)
         self._show_if_due()
 
     def end(self) -> None:
@@ -60,28 +62,24 @@ class Progress(Reporter):
 
     @property
     def _done(self) -> int:
-        return sum(map(len, self._tallies.values()))
-
-    def _count(self, row: Json) -> None:
-        self._tallies.setdefault(row["test"], []).append(recompute.tally(row))
+        return max(self._resumed, sum(map(len, self._tallies.values())))
 
     def _show_if_due(self) -> None:
         if time.monotonic() - self._shown >= (_SECONDS_BETWEEN_DRAWS if self._bar else _SECONDS_BETWEEN_LINES):
             self._show()
 
     def _show(self) -> None:
-        self._shown = time.monotonic()
-        if self._bar:
-            self._bar.update(self._task, completed=self._done, description=self._line())
-        else:
-            self.say(self._line())
+        with self._lock:
+            self._shown = time.monotonic()
+            if self._bar:
+                self._bar.update(self._task, completed=self._done, description=self._line())
+            else:
+                self.say(self._line())
 
     def _line(self) -> str:
         seconds, new = max(time.monotonic() - self._start, 1e-3), self._done - self._resumed
         left = timedelta(seconds=round(seconds / new * (self._total - self._done))) if new else "?"
-        scores = (
-            f"{TEST_TITLES.get(test, test)} {recompute.accuracy(rows):.0%}" for test, rows in self._tallies.items()
-        )
+        scores = (f"{tasks.title(test)} {recompute.accuracy(rows):.0%}" for test, rows in self._tallies.items())
         return ", ".join(
             [f"{self._done}/{self._total}", f"{self._tokens / seconds:.0f} tok/s", f"{left} left", *scores]
         )

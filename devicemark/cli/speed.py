@@ -9,12 +9,12 @@ from devicemark.cli.output import print_json, print_table
 from devicemark.cli.progress import Progress
 from devicemark.folder.reader import read_folder
 from devicemark.folder.readme import speed_table
+from devicemark.folder.scores import Measurement
 from devicemark.folder.speeds import add_to_folder
-from devicemark.settings import Settings
-from devicemark.support.data import Json
+from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.support.errors import DevicemarkError
 
-_FIGURE = click.FloatRange(min=0, max=math.inf, min_open=True, max_open=True)
+_FIGURE = click.FloatRange(min=0, max=1e9, min_open=True, max_open=True)
 _REPORTED = (
     "decode_tokens_per_second",
     "prefill_tokens_per_second",
@@ -25,11 +25,9 @@ _REPORTED = (
 
 
 @click.command("speed")
-@click.option("--model", metavar="M", help=options.MODEL_HELP)
-@options.model_files
-@options.runtime
+@options.takes(ModelOptions, RuntimeOptions, without=["batch_size", "cache_gb"])
 @click.option(
-    "--trials", type=options.POSITIVE, metavar="N", default=5, show_default=True, help="The median is reported."
+    "--trials", type=click.IntRange(min=1), metavar="N", default=5, show_default=True, help="The median is reported."
 )
 @click.option("--add-to", metavar="FOLDER", help="Keep the figures in this run's folder.")
 @click.option("--reported-on", metavar="DEVICE", help="Enter figures measured elsewhere, such as on a phone, instead.")
@@ -45,21 +43,20 @@ def command(trials: int, add_to: str | None, reported_on: str | None, as_json: b
 
     figures = {name: arguments.pop(name) for name in _REPORTED}
     run = read_folder(Path(add_to).expanduser()) if add_to else None
-    measurement: Json
     if reported_on or any(figures.values()):
         numbers = not any(math.isnan(figure or 0) for figure in figures.values())
         if not (reported_on and figures[_REPORTED[0]] and numbers and run) or arguments["model"]:
             raise DevicemarkError(
                 "Reported figures need --reported-on DEVICE, --decode N and --add-to FOLDER, and no --model."
             )
-        measurement = {"device": reported_on, "source": "reported", **figures}
+        measurement = Measurement(device=reported_on, source="reported", **figures)
     elif arguments["model"]:
-        measurement = measure(Settings(**arguments), trials, run, Progress())
+        measurement = measure(ModelOptions.pick(arguments), RuntimeOptions.pick(arguments), trials, run, Progress())
     else:
         raise DevicemarkError("Give --model to measure it here, or --reported-on to enter figures from elsewhere.")
     if run:
         measurement = add_to_folder(run, measurement)
     if as_json:
-        print_json(measurement)
+        print_json(measurement.as_json())
     else:
         print_table([list(column) for column in zip(*speed_table([measurement]), strict=True)])

@@ -6,6 +6,7 @@ from devicemark.batteries.sources import data_folder
 from devicemark.cli import options
 from devicemark.cli.output import print_json
 from devicemark.folder.markdown import one_line
+from devicemark.options import BatteryOptions
 
 _EXIT_CODES = {"sound": 0, "not sound": 1, "unreadable": 2}
 
@@ -13,7 +14,7 @@ _EXIT_CODES = {"sound": 0, "not sound": 1, "unreadable": 2}
 @click.command("verify")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
 @click.option("--battery", metavar="FILE", help="The user's battery file that the run was made on.")
-@options.data_dir
+@options.takes(BatteryOptions, without=["battery", "battery_seed", "limit"])
 @options.as_json
 def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool) -> None:
     """Check that items, golds, verdicts and figures are what they should be.

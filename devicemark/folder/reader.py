@@ -1,13 +1,19 @@
-"""Reading a run folder, ours or in the reference format. Nothing in it is ever run."""
+"""Reading a run folder, ours or in the replica's format, into typed records. Nothing in it is ever run."""
 
-import re
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from devicemark.batteries import LIKELIHOOD_BATTERIES
-from devicemark.folder import recompute
+from pydantic import ValidationError
+
 from devicemark.folder.journal import JOURNAL
+from devicemark.folder.replica import is_replica, replica_fields, replica_setup
+from devicemark.folder.rows import read_row
+from devicemark.folder.scores import Measurement, Scores, Speeds
 from devicemark.folder.standing import Standing, judge
+from devicemark.records import Row, Setup, SuiteVerdict, first_fault
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import MAX_FILE_BYTES, read_object, read_rows
@@ -15,7 +21,6 @@ from devicemark.version import FORMAT_VERSION
 
 SPEED = "speed.json"
 PUBLISHED_FILES = ("README.md", "items.jsonl", "log.txt", "recompute.py", "scores.json", "setup.json", SPEED)
-_BATTERY_OF_VERSION = {"devicemark-replica-v1": "replica-v1", "devicemark-v0-reconstructed": "devicemark-v0"}
 
 
 @dataclass(frozen=True)
@@ -36,54 +41,95 @@ class RunFolder:
 
     @property
     def model(self) -> str:
-        return str(self.setup["model"]) if is_ours(self) else self.name.removesuffix("__thinking").replace("__", "/", 1)
+        return _setup_of(self).model
 
     @property
     def thinking(self) -> str:
         """`none`, `off`, `on` or `always`."""
-        thinking = self.setup.get("thinking", self.name.endswith("__thinking"))
-        return thinking if isinstance(thinking, str) else "on" if thinking else "off"
+        return _setup_of(self).thinking
 
     @property
     def battery(self) -> str:
-        version = self.scores["version"]
-        return str(self.setup["battery"] if is_ours(self) else _BATTERY_OF_VERSION.get(version, version))
+        return _setup_of(self).battery
 
     @property
     def deviations(self) -> list[str]:
         """How the run departs from the protocol. Empty for a full run."""
-        return list(standing(self).deviations)
+        return as_run(self).deviations
 
 
-def standing(run: RunFolder) -> Standing:
-    return judge(run.setup, run.scores, run.items)
+@dataclass(frozen=True)
+class Run:
+    """The same, validated. Everything inside the package works on this."""
+
+    files: RunFolder
+    setup: Setup
+    scores: Scores
+    rows: list[Row]
+
+    @property
+    def path(self) -> Path:
+        return self.files.path
+
+    @property
+    def name(self) -> str:
+        return self.files.name
+
+    @property
+    def is_replica(self) -> bool:
+        return self.setup.format_version is None
+
+    @property
+    def is_likelihood(self) -> bool:
+        return isinstance(self.rows[0].verdict, SuiteVerdict)
+
+    @property
+    def thinks(self) -> bool:
+        return self.setup.thinking in ("on", "always")
+
+    @cached_property
+    def has_text(self) -> bool:
+        return any(row.written.keys() & {"prompt", "ctx", "answer"} for row in self.rows)
+
+    @cached_property
+    def standing(self) -> Standing:
+        return judge(self.setup, self.scores, self.rows)
+
+    @property
+    def deviations(self) -> list[str]:
+        return list(self.standing.deviations)
 
 
-def is_ours(run: RunFolder) -> bool:
-    return "format_version" in run.setup
+def read_folder(path: Path) -> Run:
+    if not (path / "scores.json").is_file():
+        if (path / JOURNAL).exists() or (path / ".lock").exists():
+            raise DevicemarkError(f"{path} is an unfinished run. Give its `devicemark run` command again to finish it.")
+        raise DevicemarkError(f"{path} is not a run folder: it has no scores.json. Check the path.")
+    # A row holds a prompt and a reply, each of which may be near the limit of a user's row.
+    items = [row for _, row in read_rows(path / "items.jsonl", longest=MAX_FILE_BYTES)]
+    if not items:
+        raise DevicemarkError(f"{path / 'items.jsonl'} holds no items. Restore it from its source.")
+    for row in items:
+        if "key" in row:
+            row["key"] = str(row["key"])
+    return as_run(RunFolder(path, read_setup(path), read_object(path / "scores.json"), items))
 
 
-def has_text(run: RunFolder) -> bool:
-    return any(row.keys() & {"prompt", "ctx", "answer"} for row in run.items)
+def as_run(files: RunFolder) -> Run:
+    with validating(files.path / "scores.json"):
+        scores = Scores.model_validate(files.scores)
+    rows = []
+    for number, row in enumerate(files.items, 1):
+        with validating(f"{files.path / 'items.jsonl'}, item {number}"):
+            rows.append(read_row(row, replica_fields(row) if is_replica(files.setup) else None))
+    return Run(files, _setup_of(files), scores, rows)
 
 
-def named_battery(run: RunFolder) -> tuple[str | None, int | None]:
-    """The built-in battery that the scores claim to be of, and its seed. A folder never names a file to be read."""
-    version = run.scores["version"]
-    if generated := re.fullmatch(r"((?:arith-)?fresh)-v1-seed(\d+)", version):
-        return generated[1], int(generated[2])
-    return version if version in LIKELIHOOD_BATTERIES else _BATTERY_OF_VERSION.get(version), None
-
-
-def battery_title(run: RunFolder) -> str:
-    return str(run.setup.get("battery_title") or run.battery)
-
-
-def read_speed(folder: Path) -> list[Json]:
-    measurements = read_object(folder / SPEED).get("measurements") if (folder / SPEED).exists() else []
-    if not isinstance(measurements, list) or not all(isinstance(entry, dict) for entry in measurements):
-        raise DevicemarkError(f"{folder / SPEED} has no list of `measurements`. Delete it, and measure again.")
-    return measurements
+def _setup_of(files: RunFolder) -> Setup:
+    with validating(files.path / "setup.json"):
+        if is_replica(files.setup):
+            return replica_setup(files.name, files.setup, files.scores)
+        return Setup.model_validate(files.setup)
 
 
 def read_setup(folder: Path) -> Json:
@@ -94,49 +140,25 @@ def read_setup(folder: Path) -> Json:
     return setup
 
 
-def read_folder(path: Path) -> RunFolder:
-    if not (path / "scores.json").is_file():
-        if (path / JOURNAL).exists() or (path / ".lock").exists():
-            raise DevicemarkError(f"{path} is an unfinished run. Give its `devicemark run` command again to finish it.")
-        raise DevicemarkError(f"{path} is not a run folder: it has no scores.json. Check the path.")
-    # A row holds a prompt and a reply, each of which may be near the limit of a user's row.
-    items = [_checked(place, row) for place, row in read_rows(path / "items.jsonl", longest=MAX_FILE_BYTES)]
-    if not items:
-        raise DevicemarkError(f"{path / 'items.jsonl'} holds no items. Restore it from its source.")
-    run = RunFolder(path, read_setup(path), read_object(path / "scores.json"), items)
+def dtype_begun(folders: list[Path]) -> str | None:
+    """A run keeps the dtype that it began with, though the default for this machine or release be another."""
+    setups = (
+        read_setup(folder) for folder in folders if (folder / JOURNAL).exists() and (folder / "setup.json").exists()
+    )
+    return next((setup.get("dtype") for setup in setups if setup.get("backend") == "transformers"), None)
+
+
+def read_speed(folder: Path) -> list[Measurement]:
+    if not (folder / SPEED).exists():
+        return []
+    with validating(folder / SPEED):
+        return Speeds.model_validate(read_object(folder / SPEED)).measurements
+
+
+@contextlib.contextmanager
+def validating(place: Path | str) -> Iterator[None]:
     try:
-        _check_figures(run)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise DevicemarkError(
-            f"{path}: scores.json or setup.json lacks a field or has a wrong one ({error}). Restore it from its source."
-        ) from error
-    return run
-
-
-def _check_figures(run: RunFolder) -> None:
-    _ = run.model, run.battery, run.deviations, run.scores["version"].strip()
-    composite = run.scores["composite"]
-    figures = [(test["acc"], test["ci"], test["n"]) for test in run.scores["tests"].values()]
-    for value, (low, high), n in figures + ([(composite["value"], composite["ci"], 1)] if composite else []):
-        if not all(isinstance(number, int | float) and abs(number) < 1e9 for number in (value, low, high, n)):
-            raise ValueError("a figure is not a number")
-
-
-def _checked(place: str, row: Json) -> Json:
-    try:
-        row["key"] = str(row["key"])
-        flags = [row["correct"]] if "metric" in row else [row["correct"], row["answered"]]
-        if not isinstance(row["test"], str) or not all(isinstance(flag, bool) for flag in flags):
-            raise TypeError("`test` must be a string, and the verdicts true or false")
-        if not isinstance(row.get("generated_tokens") or 0, int):
-            raise TypeError("`generated_tokens` must be a whole number")
-        if not all(isinstance(row.get(name) or "", str) for name in ("prompt", "thinking", "answer")):
-            raise TypeError("`prompt`, `thinking` and `answer` must be strings")
-        recompute.contradiction(row)
-        if not recompute.tally(row)[-1]:
-            raise ValueError("no instructions")
-    except (LookupError, TypeError, ValueError) as error:
-        raise DevicemarkError(
-            f"{place}: the item lacks a field or has a wrong one ({error}). Restore the file from its source."
-        ) from error
-    return row
+        yield
+    except (ValidationError, LookupError, TypeError) as error:
+        fault = first_fault(error) if isinstance(error, ValidationError) else str(error)
+        raise DevicemarkError(f"{place}: a field is missing or wrong ({fault}). Restore it from its source.") from error

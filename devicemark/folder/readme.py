@@ -1,10 +1,9 @@
 """The README that each run folder carries."""
 
-from devicemark.folder import recompute
 from devicemark.folder.markdown import Table, escaped, markdown, one_line
-from devicemark.folder.reader import RunFolder, battery_title, has_text, read_speed
+from devicemark.folder.reader import Run, read_speed
+from devicemark.folder.scores import Measurement
 from devicemark.folder.summary import remarks, score_table, whole
-from devicemark.support.data import Json
 
 INDEPENDENCE = (
     "Made with devicemark, a project that is independent of DeviceMark (devicemark.github.io) and of Teraformer's "
@@ -29,16 +28,16 @@ _LIKELIHOOD_PROTOCOL = (
 _SETUP_FIELDS = ("revision", "backend", "dtype", "quantization", "max_tokens", "scoring_version")
 
 
-def readme(run: RunFolder) -> str:
-    setup = {"model": run.model, "battery": battery_title(run), "thinking": run.thinking}
-    setup |= {name: str(run.setup[name]) for name in _SETUP_FIELDS if run.setup.get(name)}
+def readme(run: Run) -> str:
+    setup = {"model": run.setup.model, "battery": run.setup.battery_title, "thinking": run.setup.thinking}
+    setup |= {name: str(value) for name in _SETUP_FIELDS if (value := getattr(run.setup, name))}
     sections = [
         f"# {escaped(run.name)}" + (" (partial run)" if run.deviations else ""),
         markdown(score_table(run)),
         "\n".join(f"- {escaped(remark)}" for remark in remarks(run)),
         "## Set-up",
         markdown([["setting", "value"], *map(list, setup.items())]),
-        f"To repeat it:\n\n    {one_line(str(run.setup['command']))}" if run.setup.get("command") else "",
+        f"To repeat it:\n\n    {one_line(run.setup.command)}" if run.setup.command else "",
         f"## Speed\n\n{markdown(speed_table(speeds))}" if (speeds := read_speed(run.path)) else "",
         "## Protocol",
         _protocol(run),
@@ -48,7 +47,7 @@ def readme(run: RunFolder) -> str:
         "This needs Python 3.9 or later and nothing else. It computes `scores.json` again from `items.jsonl`. "
         + (
             "`devicemark verify .` also checks the items against their sources, and each verdict against its answer."
-            if has_text(run)
+            if run.has_text
             else "This copy has no prompts or replies, only their hashes, so its verdicts cannot be derived again."
         ),
         INDEPENDENCE,
@@ -56,19 +55,19 @@ def readme(run: RunFolder) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _protocol(run: RunFolder) -> str:
-    if recompute.is_likelihood(run.items):
+def _protocol(run: Run) -> str:
+    if run.is_likelihood:
         return _LIKELIHOOD_PROTOCOL
-    return f"{_GENERATION_ELSEWHERE if run.setup.get('backend') == 'replies' else _GENERATION} {_CHAT_SCORING}"
+    return f"{_GENERATION_ELSEWHERE if run.setup.backend == 'replies' else _GENERATION} {_CHAT_SCORING}"
 
 
-def speed_table(measurements: list[Json]) -> Table:
-    def row(entry: Json) -> list[str]:
-        rates = (entry.get(name) for name in ("decode_tokens_per_second", "prefill_tokens_per_second"))
-        sizes = (entry.get(name) for name in ("time_to_first_token_ms", "peak_memory_mb", "size_on_disk_mb"))
+def speed_table(measurements: list[Measurement]) -> Table:
+    def row(entry: Measurement) -> list[str]:
+        rates = entry.decode_tokens_per_second, entry.prefill_tokens_per_second
+        sizes = entry.time_to_first_token_ms, entry.peak_memory_mb, entry.size_on_disk_mb
         return [
-            one_line(str(entry["device"])),
-            str(entry["source"]),
+            one_line(entry.device),
+            entry.source,
             *(f"{rate:.1f}" if rate else "-" for rate in rates),
             *map(whole, sizes),
         ]
@@ -77,10 +76,8 @@ def speed_table(measurements: list[Json]) -> Table:
     return [header, *map(row, measurements)]
 
 
-def _sources(run: RunFolder) -> str:
-    sources = {
-        (source["dataset"], source["revision"], source["licence"]) for source in run.setup.get("data", {}).values()
-    }
+def _sources(run: Run) -> str:
+    sources = {(source.dataset, source.revision, source.licence) for source in run.setup.data.values()}
     if not sources:
         return ""
     table = markdown([["data set", "revision", "licence"], *map(list, sorted(sources))])

@@ -25,6 +25,7 @@ ROUNDS, LOW, HIGH = 2000, 49, 1950
 FEWEST_TO_RESAMPLE = 10
 TOO_NARROW = "the composite's interval is too narrow to trust"
 BUDGETS = [128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096]
+FRONTIER_TESTS = ["mmlu_pro", "math"]
 IFEVAL_PARTS = ["prompt_strict", "inst_strict", "prompt_loose", "inst_loose"]
 HEADLINES = ["n", "acc", "acc_norm", "acc_per_prompt", "metric", "score", "score_ci"]
 AVG5 = ["arc_easy", "arc_challenge", "hellaswag", "piqa", "winogrande"]
@@ -123,7 +124,7 @@ def chat_test(items: list[Json], version: str, cap: int | None) -> Json:
 
 
 def time_frontier(items: list[Json]) -> Json | None:
-    solved = [item for item in items if item["test"] != "ifeval"]
+    solved = [item for item in items if item["test"] in FRONTIER_TESTS]
     if not token_counts(solved):
         return None
     right = [item["generated_tokens"] for item in solved if item["correct"]]
@@ -315,7 +316,7 @@ def contradiction(item: Json) -> str | None:
         return None if sound else "`correct`, `ifeval` and `rules` disagree"
     if item["correct"] and not item.get("answered", True):
         return "it is correct but not answered"
-    if item["test"] == "mmlu_pro" and "gold" in item and item["correct"] != (item["parsed"] == item["gold"]):
+    if item["test"] == "mmlu_pro" and "gold" in item and item["correct"] != (item.get("parsed") == item["gold"]):
         return "`correct` does not follow from `parsed` and `gold`"
     return None
 

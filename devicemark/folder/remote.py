@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
 
-from devicemark.folder.reader import PUBLISHED_FILES, RunFolder, read_folder
+from devicemark.folder.reader import PUBLISHED_FILES, Run, read_folder
 from devicemark.support import hub
 from devicemark.support.errors import DevicemarkError, some
 
@@ -29,19 +29,19 @@ def find_folders(address: str) -> list[Path]:
     return sorted(found.parent for found in path.glob("*/scores.json")) or [path]
 
 
-def open_folder(address: str) -> RunFolder:
+def open_folder(address: str) -> Run:
     paths = find_folders(address)
     if len(paths) > 1:
         raise DevicemarkError(f"{address} holds {len(paths)} runs. Name one: {some([path.name for path in paths])}.")
     return read_folder(paths[0])
 
 
-def open_folders(addresses: tuple[str, ...]) -> list[RunFolder]:
+def open_folders(addresses: tuple[str, ...]) -> list[Run]:
     paths = {path.resolve(): path for address in addresses for path in find_folders(address)}
     return [read_folder(path) for path in paths.values()]
 
 
-def check_distinct_names(runs: list[RunFolder]) -> None:
+def check_distinct_names(runs: list[Run]) -> None:
     if repeated := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
         raise DevicemarkError(f"Several folders are named {some(repeated)}, and would replace each other. Rename one.")
 

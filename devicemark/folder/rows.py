@@ -1,27 +1,30 @@
-"""The lines of items.jsonl for a chat battery, and the way back from them."""
+"""The lines of items.jsonl, and the way back from them to items and replies."""
 
 from devicemark.chat.split import Parts
-from devicemark.records import Item, Reply
+from devicemark.folder import recompute
+from devicemark.records import Pick, Reply, Row, SuiteVerdict, Verdict
 from devicemark.support.data import Json, json_hash, text_hash
+from devicemark.tasks import TASKS
+from devicemark.tasks.item import Item
 
 
-def item_row(item: Item, reply: Reply, parts: Parts, verdict: Json) -> Json:
-    return {"test": item.test, "key": item.key, **verdict, **item_fields(item), **reply_fields(reply, parts)}
-
-
-def item_fields(item: Item) -> Json:
-    """What the battery decides, whatever the model."""
-    asked: Json = {"kwargs": list(item.kwargs)} if item.test == "ifeval" else {"gold": item.gold}
-    if item.n_options:
-        asked["n_options"] = item.n_options
-    return {"group": item.group, **asked, "prompt": item.prompt, "prompt_chars": len(item.prompt)}
+def read_row(written: Json, adapted: Json | None = None) -> Row:
+    """`adapted` are the fields that an adapter supplies for another tool's line."""
+    kind: type[Verdict]
+    if "metric" in written:
+        kind = Pick if "loglikelihoods" in written else SuiteVerdict
+    else:
+        kind = TASKS[written["test"]].verdict_type if written["test"] in TASKS else Verdict
+    verdict = kind.model_validate(written)
+    derived = {"key": str(written["key"]), "verdict": verdict, "tally": recompute.tally(written), "written": written}
+    return Row.model_validate(written | (adapted or {}) | derived)
 
 
 def reply_fields(reply: Reply, parts: Parts) -> Json:
-    return {
-        "generated_tokens": reply.generated_tokens,
-        "capped": reply.capped,
-        **({"ended_by_runtime": True} if reply.ended_by_runtime else {}),
+    fields: Json = {"generated_tokens": reply.generated_tokens, "capped": reply.capped}
+    if reply.ended_by_runtime:
+        fields["ended_by_runtime"] = True
+    return fields | {
         "thought_unclosed": parts.unclosed,
         "thinking": parts.thinking,
         "thinking_chars": len(parts.thinking),
@@ -30,22 +33,20 @@ def reply_fields(reply: Reply, parts: Parts) -> Json:
     }
 
 
-def item_of(row: Json) -> Item:
+def item_of(row: Row) -> Item:
     """Needs the fields that only our own folders have."""
-    instructions = tuple(rule["id"] for rule in row.get("rules", ()))
-    asked = row.get("gold", ""), row.get("n_options", 0), instructions, tuple(row.get("kwargs", ()))
-    return Item(row["test"], row["key"], row["prompt"], row["group"], *asked)
+    return TASKS[row.test].from_row(row.written)
 
 
-def lost_to_thinking(row: Json) -> bool:
-    """Other people's folders do not mark an unclosed thought, but show it as a thought with no answer."""
-    return bool(row.get("thought_unclosed", row.get("thinking_chars") and not row.get("content_chars")))
+def split_reply(row: Row) -> Reply:
+    counts = row.generated_tokens, row.capped, row.ended_by_runtime or None
+    return Reply(row.test, row.key, None, row.answer or "", row.thinking or "", *counts)
 
 
-def prompt_hash(row: Json) -> str | None:
+def prompt_hash(row: Row) -> str | None:
     """What was asked, also in a copy without text."""
-    return text_hash(row["prompt"]) if row.get("prompt") else row.get("prompt_sha256") or row.get("doc_hash")
+    return text_hash(row.prompt) if row.prompt else row.prompt_sha256 or row.doc_hash
 
 
-def reply_hash(row: Json) -> str | None:
-    return json_hash([row.get("thinking") or "", row["answer"] or ""]) if "answer" in row else row.get("reply_sha256")
+def reply_hash(row: Row) -> str | None:
+    return row.reply_sha256 if row.answer is None else json_hash([row.thinking or "", row.answer])

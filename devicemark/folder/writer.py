@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import time
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from types import TracebackType
@@ -13,10 +14,12 @@ import filelock
 
 from devicemark.folder import journal, recompute
 from devicemark.folder.markdown import one_line
-from devicemark.folder.reader import RunFolder, read_folder, read_setup
+from devicemark.folder.reader import Run, RunFolder, read_folder, read_setup, validating
 from devicemark.folder.readme import readme
+from devicemark.folder.scores import Scores
 from devicemark.folder.standing import judge
-from devicemark.records import ItemId, row_id
+from devicemark.records import ItemId, Row, Setup, Timings, row_id
+from devicemark.support import machine
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.files import write_object, write_rows, write_whole
@@ -34,22 +37,35 @@ def folder_path(out: Path, name: str | None, parts: list[str]) -> Path:
     return out / safe
 
 
+@dataclass(frozen=True)
+class Claim:
+    path: Path
+    # All that decides the replies. A folder that holds work under another is left alone.
+    identity: Json
+    # What an earlier release wrote for this same run, in the fields where that differs.
+    formerly: Json = field(default_factory=dict)
+    # The claimant has a finished folder's replies from its rows, and so needs no journal.
+    from_rows: bool = False
+
+    def differences(self, theirs: Json) -> list[str]:
+        return [
+            f"{name} was {theirs.get(name)!s:.48}, is {value!s:.48}"
+            for name, value in self.identity.items()
+            if not any(_was_written_as(one, theirs.get(name)) for one in (value, self.formerly.get(name, value)))
+        ]
+
+
 class FolderWriter:
-    """`identity` is all that decides the replies. A folder that holds work under another is left alone.
+    # From `begin` on. Changes to it are saved when the folder is finished or left.
+    setup: Setup
 
-    `formerly` holds what an earlier release wrote for this same run, in the fields where that differs. `from_rows` says
-    that the caller has a finished folder's replies from its items, and so needs no journal.
-    """
-
-    def __init__(self, path: Path, identity: Json, formerly: Json | None = None, from_rows: bool = False) -> None:
-        self.path, self._formerly, self._from_rows = path, formerly or {}, from_rows
-        self.setup: Json = {}
+    def __init__(self, claim: Claim) -> None:
+        self.path, self._claim = claim.path, claim
+        self.begun: Setup | None = None
         self.journal: dict[ItemId, Json] = {}
-        self._identity: Json = json.loads(json.dumps(identity))
-        self._lock = filelock.FileLock(path / ".lock")
-        self._can_append = False
-        self._seconds_before = 0.0
-        self._began = time.monotonic()
+        self._lock = filelock.FileLock(self.path / ".lock")
+        self._has_begun = self._can_append = False
+        self._clock = time.monotonic()
 
     def __enter__(self) -> Self:
         try:
@@ -69,11 +85,11 @@ class FolderWriter:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error and self.setup and not self.finished:
+        if error and self._has_begun and not self.finished:
             with contextlib.suppress(OSError):
                 # The log is published, and an error may quote a server or name a path.
                 self.log("Interrupted." if isinstance(error, KeyboardInterrupt) else "Stopped by an error.")
-                self.record({})
+                self._save()
         self._release()
         if isinstance(error, OSError):
             raise RunStopped(
@@ -85,16 +101,14 @@ class FolderWriter:
     def finished(self) -> bool:
         return (self.path / "scores.json").exists()
 
-    def record(self, fields: Json) -> None:
-        """Add to setup.json. The first call makes the folder resumable."""
+    def begin(self, setup: Setup) -> None:
+        """Makes the folder resumable. What an earlier attempt recorded stays, unless `setup` gives it anew."""
         versions = {"format_version": FORMAT_VERSION, "scoring_version": SCORING_VERSION}
-        self.setup = {**self.setup, **versions, **json.loads(json.dumps(fields)), "identity": self._identity}
-        self.setup["timings"] = {
-            "started": _now(),
-            **self.setup.get("timings", {}),
-            "seconds": round(self._seconds_before + time.monotonic() - self._began, 1),
-        }
-        write_object(self.path / "setup.json", self.setup)
+        earlier = self.begun.as_json() if self.begun else {}
+        self.setup = Setup.model_validate(versions | earlier | setup.as_json() | {"identity": self._claim.identity})
+        self._has_begun = True
+        if not self.finished:
+            self._save()
 
     def append(self, rows: list[Json]) -> None:
         if not rows:
@@ -103,19 +117,31 @@ class FolderWriter:
             journal.end_last_line(self.path)
             self._can_append = True
         journal.append(self.path, rows)
+        self.journal |= {row_id(row): row for row in rows}
 
     def log(self, text: str) -> None:
         """Only our own words: the log is published."""
         with (self.path / "log.txt").open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"{_now()} {one_line(text)}\n")
 
-    def finish(self, items: list[Json], version: str, cap: int | None) -> RunFolder:
-        scores = recompute.compute(items, version, cap)
-        self.record({"deviations": judge(self.setup, scores, items).deviations})
-        run = RunFolder(self.path, self.setup, scores, items)
-        self.log(f"Scored {len(items)} items.")
+    def finish(self, rows: list[Row]) -> Run:
+        setup, items = self.setup, [row.written for row in rows]
+        figures = recompute.compute(items, setup.battery_version, setup.max_tokens)
+        scores = Scores.model_validate(figures)
+        setup.scoring_version, setup.packages = SCORING_VERSION, machine.packages()
+        setup.deviations = list(judge(setup, scores, rows).deviations)
+        for line in (*setup.notices, f"Scored {len(rows)} items."):
+            self.log(line)
+        self._save()
+        run = Run(RunFolder(self.path, read_setup(self.path), figures, items), setup, scores, rows)
         write_results(run)
         return run
+
+    def _save(self) -> None:
+        before, now = self.setup.timings or Timings(started=_now(), seconds=0), time.monotonic()
+        self.setup.timings = Timings(started=before.started, seconds=round(before.seconds + now - self._clock, 1))
+        self._clock = now
+        write_object(self.path / "setup.json", self.setup.as_json())
 
     def _take_over(self) -> None:
         if not (self.path / "setup.json").exists():
@@ -124,28 +150,21 @@ class FolderWriter:
             return
         setup, rows = read_setup(self.path), journal.read_journal(self.path)
         theirs = setup.get("identity", {})
-        differences = [
-            name
-            for name, value in self._identity.items()
-            if not any(_was_written_as(one, theirs.get(name)) for one in (value, self._formerly.get(name, value)))
-        ]
+        differences = self._claim.differences(theirs)
         if not differences:
-            if self.finished and not self._from_rows:
+            if self.finished and not self._claim.from_rows:
                 self._refuse_without_journal(rows)
-            self.setup, self.journal = setup, rows
-            self._seconds_before = setup.get("timings", {}).get("seconds", 0.0)
+            with validating(self.path / "setup.json"):
+                self.begun, self.journal = Setup.model_validate(setup), rows
         elif rows or self.finished or not theirs:
-            shown = [
-                f"{name} was {_short(theirs.get(name))}, is {_short(self._identity[name])}" for name in differences
-            ]
-            why = "; ".join(shown[:4]) if theirs else "it was made elsewhere"
+            why = "; ".join(differences[:4]) if theirs else "it was made elsewhere"
             raise DevicemarkError(
                 f"{self.path} holds a different run ({why}). Choose another folder with --name or --out, "
                 "or give that run's own settings to carry it on."
             )
 
     def _refuse_without_journal(self, rows: dict[ItemId, Json]) -> None:
-        if any(row_id(row) not in rows for row in read_folder(self.path).items):
+        if any(row.id not in rows for row in read_folder(self.path).rows):
             raise DevicemarkError(
                 f"{self.path} holds this run, finished, but not its whole journal, so it is left as it is. "
                 "To make the run again, choose another folder with --name or --out."
@@ -160,12 +179,12 @@ class FolderWriter:
             self.path.rmdir()
 
 
-def write_results(run: RunFolder) -> None:
+def write_results(run: Run) -> None:
     """scores.json goes last: it is what marks a folder as finished."""
-    write_rows(run.path / "items.jsonl", run.items)
+    write_rows(run.path / "items.jsonl", run.files.items)
     write_whole(run.path / "recompute.py", Path(recompute.__file__).read_bytes())
     write_whole(run.path / "README.md", readme(run))
-    write_object(run.path / "scores.json", run.scores)
+    write_object(run.path / "scores.json", run.files.scores)
 
 
 def _was_written_as(value: object, written: object) -> bool:
@@ -176,7 +195,3 @@ def _was_written_as(value: object, written: object) -> bool:
 
 def _now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _short(value: object) -> str:
-    return str(value)[:48]

@@ -93,7 +93,7 @@ def load_tasks(name: str, data_dir: Path | None) -> list[Any]:
     for path in sorted(Path(lm_eval.tasks.__file__).parent.glob(benchmark.definitions)):
         config = load_yaml(path)
         splits = {}
-        for split in [benchmark.split] + ["train"] * bool(config.get("num_fewshot")):
+        for split in [benchmark.split, "train"] if config.get("num_fewshot") else [benchmark.split]:
             file = benchmark.source.file.format(config=config.get("dataset_name"), split=split)
             splits[split] = datasets.Dataset.from_list(replace(benchmark.source, file=file).rows(data_dir))
         unused = {

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devicemark.batteries.sampling import take
+from devicemark.folder.standing import stated_departures
 from devicemark.likelihood import benchmarks, option_files
 from devicemark.likelihood.arith_fresh import arith_fresh
 from devicemark.likelihood.question import Question
-from devicemark.settings import deviations
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
 
@@ -71,7 +71,7 @@ def load_suite(name: str, data_dir: Path | None, seed: int | None, only: str | N
         version, title = f"file-{_hash(questions)[:12]}", f"{name} (a user's file)"
     limit = limit if limit and limit < len(entries) else None
     only = ",".join(chosen) if chosen != members else None
-    departures = deviations(limit) + [f"only {', '.join(chosen)}"] * bool(only) + _wrong_sizes(chosen, entries)
+    departures = stated_departures(limit, only) + _wrong_sizes(chosen, entries)
     entries = _limited(entries, limit) if limit else entries
     questions = [entry if isinstance(entry, Question) else benchmarks.question(entry) for entry in entries]
     return Suite(name, version, title, questions, seed, only, limit, departures)
@@ -102,9 +102,8 @@ def _load_published(names: tuple[str, ...], data_dir: Path | None) -> list[Entry
             failures[name] = error
     if failures:
         rest = [name for name in names if name not in failures]
-        way_round = f" Or run the others with --only {','.join(rest)}, which may leave out the overall figure." * bool(
-            rest
-        )
+        others = f" Or run the others with --only {','.join(rest)}, which may leave out the overall figure."
+        way_round = others if rest else ""
         raise DevicemarkError(f"No data for {', '.join(failures)}. {next(iter(failures.values()))}{way_round}")
     return entries
 

@@ -1,172 +1,172 @@
-"""The main line: battery, chat, backend, scoring, folder."""
+"""The line for chat batteries: items, a speaker's replies, the split, verdicts."""
 
-from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 from devicemark.backends import open_speaker
 from devicemark.backends.speakers.seam import Request, Speaker
-from devicemark.batteries import load_battery
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.sources import data_folder
 from devicemark.chat.profile import Profile
-from devicemark.folder.reader import RunFolder
-from devicemark.folder.writer import FolderWriter, folder_path
+from devicemark.folder.reader import Run, dtype_begun
+from devicemark.folder.standing import stated_departures
+from devicemark.folder.writer import Claim, FolderWriter, folder_path
+from devicemark.options import RunOptions
+from devicemark.pipeline.attempt import Keep, attempt
+from devicemark.pipeline.choice import chat_battery
 from devicemark.pipeline.collector import Collector, failure_report
 from devicemark.pipeline.grading import finish_folder, graded_row
-from devicemark.records import PROTOCOL_CAP, Item, Reply, label
-from devicemark.settings import Settings, deviations
-from devicemark.support import machine
-from devicemark.support.data import whole_characters
+from devicemark.records import PROTOCOL_CAP, ChatSetup, ItemId, Reply, Row, Setup, label
+from devicemark.support.data import Json, whole_characters
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.reporter import Reporter
 from devicemark.tasks.scorer import Scorer
 
 
 class _Unfinished(RunStopped):
-    """Every item of a row was asked, and some have no reply."""
+    """Every item of a run was asked, and some have no reply."""
 
 
-def run_chat(settings: Settings, reporter: Reporter) -> list[RunFolder]:
-    """One row, or with `--thinking both` two from one load of the model."""
-    settings.refuse(("only", "add_bos", "context", "model_type"), "to a chat battery")
-    data_dir = data_folder(settings.data_dir)
-    battery = load_battery(settings.battery, data_dir, settings.battery_seed).limited(settings.limit)
-    with Scorer(battery.items, data_dir) as scorer, closing(open_speaker(settings, reporter)) as speaker:
-        both = settings.thinking == "both" and speaker.profile.mode == "switchable"
-        rows = [replace(settings, thinking=thinking) for thinking in ("off", "on")] if both else [settings]
-        if both and settings.name:
-            rows[1] = replace(rows[1], name=f"{settings.name}__thinking")
-        for row in rows:
-            speaker.check_fit(_requests(battery.items, row), row.thinking == "on")
-        if both:
-            # A clash in the second folder must show before the first one's hours.
-            with _writer(rows[1], battery, speaker):
+def run_chat(options: RunOptions, reporter: Reporter) -> list[Run]:
+    """One run, or with `--thinking both` two from one load of the model."""
+    options.likelihood.refuse("to a chat battery")
+    battery = chat_battery(options.battery)
+    with ExitStack() as stack:
+        scorer = stack.enter_context(Scorer(battery.items, data_folder(options.battery.data_dir)))
+
+        def plan(options: RunOptions) -> list[ChatWork]:
+            speaker = open_speaker(options.model, options.runtime, options.server, options.chat, reporter)
+            stack.enter_context(closing(speaker))
+            return [ChatWork(one, battery, speaker, scorer, reporter) for one in _each_run(options, speaker.profile)]
+
+        works = plan(options)
+        usual, begun = works[0].claim.identity, dtype_begun([work.claim.path for work in works])
+        if (
+            options.runtime.dtype in (None, "auto")
+            and usual["backend"] == "transformers"
+            and begun not in (None, usual["dtype"])
+        ):
+            works = plan(replace(options, runtime=replace(options.runtime, dtype=begun)))
+        for work in works:
+            work.check_fit()
+        # A clash in the second folder must show before the first one's hours.
+        for work in works[1:]:
+            with FolderWriter(work.claim):
                 pass
-        folders, reports = [], []
-        for row in rows:
+        runs, reports = [], []
+        for work in works:
             try:
-                folders.append(_run_row(row, battery, speaker, scorer, reporter))
+                runs.append(attempt(work, reporter))
             except _Unfinished as report:
                 reports.append(str(report))
     if reports:
         cure = "The rest are kept, and nothing was scored as wrong. Mend the cause, then give the same command again."
         raise RunStopped("\n".join([*reports, cure]))
-    return folders
+    return runs
 
 
-def _requests(items: list[Item], settings: Settings) -> list[Request]:
-    return [Request(item.id, whole_characters(item.prompt), settings.max_tokens) for item in items]
+def _each_run(options: RunOptions, profile: Profile) -> list[RunOptions]:
+    if options.chat.thinking != "both" or profile.mode != "switchable":
+        return [options]
+    off, on = (replace(options, chat=replace(options.chat, thinking=thinking)) for thinking in ("off", "on"))
+    if options.folder.name:
+        on = replace(on, folder=replace(on.folder, name=f"{options.folder.name}__thinking"))
+    return [off, on]
 
 
-def _writer(settings: Settings, battery: Battery, speaker: Speaker) -> FolderWriter:
-    model, switched_on = speaker.identity, speaker.profile.label(settings.thinking == "on") == "on"
-    parts = [model.stem, "thinking"] if switched_on else [model.stem]
-    parts += [*model.suffixes, *battery.suffixes]
-    if settings.max_tokens != PROTOCOL_CAP:
-        parts.append(f"max{settings.max_tokens}")
-    identity = {
-        **model.describe(),
-        **model.fingerprint,
-        "thinking switched on": switched_on,
-        "battery": battery.version,
-        "limit": battery.limit,
-        "items": battery.describe()["items_sha256"],
-        "max_tokens": settings.max_tokens,
-    }
-    formerly = {"model_sha256": model.former_sha256 or model.sha256}
-    return FolderWriter(folder_path(Path(settings.out), settings.name, parts), identity, formerly)
+class ChatWork:
+    def __init__(self, options: RunOptions, battery: Battery, speaker: Speaker, scorer: Scorer, reporter: Reporter):
+        self._battery, self._speaker, self._scorer, self._reporter = battery, speaker, scorer, reporter
+        self._chat, self._thinking = options.chat, options.chat.thinking == "on"
+        self._items = {item.id: item for item in battery.items}
+        self.ids, self.command = list(self._items), options.command(speaker.identity.flags)
+        self.claim = self._claim(Path(options.folder.out), options.folder.name)
 
+    def check_fit(self) -> None:
+        self._speaker.check_fit(self._requests(self.ids), self._thinking)
 
-def _run_row(settings: Settings, battery: Battery, speaker: Speaker, scorer: Scorer, reporter: Reporter) -> RunFolder:
-    thinking = settings.thinking == "on"
-    with _writer(settings, battery, speaker) as writer:
-        replies = {key: Reply.from_row(row) for key, row in writer.journal.items()}
-        pending = [item for item in battery.items if item.id not in replies]
-        terms = speaker.settle(thinking, writer.setup["chat"] if replies else None)
-        notices = _mode_notices(settings, terms.profile, speaker.identity.model)
-        notices += [
+    def settle(self, begun: Setup | None) -> Setup:
+        terms = self._speaker.settle(self._thinking, begun.chat.as_json() if begun and begun.chat else None)
+        self._splitter = terms.profile.splitter(self._thinking)
+        kept = [
             f"This run was begun with {one}, and keeps to that. Give a new --name to follow the protocol."
             for one in terms.deviations
         ]
-        for notice in notices:
-            reporter.say(notice)
-        splitter, items = terms.profile.splitter(thinking), {item.id: item for item in battery.items}
-        departures = [*deviations(battery.limit, settings.max_tokens), *terms.deviations]
-        setup = {"chat": terms.description, "deviations": departures}
-        if not pending:
-            reporter.say(f"All {len(items)} replies are already in {writer.path}.")
-            writer.record(setup)
-            return finish_folder(writer, battery.items, replies, splitter, scorer, notices)
-        writer.record(
-            {
-                **speaker.identity.describe(),
-                "thinking": terms.profile.label(thinking),
-                **battery.describe(),
-                "max_tokens": settings.max_tokens,
-                **setup,
-                "runtime": speaker.describe(),
-                "hardware": machine.hardware(),
-                "resumed_items": len(replies),
-                "command": settings.command(**speaker.identity.flags),
-            }
+        return Setup(
+            **self._speaker.identity.describe(),
+            **self._battery.describe(),
+            thinking=terms.profile.label(self._thinking),
+            max_tokens=self._chat.max_tokens,
+            chat=ChatSetup(**terms.description),
+            deviations=[*stated_departures(self._battery.limit, None, self._chat.max_tokens), *terms.deviations],
+            notices=self._mode_notices(terms.profile) + kept,
         )
-        writer.log(f"{len(pending)} items to generate, {len(replies)} resumed, thinking {writer.setup['thinking']}.")
-        done = [graded_row(items[key], reply, splitter, scorer) for key, reply in replies.items()]
-        reporter.begin(writer.path.name, len(items), done)
 
-        def keep(reply: Reply) -> None:
-            writer.append([reply.row()])
-            replies[reply.id] = reply
-            writer.log(f"{label(reply.id)}: {reply.generated_tokens} tokens{', capped' if reply.capped else ''}")
-            reporter.item(graded_row(items[reply.id], reply, splitter, scorer))
+    def runtime(self) -> Json:
+        return self._speaker.describe()
 
-        _generate(_requests(pending, settings), thinking, speaker, writer, keep, reporter)
-        return finish_folder(writer, battery.items, replies, splitter, scorer, notices)
+    def produce(self, pending: list[ItemId], keep: Keep, folder: FolderWriter) -> None:
+        def keep_reply(reply: Reply) -> None:
+            keep([reply.row()])
+            folder.log(f"{label(reply.id)}: {reply.generated_tokens} tokens{', capped' if reply.capped else ''}")
 
-
-def _generate(
-    requests: list[Request],
-    thinking: bool,
-    speaker: Speaker,
-    writer: FolderWriter,
-    keep: Callable[[Reply], None],
-    reporter: Reporter,
-) -> None:
-    # What failed before is asked last, so that an item which brings the server down cannot block the rest.
-    failed = {name: place for place, name in enumerate(writer.setup.get("failed_items", ()))}
-    requests = sorted(requests, key=lambda request: failed.get(label(request.key), -1))
-    collector = Collector(speaker, keep, reporter.tokens)
-    try:
-        with machine.PeakMemory() as peak:
-            collector.collect(requests, thinking)
-    except RunStopped as stop:
-        if collector.failures:
-            raise RunStopped(f"{stop}\n{failure_report(writer.path.name, collector.failures)}") from stop
-        raise
-    finally:
-        if collector.failures:
+        # What failed before is asked last, so that an item which brings the server down cannot block the rest.
+        failed = {name: place for place, name in enumerate(folder.setup.failed_items)}
+        requests = self._requests(sorted(pending, key=lambda key: failed.get(label(key), -1)))
+        collector = Collector(self._speaker, keep_reply, self._reporter.tokens)
+        try:
+            collector.collect(requests, self._thinking)
+        except RunStopped as stop:
+            if collector.failures:
+                raise RunStopped(f"{stop}\n{failure_report(folder.path.name, collector.failures)}") from stop
+            raise
+        finally:
             now = [label(key) for key in collector.failures]
-            writer.record({"failed_items": [*(name for name in failed if name not in now), *now]})
-    reporter.end()
-    most = max(peak.megabytes, writer.setup.get("peak_memory_mb", 0))
-    if collector.failures:
-        writer.record({"peak_memory_mb": most})
-        raise _Unfinished(failure_report(writer.path.name, collector.failures))
-    writer.setup.pop("failed_items", None)
-    writer.record({"runtime": speaker.describe(), "peak_memory_mb": most})
+            folder.setup.failed_items = [*(name for name in failed if name not in now), *now]
+        if collector.failures:
+            self._reporter.end()
+            raise _Unfinished(failure_report(folder.path.name, collector.failures))
+        folder.setup.failed_items = []
 
+    def grade(self, result: Json) -> Row:
+        reply = Reply.from_row(result)
+        return graded_row(self._items[reply.id], reply, self._splitter, self._scorer)
 
-def _mode_notices(settings: Settings, profile: Profile, model: str) -> list[str]:
-    if profile.mode == "none" and settings.thinking == "on":
-        raise DevicemarkError(
-            f"{model} has no thinking mode, so --thinking on cannot apply. Use --thinking off. "
-            "If it does think, say so with --thinking-mode always and --markers."
-        )
-    notices = []
-    if profile.mode == "always":
-        notices.append("This model's thinking cannot be switched off, so the row is labelled `always`.")
-    if settings.thinking == "both":
-        notices.append("This model has no thinking switch, so there is one row and nothing to compare.")
-    return notices
+    def finish(self, results: list[Json], folder: FolderWriter) -> Run:
+        replies = [Reply.from_row(result) for result in results]
+        return finish_folder(folder, self._battery.items, replies, self._splitter, self._scorer)
+
+    def _requests(self, keys: list[ItemId]) -> list[Request]:
+        return [Request(key, whole_characters(self._items[key].prompt), self._chat.max_tokens) for key in keys]
+
+    def _claim(self, out: Path, name: str | None) -> Claim:
+        model, battery, cap = self._speaker.identity, self._battery, self._chat.max_tokens
+        switched_on = self._speaker.profile.label(self._thinking) == "on"
+        parts = [model.stem, "thinking"] if switched_on else [model.stem]
+        parts += [*model.suffixes, *battery.suffixes]
+        if cap != PROTOCOL_CAP:
+            parts.append(f"max{cap}")
+        identity = {
+            **model.describe(),
+            **model.fingerprint,
+            "thinking switched on": switched_on,
+            "battery": battery.version,
+            "limit": battery.limit,
+            "items": battery.describe()["items_sha256"],
+            "max_tokens": cap,
+        }
+        return Claim(folder_path(out, name, parts), identity, {"model_sha256": model.former_sha256 or model.sha256})
+
+    def _mode_notices(self, profile: Profile) -> list[str]:
+        if profile.mode == "none" and self._thinking:
+            raise DevicemarkError(
+                f"{self._speaker.identity.model} has no thinking mode, so --thinking on cannot apply. "
+                "Use --thinking off. If it does think, say so with --thinking-mode always and --markers."
+            )
+        notices = []
+        if profile.mode == "always":
+            notices.append("This model's thinking cannot be switched off, so the row is labelled `always`.")
+        if self._chat.thinking == "both":
+            notices.append("This model has no thinking switch, so there is one row and nothing to compare.")
+        return notices

@@ -1,46 +1,44 @@
 """From replies to a finished folder. Everything here is derived, and can be done again."""
 
 from devicemark.chat.split import Splitter
-from devicemark.folder.reader import RunFolder
-from devicemark.folder.rows import item_row
+from devicemark.folder.reader import Run
+from devicemark.folder.rows import read_row, reply_fields
 from devicemark.folder.writer import FolderWriter
-from devicemark.records import Item, ItemId, Reply
-from devicemark.support import machine
-from devicemark.support.data import Json
+from devicemark.records import Reply, Row
 from devicemark.support.errors import counted
+from devicemark.tasks.item import Item
 from devicemark.tasks.scorer import Scorer
 
 
-def graded_row(item: Item, reply: Reply, splitter: Splitter, scorer: Scorer) -> Json:
+def graded_row(item: Item, reply: Reply, splitter: Splitter, scorer: Scorer) -> Row:
     parts = splitter.split(reply)
-    return item_row(item, reply, parts, scorer.verdict(item, parts.answer))
+    verdict = scorer.verdict(item, parts.answer).as_json()
+    return read_row({"test": item.test, "key": item.key, **verdict, **item.row_fields(), **reply_fields(reply, parts)})
 
 
 def finish_folder(
-    writer: FolderWriter,
-    items: list[Item],
-    replies: dict[ItemId, Reply],
-    splitter: Splitter,
-    scorer: Scorer,
-    notices: list[str],
-) -> RunFolder:
-    informed = splitter.having_seen(replies.values())
-    rows = [graded_row(item, replies[item.id], informed, scorer) for item in items]
-    notices = list(notices)
+    folder: FolderWriter, items: list[Item], replies: list[Reply], splitter: Splitter, scorer: Scorer
+) -> Run:
+    informed = splitter.having_seen(replies)
+    rows = [graded_row(item, reply, informed, scorer) for item, reply in zip(items, replies, strict=True)]
+    notices = list(folder.setup.notices)
     if informed.prompt_opens_thought and splitter.prompt_opens_thought is None:
         notices.append("A reply closes a thought that it did not open, so the prompt is taken to open every thought.")
-    if notice := splitter.marker_notice(replies.values()):
+    if notice := splitter.marker_notice(replies):
         notices.append(notice)
     if not splitter.thinking:
-        if marked := sum(
-            Splitter(False).has_markers(row["answer"]) or splitter.has_markers(row["answer"]) for row in rows
-        ):
-            holders = counted(marked, "reply holds", "replies hold")
-            notices.append(f"Warning: {holders} thinking markers with thinking off. Such a reply is scored whole.")
-        if apart := sum(bool(row["thinking"]) for row in rows):
-            thinkers = counted(apart, "reply", "replies")
-            notices.append(f"Warning: {thinkers} came with a thought, but the row is not labelled as thinking.")
-    writer.record({"notices": list(dict.fromkeys(notices)), "packages": machine.packages()})
-    for notice in notices:
-        writer.log(notice)
-    return writer.finish(rows, writer.setup["battery_version"], writer.setup["max_tokens"])
+        notices += _stray_thoughts(rows, splitter)
+    folder.setup.notices = list(dict.fromkeys(notices))
+    return folder.finish(rows)
+
+
+def _stray_thoughts(rows: list[Row], splitter: Splitter) -> list[str]:
+    notices = []
+    answers = [row.answer or "" for row in rows]
+    if marked := sum(Splitter(False).has_markers(answer) or splitter.has_markers(answer) for answer in answers):
+        holders = counted(marked, "reply holds", "replies hold")
+        notices.append(f"Warning: {holders} thinking markers with thinking off. Such a reply is scored whole.")
+    if apart := sum(bool(row.thinking) for row in rows):
+        thinkers = counted(apart, "reply", "replies")
+        notices.append(f"Warning: {thinkers} came with a thought, but the row is not labelled as thinking.")
+    return notices

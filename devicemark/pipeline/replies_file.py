@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
-from devicemark.folder.standing import MOST_CHARS_IN_A_TOKEN
-from devicemark.records import Item, ItemId, Reply, label
+from devicemark.records import MOST_CHARS_IN_A_TOKEN, SILENT_TOKENS, ItemId, Reply, label
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.fields import Fields
 from devicemark.support.files import read_rows
+from devicemark.tasks import spellings
+from devicemark.tasks.item import Item
 
 _ERROR_COLUMN = re.compile(r"(err|error|exception|failure|failed|traceback|timeout|timedout)(s|msg|message|type|code)?")
 _STATUS_COLUMN = re.compile(r"(http)?status(code)?|(finish|done|stop)reason|ok|success")
@@ -16,8 +17,6 @@ _REPLY_COLUMN = re.compile(
     r"(raw|model|full)?(response|output|completion|generation|generated|prediction|pred|content|reply|answer)s?(text)?"
 )
 _ENDS = ("finish_reason", "done_reason")
-# An end token, and perhaps an empty thought.
-_MOST_TOKENS_IN_SILENCE = 8
 
 
 def read_replies(path: Path) -> dict[ItemId, Reply]:
@@ -40,20 +39,24 @@ def read_replies(path: Path) -> dict[ItemId, Reply]:
     return replies
 
 
+def _item_id(fields: Fields) -> ItemId:
+    return fields.one_of("test", spellings()), fields.key()
+
+
 def _refuse_a_failure(fields: Fields) -> None:
     for name, value in fields.items():
         said = str(value).strip().lower()
         has_error = _ERROR_COLUMN.fullmatch(name) and value and said not in ("none", "null", "nan", "false", "0", "")
         if has_error or (_STATUS_COLUMN.fullmatch(name) and _FAILED.fullmatch(said[:200])):
             raise fields.error(
-                f"{label((fields.test(), fields.key()))} records a failure (`{name}` is {str(value)[:60]!r}), which "
+                f"{label(_item_id(fields))} records a failure (`{name}` is {str(value)[:60]!r}), which "
                 "is not a wrong answer. Ask the model again and replace the row, or if it is a real reply, remove "
                 "that field."
             )
 
 
 def _read_reply(fields: Fields, answer_is_extra: bool) -> Reply:
-    test, key = fields.test(), fields.key()
+    test, key = _item_id(fields)
     raw, tokens, capped = fields.optional_text("reply"), fields.optional_count("generated_tokens"), _is_capped(fields)
     if raw or (raw is not None and answer_is_extra):
         return Reply(test, key, raw, generated_tokens=tokens, capped=capped)
@@ -93,7 +96,7 @@ def _check_text(fields: Fields, reply: Reply) -> None:
         raise fields.error(
             f"`generated_tokens` is {tokens}, too few for {length:,} characters. Correct it, or leave it out."
         )
-    if reply.reply == "" and not reply.capped and (tokens or 0) > _MOST_TOKENS_IN_SILENCE:
+    if reply.reply == "" and not reply.capped and (tokens or 0) > SILENT_TOKENS:
         raise fields.error(f"`reply` is empty, yet has {tokens} tokens, so its text was lost. Ask the model again.")
 
 
@@ -109,8 +112,8 @@ def check_coverage(path: Path, replies: dict[ItemId, Reply], items: list[Item], 
             f"The keys in {path} do not match the battery {battery}. {'. '.join(problems)}. Give one reply for each "
             "line of `devicemark prompts`, and the same --battery and --limit to both commands."
         )
-    with_gold = [item for item in items if item.gold]
-    if with_gold and all((replies[item.id].answer or "").strip() == item.gold for item in with_gold):
+    golds = {item.id: gold for item in items if (gold := item.row_fields().get("gold"))}
+    if golds and all((replies[key].answer or "").strip() == gold for key, gold in golds.items()):
         raise DevicemarkError(
             f"Every `answer` in {path} is exactly the gold, so that column is not what the model wrote. "
             "Name the column that is `reply`."

@@ -5,7 +5,7 @@ import re
 import yaml
 
 from devicemark.folder.markdown import markdown, one_line
-from devicemark.folder.reader import RunFolder, battery_title, standing
+from devicemark.folder.reader import Run
 from devicemark.folder.readme import INDEPENDENCE
 from devicemark.folder.summary import composite_caution, percent, span, whose_word
 from devicemark.support.data import Json
@@ -15,7 +15,7 @@ _BEGIN, _END = "<!-- devicemark: begin -->", "<!-- devicemark: end -->"
 _FRONT_MATTER = re.compile(r"\A\s*---\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 
 
-def card(old: str, repo: str, runs: list[RunFolder]) -> str:
+def card(old: str, repo: str, runs: list[Run]) -> str:
     runs = sorted(runs, key=lambda run: run.name)
     front = _FRONT_MATTER.match(old)
     try:
@@ -30,7 +30,7 @@ def card(old: str, repo: str, runs: list[RunFolder]) -> str:
     return f"---\n{header}---\n\n" + "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _front_matter(fields: Json, repo: str, runs: list[RunFolder]) -> Json:
+def _front_matter(fields: Json, repo: str, runs: list[Run]) -> Json:
     # A split's name cannot hold a hyphen, so each run is a config.
     ours = [
         {"config_name": run.name, "data_files": [{"split": "test", "path": f"{run.name}/items.jsonl"}]} for run in runs
@@ -45,21 +45,21 @@ def _front_matter(fields: Json, repo: str, runs: list[RunFolder]) -> Json:
     return defaults | fields | {"configs": theirs + ours}
 
 
-def _block(repo: str, runs: list[RunFolder]) -> str:
+def _block(repo: str, runs: list[Run]) -> str:
     table = [["folder", "model", "thinking", "battery", "items", "composite", "95% interval", "partial", "caution"]]
     for run in runs:
-        composite = run.scores["composite"]
-        figures = (percent(composite["value"]), span(composite["ci"])) if composite else ("-", "-")
+        composite = run.scores.composite
+        figures = (percent(composite.value), span(composite.ci)) if composite else ("-", "-")
         table.append(
             [
                 run.name,
-                run.model,
-                run.thinking,
-                battery_title(run),
-                str(run.scores["n"]),
+                run.setup.model,
+                run.setup.thinking,
+                run.setup.battery_title,
+                str(run.scores.n),
                 *figures,
                 "; ".join(run.deviations),
-                " ".join(composite_caution(run) + standing(run).scoring_caution("It") + whose_word(run)),
+                " ".join(composite_caution(run) + run.standing.scoring_caution("It") + whose_word(run)),
             ]
         )
     name = one_line(runs[0].name)

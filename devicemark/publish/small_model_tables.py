@@ -6,7 +6,7 @@ import pyarrow
 import pyarrow.parquet
 
 from devicemark.folder import recompute
-from devicemark.folder.reader import RunFolder
+from devicemark.folder.reader import Run
 from devicemark.likelihood.benchmarks import BENCHMARKS
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, some
@@ -31,17 +31,19 @@ _COLUMNS = {
 }
 
 
-def export_tables(runs: list[RunFolder], out: Path, no_item_rows: tuple[str, ...]) -> list[Path]:
-    if others := [run.name for run in runs if run.scores["version"] != "small-model-board"]:
+def export_tables(runs: list[Run], out: Path, no_item_rows: tuple[str, ...]) -> list[Path]:
+    if others := [run.name for run in runs if run.scores.version != "small-model-board"]:
         raise DevicemarkError(f"The tables take runs of --battery small-model-board, unlike {some(others)}.")
-    if unknown := sorted(set(no_item_rows) - {name for run in runs for name in (run.model, run.name)}):
+    if unknown := sorted(set(no_item_rows) - {name for run in runs for name in (run.setup.model, run.name)}):
         raise DevicemarkError(
-            f"No run is of {some(unknown)}. Give --no-item-rows one of: {some([run.model for run in runs])}."
+            f"No run is of {some(unknown)}. Give --no-item-rows one of: {some([run.setup.model for run in runs])}."
         )
-    shared = [not {run.model, run.name} & set(no_item_rows) for run in runs]
-    items = {(row["test"], row["key"]): row | {"benchmark": row["test"]} for run in runs for row in run.items}
+    shared = [not {run.setup.model, run.name} & set(no_item_rows) for run in runs]
+    items = {(row["test"], row["key"]): row | {"benchmark": row["test"]} for run in runs for row in run.files.items}
     tables = {
-        "scores": [_score(run, row) for run, share in zip(runs, shared, strict=True) if share for row in run.items],
+        "scores": [
+            _score(run, row) for run, share in zip(runs, shared, strict=True) if share for row in run.files.items
+        ],
         "items": list(items.values()),
         "models": [_model(run, share) for run, share in zip(runs, shared, strict=True)],
     }
@@ -53,11 +55,11 @@ def export_tables(runs: list[RunFolder], out: Path, no_item_rows: tuple[str, ...
     return [out / f"{name}.parquet" for name in tables]
 
 
-def _score(run: RunFolder, row: Json) -> Json:
+def _score(run: Run, row: Json) -> Json:
     has_options = "loglikelihoods" in row
     return row | {
-        "model": run.model,
-        "revision": run.setup["revision"],
+        "model": run.setup.model,
+        "revision": run.setup.revision,
         "benchmark": row["test"],
         "chosen": recompute.pick(row, row["metric"]) if has_options else None,
         "acc": recompute.is_right(row, "acc") if has_options else None,
@@ -65,21 +67,21 @@ def _score(run: RunFolder, row: Json) -> Json:
     }
 
 
-def _model(run: RunFolder, per_item_rows: bool) -> Json:
-    runtime, gain = run.setup["runtime"], run.scores["cloze_minus_letter"]
+def _model(run: Run, per_item_rows: bool) -> Json:
+    runtime, gain = run.setup.runtime, run.scores.cloze_minus_letter
     size = runtime["parameters"]
-    shares = {name: test["score"] for name, test in run.scores["tests"].items()}
-    shares |= {"avg5": run.scores["avg5"], "cloze_minus_letter": gain and gain["value"]}
+    shares = {name: test.score for name, test in run.scores.tests.items()}
+    shares |= {"avg5": run.scores.avg5, "cloze_minus_letter": gain.value if gain else None}
     return {
-        "model": run.model,
-        "revision": run.setup["revision"],
+        "model": run.setup.model,
+        "revision": run.setup.revision,
         "evaluated_as": run.name,
         "params": size,
         "group": "≤ 200M" if size <= 200e6 else "200M–400M" if size <= 400e6 else "> 400M",
-        "type": run.setup["model_type"] or "not stated",
-        "add_bos_token": run.setup["add_bos_token"],
+        "type": run.setup.model_type or "not stated",
+        "add_bos_token": run.setup.add_bos_token,
         "remote_code": runtime["remote_code"],
-        "license_tag": run.setup["license_tag"],
+        "license_tag": run.setup.license_tag,
         "per_item_rows": per_item_rows,
         **{name: round(100 * share, 2) for name, share in shares.items() if share is not None},
         "deviations": "; ".join(run.deviations),

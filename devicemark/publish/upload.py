@@ -1,5 +1,6 @@
 """Publishing checked run folders in a Hub data set, as one commit with its card."""
 
+import contextlib
 import hashlib
 import logging
 import re
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from devicemark.folder import recompute
-from devicemark.folder.reader import PUBLISHED_FILES, SPEED, RunFolder
+from devicemark.folder.reader import PUBLISHED_FILES, SPEED, Run, RunFolder, as_run
 from devicemark.folder.readme import readme
 from devicemark.folder.remote import check_distinct_names
 from devicemark.publish.card import card
@@ -22,7 +23,7 @@ _SEARCHED_FOR_LEAKS = ("log.txt", "setup.json", "README.md", SPEED)
 _PAUSES = (1, 4)
 
 
-def upload(runs: list[RunFolder], repo: str, private: bool, dry_run: bool) -> Json:
+def upload(runs: list[Run], repo: str, private: bool, dry_run: bool) -> Json:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
         raise DevicemarkError(f"--repo is {repo!r}. Write it as OWNER/NAME.")
     check_distinct_names(runs)
@@ -50,8 +51,8 @@ def upload(runs: list[RunFolder], repo: str, private: bool, dry_run: bool) -> Js
     return result | {"url": f"{api.endpoint}/datasets/{repo}", "changed": changed}
 
 
-def _checked_files(run: RunFolder) -> dict[str, bytes]:
-    if problems := recompute.check(run.items, run.scores, run.setup)[1]:
+def _checked_files(run: Run) -> dict[str, bytes]:
+    if problems := recompute.check(run.files.items, run.files.scores, run.files.setup)[1]:
         raise DevicemarkError(
             f"{run.path} does not recompute: {some(problems, 3)}. Restore it, or run `devicemark score` on it."
         )
@@ -69,7 +70,7 @@ def _checked_files(run: RunFolder) -> dict[str, bytes]:
     return {"recompute.py": Path(recompute.__file__).read_bytes()} | files
 
 
-def _commit(api: Any, repo: str, private: bool, runs: list[RunFolder], files: dict[str, bytes]) -> bool:
+def _commit(api: Any, repo: str, private: bool, runs: list[Run], files: dict[str, bytes]) -> bool:
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete
     from huggingface_hub.errors import HfHubHTTPError
 
@@ -90,8 +91,9 @@ def _commit(api: Any, repo: str, private: bool, runs: list[RunFolder], files: di
     for name in older - {run.name for run in runs}:
         setup = read_object(fetch(f"{name}/setup.json")) if f"{name}/setup.json" in there else {}
         scores = read_object(fetch(f"{name}/scores.json"))
-        if {"version", "n", "tests", "composite"} <= set(scores):
-            rows.append(RunFolder(Path(name), setup, scores, []))
+        # Somebody else's scores.json is not a row of the card.
+        with contextlib.suppress(DevicemarkError):
+            rows.append(as_run(RunFolder(Path(name), setup, scores, [])))
     old_card = read_text(fetch("README.md")) if "README.md" in there else ""
     files = files | {"README.md": card(old_card, repo, rows).encode("utf-8", "backslashreplace")}
     stale = [

@@ -4,7 +4,6 @@ import json
 import re
 from typing import Any
 
-from devicemark.records import TESTS
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
@@ -45,12 +44,12 @@ class Fields:
     def get(self, name: str) -> Any:
         return self._row.get(_plain(name))
 
-    def test(self) -> str:
-        written = self.text("test")
-        known = {_plain(test): test for test in TESTS} | {"math500": "math"}
-        if _plain(written) not in known:
-            raise self.error(f"unknown test {written!r}. Use one of {', '.join(TESTS)}.")
-        return known[_plain(written)]
+    def one_of(self, name: str, spellings: dict[str, tuple[str, ...]]) -> str:
+        written = self.text(name)
+        for value, others in spellings.items():
+            if _plain(written) in map(_plain, others):
+                return value
+        raise self.error(f"unknown {name} {written!r}. Use one of {', '.join(spellings)}.")
 
     def key(self) -> str:
         return self.text("key").strip()

@@ -1,1 +1,21 @@
-"""The kinds of test."""
+"""The kinds of test. Each is one file here, and one line of this table, which is in battery order."""
+
+from devicemark.tasks.ifeval import IfevalItem
+from devicemark.tasks.item import Item
+from devicemark.tasks.math import MathItem
+from devicemark.tasks.mmlu_pro import ChoiceItem
+
+TASKS: dict[str, type[Item]] = {
+    "ifeval": IfevalItem,
+    "mmlu_pro": ChoiceItem,
+    "math": MathItem,
+}
+
+
+def title(test: str) -> str:
+    return TASKS[test].title if test in TASKS else test
+
+
+def spellings() -> dict[str, tuple[str, ...]]:
+    """What users may call each test in their files."""
+    return {test: (test, *kind.aliases) for test, kind in TASKS.items()}

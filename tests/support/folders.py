@@ -6,6 +6,7 @@ import random
 import devicemark
 from devicemark.batteries import load_battery
 from devicemark.folder import recompute
+from devicemark.folder.reader import read_folder
 from devicemark.folder.readme import readme
 from support.commands import read_rows, write_rows
 
@@ -16,7 +17,7 @@ def made_up_run(out, name, skill, thinking="off", limit=None):
     """A run with more skill is right wherever one with less is. With thinking, every tenth thought hits the cap."""
     rng, rows = random.Random(0), []
     for nth, item in enumerate(load_battery("fresh").limited(limit).items):
-        answer = f"\\boxed{{{item.gold if rng.random() < skill else 'Z'}}}"
+        answer = f"\\boxed{{{vars(item).get('gold', '') if rng.random() < skill else 'Z'}}}"
         reply, tokens = f"{HOSTILE} {answer}", rng.randint(20, 400)
         capped = thinking == "on" and nth % 10 == 0
         if thinking == "on":
@@ -38,6 +39,6 @@ def tamper(folder, change):
 
 
 def rewrite_readme(folder):
-    run = devicemark.load(folder)
-    if "format_version" in run.setup:
+    run = read_folder(folder)
+    if not run.is_replica:
         (folder / "README.md").write_text(readme(run), "utf-8")

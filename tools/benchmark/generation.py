@@ -11,7 +11,7 @@ from devicemark.backends.model_files import ModelFiles
 from devicemark.batteries import load_battery
 from devicemark.batteries.sources import data_folder
 from devicemark.engine.job import Generation, Job
-from devicemark.settings import Settings
+from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.support.data import Json
 from devicemark.support.reporter import Reporter
 
@@ -37,7 +37,7 @@ def _timed(workload: Json, generate) -> Json:
 def devicemark(workload: Json, _: str) -> Json:
     from devicemark.backends import open_local
 
-    backend = open_local(Settings(workload["model"], dtype="float32", device="cpu"), Reporter())
+    backend = open_local(ModelOptions(workload["model"]), RuntimeOptions(dtype="float32", device="cpu"), Reporter())
     backend.load()
     return _timed(workload, backend.generate) | {"engine": backend.describe()}
 

@@ -19,12 +19,12 @@ def _picks(question, sums: list[float]) -> list[int]:
 def devicemark(workload: Json, _: str) -> Json:
     from devicemark.backends import open_local
     from devicemark.likelihood.encoding import Encoder
+    from devicemark.options import ModelOptions, RuntimeOptions
     from devicemark.pipeline.likelihood import choose
-    from devicemark.settings import Settings
     from devicemark.support.reporter import Reporter
 
     questions, results = _questions(workload), []
-    backend = open_local(Settings(workload["model"], dtype="float32", device="cpu"), Reporter())
+    backend = open_local(ModelOptions(workload["model"]), RuntimeOptions(dtype="float32", device="cpu"), Reporter())
     backend.load()
     start = time.perf_counter()
     encoder = Encoder(backend.files.tokenizer, False, backend.context)

@@ -10,7 +10,7 @@ from devicemark.analysis.verify.replies import check_journal, check_rows
 from devicemark.analysis.verify.report import Report
 from devicemark.analysis.verify.verdicts import check_verdicts
 from devicemark.folder import recompute
-from devicemark.folder.reader import RunFolder, has_text, read_folder, standing
+from devicemark.folder.reader import Run, read_folder
 from devicemark.folder.remote import find_folders
 from devicemark.folder.summary import composite_caution, whose_word
 from devicemark.support.errors import DevicemarkError, first_line
@@ -34,18 +34,18 @@ def verify_all(addresses: tuple[str, ...], data_dir: Path | None, battery_file: 
             yield report
 
 
-def _verify(run: RunFolder, report: Report, data_dir: Path | None, battery_file: str | None) -> None:
-    report.problems += recompute.check(run.items, run.scores, run.setup)[1]
+def _verify(run: Run, report: Report, data_dir: Path | None, battery_file: str | None) -> None:
+    report.problems += recompute.check(run.files.items, run.files.scores, run.files.setup)[1]
     report.checked.append("the figures follow from the verdicts")
     check_labels(run, report)
-    if recompute.is_likelihood(run.items):
+    if run.is_likelihood:
         from devicemark.analysis.verify.suite import check_suite
 
         check_suite(run, report, data_dir, battery_file)
     else:
         items = check_items(run, report, data_dir, battery_file)
         check_rows(run, report)
-        if not has_text(run):
+        if not run.has_text:
             report.gap("the verdicts", "golds and verdicts, since this copy holds no text")
         elif not items:
             report.gap("the verdicts", "the verdicts, for want of the battery")
@@ -53,5 +53,5 @@ def _verify(run: RunFolder, report: Report, data_dir: Path | None, battery_file:
             check_verdicts(run, report, items, data_dir)
     check_journal(run, report)
     check_documents(run, report)
-    report.notes += standing(run).scoring_caution("It") + whose_word(run) + composite_caution(run)
+    report.notes += run.standing.scoring_caution("It") + whose_word(run) + composite_caution(run)
     report.not_checked.append("that the named model produced these results: only running it again can show that")

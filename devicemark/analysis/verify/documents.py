@@ -5,7 +5,7 @@ from pathlib import Path
 
 from devicemark.analysis.verify.report import Report
 from devicemark.folder import recompute
-from devicemark.folder.reader import RunFolder, is_ours
+from devicemark.folder.reader import Run
 from devicemark.folder.readme import readme
 from devicemark.support.data import text_hash
 from devicemark.support.files import read_text
@@ -19,8 +19,8 @@ _EARLIER_CAUTION = re.compile(r"- With only \d items? in [\w-]+, the composite's
 _TITLE = re.compile(r"\A# [\w.+=@ -]+?(?=( \(partial run\))?$)", re.MULTILINE)
 
 
-def check_documents(run: RunFolder, report: Report) -> None:
-    written_by = str(run.setup.get("packages", {}).get("devicemark", VERSION)) if is_ours(run) else None
+def check_documents(run: Run, report: Report) -> None:
+    written_by = None if run.is_replica else run.setup.packages.get("devicemark", VERSION)
     for name, problem_in in (("recompute.py", _script_problem), ("README.md", _readme_problem)):
         if not (run.path / name).is_file():
             report.gap(name, f"{name}, since the folder has none")
@@ -36,13 +36,13 @@ def _numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d{1,9}", version)]
 
 
-def _script_problem(text: str, run: RunFolder, written_by: str) -> str | None:
+def _script_problem(text: str, run: Run, written_by: str) -> str | None:
     if text == Path(recompute.__file__).read_text("utf-8") or text_hash(text) in _EARLIER_SCRIPTS:
         return None
     return "recompute.py is not the one that devicemark writes. Do not run it."
 
 
-def _readme_problem(text: str, run: RunFolder, written_by: str) -> str | None:
+def _readme_problem(text: str, run: Run, written_by: str) -> str | None:
     found, expected = _lines(text), _lines(readme(run))
     added = [line for line in found if line not in expected]
     lacking = [line for line in expected if line not in found]

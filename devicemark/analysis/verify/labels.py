@@ -5,10 +5,8 @@ from itertools import pairwise
 
 from devicemark.analysis.verify.report import Report
 from devicemark.chat.profile import Profile
-from devicemark.folder import recompute
-from devicemark.folder.reader import RunFolder, is_ours
-from devicemark.records import PROTOCOL_CAP
-from devicemark.support.data import Json
+from devicemark.folder.reader import Run
+from devicemark.records import PROTOCOL_CAP, ChatSetup, Setup
 
 # Each field of `identity`, and the field beside it that says the same.
 _SAID_TWICE = {"items": "items_sha256", "battery": "battery_version", "add_bos": "add_bos_token"} | {
@@ -21,21 +19,25 @@ _SAID_TWICE = {"items": "items_sha256", "battery": "battery_version", "add_bos":
 _ONLY_OURS = ("identity", "items_sha256", "battery_version")
 
 
-def check_labels(run: RunFolder, report: Report) -> None:
+def check_labels(run: Run, report: Report) -> None:
     if run.deviations:
         report.notes.append(f"This is a partial run: {'; '.join(run.deviations)}.")
-    if not is_ours(run):
-        if any(name in run.setup for name in _ONLY_OURS):
+    if run.is_replica:
+        if any(name in run.files.setup for name in _ONLY_OURS):
             report.problems.append("setup.json has devicemark's own fields, but its `format_version` is gone")
         return
-    setup, identity = run.setup, run.setup["identity"]
-    if unlisted := [one for one in run.deviations if one not in setup["deviations"]]:
+    setup, identity = run.setup, run.setup.identity
+    if unlisted := [one for one in run.deviations if one not in setup.deviations]:
         report.problems.append(f"setup.json does not list that the run has {'; '.join(unlisted)}")
-    if setup["battery_version"] != run.scores["version"]:
+    if setup.battery_version != run.scores.version:
         report.problems.append("setup.json and scores.json name different batteries")
-    pairs = {field: (setup.get(field), identity[name]) for name, field in _SAID_TWICE.items() if name in identity}
-    if not recompute.is_likelihood(run.items):
-        pairs |= _said_of_chat(setup, identity)
+    pairs = {
+        field: (run.files.setup.get(field), identity[name]) for name, field in _SAID_TWICE.items() if name in identity
+    }
+    if not (identity and (setup.chat or run.is_likelihood)):
+        report.problems.append("setup.json has lost its `identity` or its `chat`")
+    elif setup.chat:
+        pairs |= _said_of_chat(setup, setup.chat)
     report.problems += [
         f"setup.json has {field} {stated!s:.80}, but the run began with {began!s:.80}"
         for field, (stated, began) in pairs.items()
@@ -45,26 +47,29 @@ def check_labels(run: RunFolder, report: Report) -> None:
     report.checked.append("the model, thinking, cap and deviations in setup.json agree with the rest of the folder")
 
 
-def _said_of_chat(setup: Json, identity: Json) -> dict[str, tuple[object, object]]:
-    chat, began = setup["chat"], identity.get("chat", identity)
-    label = Profile.from_description(chat).label(identity.get("thinking switched on", identity.get("thinking") == "on"))
-    pairs: dict[str, tuple[object, object]] = {"the thinking label": (setup["thinking"], label)}
+def _said_of_chat(setup: Setup, chat: ChatSetup) -> dict[str, tuple[object, object]]:
+    identity = setup.identity
+    began = identity.get("chat", identity)
+    label = Profile.from_description(chat.as_json()).label(
+        identity.get("thinking switched on", identity.get("thinking") == "on")
+    )
+    pairs: dict[str, tuple[object, object]] = {"the thinking label": (setup.thinking, label)}
     if "template" in identity:
-        pairs["the template"] = chat["template_sha256"], identity["template"]
+        pairs["the template"] = chat.template_sha256, identity["template"]
     # Where the template shows no thinking, the mode is settled only after the run has begun.
     if began.get("mode") in ("switchable", "always"):
-        pairs["the thinking mode"] = chat["mode"], began["mode"]
+        pairs["the thinking mode"] = chat.mode, began["mode"]
     if "stop_tokens" in began:
-        pairs["the stop tokens"] = chat["stop_tokens"], began["stop_tokens"]
+        pairs["the stop tokens"] = chat.stop_tokens, began["stop_tokens"]
     return pairs
 
 
-def _check_command(run: RunFolder, report: Report) -> None:
-    words = shlex.split(run.setup["command"])
+def _check_command(run: Run, report: Report) -> None:
+    words = shlex.split(run.setup.command)
     given = dict(pairwise(words))
     agrees = {
-        "cap": int(given.get("--max-tokens", PROTOCOL_CAP)) == (run.setup.get("max_tokens") or PROTOCOL_CAP),
-        "model": given.get("--model", given.get("--name", "")).startswith(run.model),
-        "thinking": run.thinking not in ("on", "off") or given.get("--thinking", "off") == run.thinking,
+        "cap": int(given.get("--max-tokens", PROTOCOL_CAP)) == (run.setup.max_tokens or PROTOCOL_CAP),
+        "model": given.get("--model", given.get("--name", "")).startswith(run.setup.model),
+        "thinking": run.setup.thinking not in ("on", "off") or given.get("--thinking", "off") == run.setup.thinking,
     }
     report.problems += [f"the command in setup.json has another {what}" for what, same in agrees.items() if not same]

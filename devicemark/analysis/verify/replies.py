@@ -5,80 +5,79 @@ from collections.abc import Iterator
 
 from devicemark.analysis.verify.report import Report
 from devicemark.chat.profile import Profile
-from devicemark.folder import recompute
 from devicemark.folder.journal import JOURNAL, read_journal
-from devicemark.folder.reader import RunFolder, has_text, is_ours
+from devicemark.folder.reader import Run
 from devicemark.folder.rows import reply_fields, reply_hash
-from devicemark.folder.standing import MOST_CHARS_IN_A_TOKEN, text_length
-from devicemark.records import ItemId, Reply, label, row_id
+from devicemark.records import MOST_CHARS_IN_A_TOKEN, ChatSetup, ItemId, Reply, Row, label
 from devicemark.support.data import Json, json_hash
 from devicemark.support.files import read_text
+from devicemark.tasks.item import ParsedVerdict
 
 _LOGGED = re.compile(r"^\S+Z (\w+) (.+): (\d+) tokens(, capped)?", re.MULTILINE)
 
 
-def check_rows(run: RunFolder, report: Report) -> None:
+def check_rows(run: Run, report: Report) -> None:
     logged = _logged_counts(run)
-    for row in run.items:
+    for row in run.rows:
         found = list(_contradictions(row, run))
-        if row_id(row) in logged and logged[row_id(row)] != (row["generated_tokens"], bool(row.get("capped"))):
+        if row.id in logged and logged[row.id] != (row.generated_tokens, bool(row.capped)):
             found.append("its token count or `capped` is not the one in log.txt")
-        report.problems += [f"{label(row_id(row))}: {why}" for why in found]
-    if has_text(run) and run.setup.get("text") is False:
+        report.problems += [f"{label(row.id)}: {why}" for why in found]
+    if run.has_text and not run.setup.text:
         report.problems.append("setup.json says that this copy holds no text, but it does")
-    if is_ours(run) and not has_text(run) and run.setup.get("text") is not False:
+    if run.setup.text and not run.has_text:
         report.problems.append("the items have lost their text, though this is not a copy made without it")
 
 
-def _logged_counts(run: RunFolder) -> dict[ItemId, tuple[int, bool]]:
+def _logged_counts(run: Run) -> dict[ItemId, tuple[int, bool]]:
     log = run.path / "log.txt"
-    lines = _LOGGED.findall(read_text(log)) if is_ours(run) and log.is_file() else []
+    lines = _LOGGED.findall(read_text(log)) if log.is_file() and not run.is_replica else []
     return {(test, key): (int(tokens), bool(capped)) for test, key, tokens, capped in lines}
 
 
-def _contradictions(row: Json, run: RunFolder) -> Iterator[str]:
-    tokens, length = row.get("generated_tokens"), text_length(row)
-    if tokens is not None and 0 <= tokens * MOST_CHARS_IN_A_TOKEN < length:
-        yield f"{tokens} tokens cannot hold its {length:,} characters"
-    if "answer" in row and row.get("reply_sha256", reply_hash(row)) != reply_hash(row):
+def _contradictions(row: Row, run: Run) -> Iterator[str]:
+    tokens, verdict = row.generated_tokens, row.verdict
+    if tokens is not None and 0 <= tokens * MOST_CHARS_IN_A_TOKEN < row.reply_chars:
+        yield f"{tokens} tokens cannot hold its {row.reply_chars:,} characters"
+    if row.reply_sha256 not in (None, reply_hash(row)):
         yield "its `reply_sha256` is not that of its reply"
-    if has_text(run) and "answer" not in row:
+    if run.has_text and row.answer is None:
         yield "it has no `answer`, though other items keep their text"
-    if row.get("content_chars") == 0 and (row["answered"] or any(recompute.tally(row)[:4])):
+    if row.content_chars == 0 and (verdict.answered or any(row.tally[:4])):
         yield "it has credit for an empty answer"
-    if not is_ours(run):
+    if run.is_replica:
         return
-    for text, count in (("answer", "content_chars"), ("thinking", "thinking_chars")):
-        if text in row and len(row[text]) != row[count]:
-            yield f"its `{text}` is not {row[count]} characters long"
-    if row["thought_unclosed"] and row["content_chars"]:
+    for name, text, count in (
+        ("answer", row.answer, row.content_chars),
+        ("thinking", row.thinking, row.thinking_chars),
+    ):
+        if text is not None and len(text) != count:
+            yield f"its `{name}` is not {count} characters long"
+    if row.thought_unclosed and row.content_chars:
         yield "it has an answer after a thought that never closed"
-    if "parsed_how" in row and row["answered"] != bool(row["parsed_how"]):
+    if isinstance(verdict, ParsedVerdict) and verdict.answered != bool(verdict.parsed_how):
         yield "`answered` does not follow from `parsed_how`"
 
 
-def check_journal(run: RunFolder, report: Report) -> None:
+def check_journal(run: Run, report: Report) -> None:
     """A journal is never published. One that is there must be whole."""
-    if not (is_ours(run) and has_text(run) and (run.path / JOURNAL).exists()):
+    if run.is_replica or not (run.has_text and (run.path / JOURNAL).exists()):
         report.gap("the raw replies", "the rows against the raw replies, since the journal is not published")
         return
-    journal = read_journal(run.path)
-    present = [row for row in run.items if row_id(row) in journal]
-    report.problems += [
-        f"{label(row_id(row))}: the journal lacks it" for row in run.items if row_id(row) not in journal
-    ]
-    expected = journal if recompute.is_likelihood(run.items) else _split_again(run, journal)
-    for row in present:
-        fields = expected[row_id(row)]
-        if differing := [name for name, value in fields.items() if name in row and row[name] != value]:
-            report.problems.append(f"{label(row_id(row))}: its `{differing[0]}` is not that of the journal")
-    scored = run.setup["identity"].get("replies")
-    if scored and len(present) == len(journal) and scored != json_hash([journal[row_id(row)] for row in present]):
+    journal, chat = read_journal(run.path), run.setup.chat
+    expected = _split_again(journal, chat, run.setup.thinking == "on") if chat else journal
+    for row in run.rows:
+        if row.id not in journal:
+            report.problems.append(f"{label(row.id)}: the journal lacks it")
+        elif differing := [name for name, value in expected[row.id].items() if row.written.get(name, value) != value]:
+            report.problems.append(f"{label(row.id)}: its `{differing[0]}` is not that of the journal")
+    scored, in_order = run.setup.identity.get("replies"), [journal[row.id] for row in run.rows if row.id in journal]
+    if scored and len(in_order) == len(journal) and scored != json_hash(in_order):
         report.problems.append("the journal does not hold the replies whose hash setup.json records")
     report.checked.append("each reply, its split and its counts are those of the journal")
 
 
-def _split_again(run: RunFolder, journal: dict[ItemId, Json]) -> dict[ItemId, Json]:
+def _split_again(journal: dict[ItemId, Json], chat: ChatSetup, thinking: bool) -> dict[ItemId, Json]:
     replies = {key: Reply.from_row(row) for key, row in journal.items()}
-    splitter = Profile.from_description(run.setup["chat"]).splitter(run.thinking == "on").having_seen(replies.values())
+    splitter = Profile.from_description(chat.as_json()).splitter(thinking).having_seen(replies.values())
     return {key: reply_fields(reply, splitter.split(reply)) for key, reply in replies.items()}

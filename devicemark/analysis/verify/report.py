@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from devicemark.folder.reader import RunFolder, is_ours, named_battery
-from devicemark.records import ItemId, label, row_id
+from devicemark.batteries import named_battery
+from devicemark.folder.reader import Run
+from devicemark.records import ItemId, label
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
@@ -38,11 +39,9 @@ class Report:
         if name not in self.gaps:
             self.gaps.append(name)
 
-    def find_battery(
-        self, run: RunFolder, file: str | None, load: Callable[[str, int | None], _Battery]
-    ) -> _Battery | None:
+    def find_battery(self, run: Run, file: str | None, load: Callable[[str, int | None], _Battery]) -> _Battery | None:
         """One that cannot be had is noted as not checked, unless it is the file that the user gave."""
-        name, seed = named_battery(run)
+        name, seed = named_battery(run.scores.version)
         try:
             if not (name or file):
                 raise DevicemarkError("It is not a built-in battery: give its file with --battery.")
@@ -53,19 +52,19 @@ class Report:
             self.gap("the items", f"that the items, prompts and golds are the battery's. {error}")
             return None
 
-    def check_keys(self, run: RunFolder, expected: Sequence[ItemId]) -> None:
-        present, asked = [row_id(row) for row in run.items], set(expected)
+    def check_keys(self, run: Run, expected: Sequence[ItemId]) -> None:
+        present, asked = [row.id for row in run.rows], set(expected)
         self.problems += [f"{label(key)}: it is missing" for key in sorted(asked - set(present))]
         self.problems += [f"{label(key)}: it is not in the battery" for key in present if key not in asked]
         if sorted(present) == sorted(expected) and present != list(expected):
             self.notes.append("The items are not in battery order, which moves the bootstrap interval a little.")
-        self.checked.append(f"the {len(expected)} items of {run.battery}: none missing, repeated or foreign")
+        self.checked.append(f"the {len(expected)} items of {run.setup.battery}: none missing, repeated or foreign")
 
-    def check_description(self, run: RunFolder, described: Json) -> None:
+    def check_description(self, run: Run, described: Json) -> None:
         """What setup.json says of its battery. A user's file may have been renamed since."""
-        free = () if named_battery(run)[0] else ("battery", "battery_title")
+        free = () if named_battery(run.scores.version)[0] else ("battery", "battery_title")
         self.problems += [
             f"`{name}` in setup.json is not the battery's"
             for name, value in described.items()
-            if is_ours(run) and name not in free and run.setup.get(name) != value
+            if not run.is_replica and name not in free and run.files.setup.get(name) != value
         ]

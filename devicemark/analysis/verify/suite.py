@@ -3,32 +3,34 @@
 from pathlib import Path
 
 from devicemark.analysis.verify.report import Report
-from devicemark.folder.reader import RunFolder, has_text
+from devicemark.folder.reader import Run
 from devicemark.likelihood.results import question_fields
 from devicemark.likelihood.suites import load_suite
-from devicemark.records import label, row_id
+from devicemark.records import Pick, label
 
 
-def check_suite(run: RunFolder, report: Report, data_dir: Path | None, file: str | None) -> None:
+def check_suite(run: Run, report: Report, data_dir: Path | None, file: str | None) -> None:
     report.checked.append("each pick follows from its log-likelihoods")
-    only, limit = run.setup.get("only"), run.setup.get("limit")
+    only, limit = run.setup.only, run.setup.limit
     suite = report.find_battery(run, file, lambda name, seed: load_suite(name, data_dir, seed, only, limit))
     if suite is None:
         return
     questions = {question.id: question for question in suite.questions}
     report.check_keys(run, list(questions))
     report.check_description(run, suite.describe())
-    for row in run.items:
-        if any(value > 0 for value in row.get("loglikelihoods", ())):
-            report.problems.append(f"{label(row_id(row))}: it has a log-likelihood above 0")
-        if question := questions.get(row_id(row)):
+    for row in run.rows:
+        if isinstance(row.verdict, Pick) and max(row.verdict.loglikelihoods) > 0:
+            report.problems.append(f"{label(row.id)}: it has a log-likelihood above 0")
+        if question := questions.get(row.id):
             expected = question_fields(question)
-            if question.judge and has_text(run):
-                expected["correct"] = question.judge(row["answer"])[1]
+            if question.judge and run.has_text:
+                expected["correct"] = question.judge(row.answer or "")[1]
             wrong = [
-                name for name, value in expected.items() if row.get(name, None if has_text(run) else value) != value
+                name
+                for name, value in expected.items()
+                if row.written.get(name, None if run.has_text else value) != value
             ]
             report.problems += [f"{label(question.id)}: its `{name}` is not the data set's" for name in wrong]
-    if not has_text(run) and any(question.judge for question in suite.questions):
+    if not run.has_text and any(question.judge for question in suite.questions):
         report.gap("some verdicts", "the verdicts of generated answers, since this copy holds no text")
     report.checked.append("each item's hash, options and label are the data set's")

@@ -7,7 +7,7 @@ from devicemark.backends.llama_cpp.client import LlamaClient, Props
 from devicemark.backends.llama_cpp.gguf_file import GgufFile
 from devicemark.backends.llama_cpp.process import LlamaProcess, find_program
 from devicemark.engine.job import Job
-from devicemark.settings import Settings
+from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
@@ -19,12 +19,12 @@ _PROMPT_ROOM = 1280
 
 
 class GgufBackend:
-    def __init__(self, settings: Settings, reporter: Reporter) -> None:
-        if settings.device not in (None, "auto", "cpu"):
+    def __init__(self, model: ModelOptions, runtime: RuntimeOptions, cap: int, reporter: Reporter) -> None:
+        if runtime.device not in (None, "auto", "cpu"):
             raise DevicemarkError("llama-server picks its own GPU. With a GGUF, use --device cpu or leave it out.")
-        self._program = find_program(settings.llama_server)
-        self._file = file = GgufFile(settings.model, settings.revision)
-        self._settings, self._reporter = settings, reporter
+        self._program = find_program(runtime.llama_server)
+        self._file = file = GgufFile(model.model, model.revision)
+        self._runtime, self._cap, self._reporter = runtime, cap, reporter
         self._process: LlamaProcess | None = None
         self.vocabulary, self.context = file.vocabulary, file.context
         named = file.quantization.lower() in file.name.lower()
@@ -74,8 +74,8 @@ class GgufBackend:
         if self._process is None or self._process.room <= longest:
             self.close()
             self._reporter.say(f"Starting llama-server on {self._file.path.name}.")
-            wanted = max(longest, min(self._settings.max_tokens + _PROMPT_ROOM, self.context or 2**31))
-            room = (wanted // 256 + 1) * 256
-            slots, on_cpu = self._settings.batch_size or _SLOTS, self._settings.device == "cpu"
+            needed = max(longest, min(self._cap + _PROMPT_ROOM, self.context or 2**31))
+            room = (needed // 256 + 1) * 256
+            slots, on_cpu = self._runtime.batch_size or _SLOTS, self._runtime.device == "cpu"
             self._process = LlamaProcess(self._program, self._file.shards[0], slots, room, [], on_cpu)
         return self._process

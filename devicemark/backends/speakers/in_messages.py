@@ -12,8 +12,8 @@ from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THIN
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.chat.template import Vocabulary
+from devicemark.options import ChatOptions
 from devicemark.records import CAP_SLACK, Reply
-from devicemark.settings import Settings
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
@@ -33,15 +33,15 @@ class ChatSpeaker:
         pool: Pool,
         identity: Identity,
         context: int | None,
-        settings: Settings,
+        chat: ChatOptions,
         vocabulary: Vocabulary | None,
     ) -> None:
-        self._api, self._pool, self._context, self._settings = api, pool, context, settings
+        self._api, self._pool, self._context, self._chat = api, pool, context, chat
         self._hides_thought, self._fitting = False, 1
-        known = Profile("none", _USUAL_SWITCH, settings.marker_override, None)
+        known = Profile("none", _USUAL_SWITCH, chat.marker_override, None)
         if vocabulary and vocabulary.template:
-            known = read_profile(vocabulary.template, vocabulary, settings.thinking_mode, settings.marker_override)
-        self.profile = self._prove(known, settings.thinking_mode or (known.mode if known.mode != "none" else None))
+            known = read_profile(vocabulary.template, vocabulary, chat.thinking_mode, chat.marker_override)
+        self.profile = self._prove(known, chat.thinking_mode or (known.mode if known.mode != "none" else None))
         self.identity = replace(identity, fingerprint={"mode": self.profile.mode})
 
     def check_fit(self, requests: Sequence[Request], thinking: bool) -> None:
@@ -132,7 +132,7 @@ class ChatSpeaker:
                 "the switch has no effect. Let the server take `chat_template_kwargs` (llama-server needs --jinja), "
                 f"or accept the model as served with --thinking-mode {mode}."
             )
-        if mode == "none" and self._settings.thinking == "on":
+        if mode == "none" and self._chat.thinking == "on":
             raise DevicemarkError(
                 "The server's reply held no thought with the thinking switch on: either the model has no thinking "
                 "mode, or the server ignores the switch. Use --thinking off, or let it take `chat_template_kwargs`."

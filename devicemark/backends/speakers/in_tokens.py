@@ -9,30 +9,29 @@ from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.template import DUMMY_MESSAGE, PINNED_DATE
 from devicemark.engine.job import Generation, Job
-from devicemark.settings import Settings
+from devicemark.options import ChatOptions
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
 
 class TokenSpeaker:
-    def __init__(self, backend: TokenBackend, settings: Settings) -> None:
-        self._backend, self._settings = backend, settings
+    def __init__(self, backend: TokenBackend, chat: ChatOptions, on_server: bool) -> None:
+        self._backend, self._chat, self._on_server = backend, chat, on_server
+        model = backend.identity.model
         self._start: list[int] = []
-        self._template = chat_template(backend.vocabulary, settings.model)
-        self.profile = read_profile(
-            self._template, backend.vocabulary, settings.thinking_mode, settings.marker_override
-        )
+        self._template = chat_template(backend.vocabulary, model)
+        self.profile = read_profile(self._template, backend.vocabulary, chat.thinking_mode, chat.marker_override)
         fingerprint = {"template": self._template.sha256, **self.profile.fingerprint()}
         self.identity = replace(backend.identity, fingerprint=fingerprint)
         ids = (backend.vocabulary.token_id(token) for token in self.profile.stop_tokens)
         self._stop_ids = frozenset(token for token in ids if token is not None)
         if not self._stop_ids:
-            raise DevicemarkError(f"{settings.model} names no end token, so no reply would end. Set its `eos_token`.")
+            raise DevicemarkError(f"{model} names no end token, so no reply would end. Set its `eos_token`.")
 
     def check_fit(self, requests: Sequence[Request], thinking: bool) -> None:
         self._start = self._missing_start(thinking)
         sizes = [(len(self._encode(request.message, thinking)), request.cap) for request in requests]
-        check_context(self._backend.context, *max(sizes, key=sum), self._settings.server is not None)
+        check_context(self._backend.context, *max(sizes, key=sum), self._on_server)
 
     def settle(self, thinking: bool, recorded: Json | None) -> Terms:
         missing = self._missing_start(thinking)
@@ -40,7 +39,7 @@ class TokenSpeaker:
         self._start = missing if recorded is None or recorded.get("bos_added") else []
         if self.profile.needs_probe:
             probed = Profile.from_description(recorded) if recorded else None
-            if probed is None or self._settings.marker_override not in (None, probed.markers):
+            if probed is None or self._chat.marker_override not in (None, probed.markers):
                 probed = self.profile.after_probe(self._probe())
             self.profile = probed
         description = self.profile.describe() | {

@@ -3,13 +3,10 @@
 import json
 
 from devicemark.backends.speakers.seam import Request, Said
-from devicemark.records import CAP_SLACK, Reply
+from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, SILENT_TOKENS, Reply
 from devicemark.support.errors import RunStopped
 from devicemark.support.files import MAX_ROW_CHARS
 
-# An empty thought and an end token take this many, and leave no text.
-_SILENT_TOKENS = 6
-_MOST_CHARS_IN_A_TOKEN = 128
 # What a row holds beside its prompt and its reply.
 _ROW_OVERHEAD = 2**16
 
@@ -81,7 +78,7 @@ def _check_size(request: Request, said: Said) -> None:
     if row_size > MAX_ROW_CHARS:
         raise NotAReply(f"it has {len(text):,} characters, which is more than a folder's row can hold")
     tokens = request.cap if said.tokens is None else said.tokens
-    if said.token_ids is None and len(text) > tokens * _MOST_CHARS_IN_A_TOKEN:
+    if said.token_ids is None and len(text) > tokens * MOST_CHARS_IN_A_TOKEN:
         raise NotAReply(f"it has {len(text):,} characters, which is more than {tokens} tokens can spell")
 
 
@@ -90,5 +87,5 @@ def _check_text(said: Said, capped: bool) -> None:
         return
     if said.tokens is None:
         raise LostText("the server returned neither text nor a count of tokens")
-    if not 0 < said.tokens <= _SILENT_TOKENS:
+    if not 0 < said.tokens <= SILENT_TOKENS:
         raise LostText(f"the server counted {said.tokens} tokens, and returned no text")

@@ -18,7 +18,10 @@ from devicemark.batteries.published import (
     replica_choice_prompt,
     replica_math_prompt,
 )
-from devicemark.records import Item
+from devicemark.tasks.ifeval import IfevalItem
+from devicemark.tasks.item import Item
+from devicemark.tasks.math import MathItem
+from devicemark.tasks.mmlu_pro import ChoiceItem
 
 Maker = Callable[[random.Random, str, int], Item]
 LEVELS = (1, 2, 3)
@@ -49,16 +52,18 @@ def _draw(seed: int, make: Maker, kinds: list[str], count: int) -> list[Item]:
 
 def _instruction_item(rng: random.Random, kind: str, level: int) -> Item:
     prompt, rules = instructions.request(rng, kind, level)
-    return Item("ifeval", "", prompt, kind.split(":")[0], instruction_ids=tuple(rules), kwargs=tuple(rules.values()))
+    return IfevalItem(
+        "ifeval", "", prompt, kind.split(":")[0], instruction_ids=tuple(rules), kwargs=tuple(rules.values())
+    )
 
 
 def _choice_item(rng: random.Random, kind: str, level: int) -> Item:
     question, right, options = choices.GENERATORS[kind](rng, level)
     rng.shuffle(options)
     gold = ascii_uppercase[options.index(right)]
-    return Item("mmlu_pro", "", replica_choice_prompt(question, options), kind, gold, len(options))
+    return ChoiceItem("mmlu_pro", "", replica_choice_prompt(question, options), kind, gold, len(options))
 
 
 def _math_item(rng: random.Random, kind: str, level: int) -> Item:
     problem, gold = problems.GENERATORS[kind](rng, level)
-    return Item("math", "", replica_math_prompt(problem), kind.split(":")[0], gold)
+    return MathItem("math", "", replica_math_prompt(problem), kind.split(":")[0], gold)

@@ -1,0 +1,67 @@
+"""What a kind of test must say: its item's fields, how a user writes one, and the verdict on an answer."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from pydantic import TypeAdapter
+
+from devicemark.checks.workers import Workers
+from devicemark.records import ItemId, Verdict
+from devicemark.support.data import Json
+from devicemark.support.fields import Fields
+
+_adapter: Any = functools.cache(TypeAdapter)
+
+
+@dataclass(frozen=True)
+class Item(ABC):
+    """One question. A subclass adds the fields that its verdict needs."""
+
+    title: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    verdict_type: ClassVar[type[Verdict]] = Verdict
+    worded_otherwise_by_replica: ClassVar[tuple[str, ...]] = ()
+
+    test: str
+    key: str
+    prompt: str
+    group: str = ""
+
+    @property
+    def id(self) -> ItemId:
+        return self.test, self.key
+
+    @classmethod
+    @abstractmethod
+    def read(cls, fields: Fields, test: str, key: str, prompt: str, group: str) -> Self:
+        """From a row of a user's battery."""
+
+    @abstractmethod
+    def verdict(self, answer: str, workers: Workers) -> Verdict: ...
+
+    @classmethod  # noqa: B027
+    def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
+        """Proves, before any reply is generated, that these items can be scored."""
+
+    def replica_excuse(self, answer: str, theirs: Verdict, ours: Verdict, capped: bool, workers: Workers) -> str | None:
+        """Why the replica's scorer would honestly give its other verdict, if it would."""
+        return None
+
+    def row_fields(self) -> Json:
+        """What the battery decides of the item's line in items.jsonl."""
+        return vars(self) | {"prompt_chars": len(self.prompt)}
+
+    @classmethod
+    def from_row(cls, row: Json) -> Self:
+        item: Self = _adapter(cls).validate_python(row)
+        return item
+
+
+class ParsedVerdict(Verdict):
+    """For a test that reads one value from the answer. A copy without text has no `parsed`."""
+
+    parsed: str | None = None
+    parsed_how: str | None = None
