@@ -1,6 +1,7 @@
 """What a release promises to later ones. These expectations are added to, and never changed."""
 
 import inspect
+import json
 import runpy
 import shutil
 import subprocess
@@ -8,9 +9,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.commands import CASES, SMOLLM, devicemark, edit_json, read_rows, refusal, write_rows
+from support.commands import CASES, SMOLLM, as_json, devicemark, edit_json, read_rows, refusal, write_rows
+from support.interface import interface
 
 import devicemark as api
+from devicemark.cli import cli
+
+# What release 0.1.0 itself wrote, with the commands that began its runs.
+RELEASE = CASES / "release-0.1.0"
+BEGUN_WITH = {
+    "chat": ["--model", SMOLLM, "--battery", "fresh", "--limit", 3, "--max-tokens", 24, "--batch-size", 1],
+    "likelihood": ["--model", "EleutherAI/pythia-14m", "--battery", "arith-fresh", "--limit", 12, "--batch-size", 2],
+}
 
 
 @pytest.fixture
@@ -42,6 +52,51 @@ def test_an_unfinished_run_of_format_1_carries_on(format_1):
     after = api.run(SMOLLM, **asked, out=format_1.parent, name="run")
     assert after.setup["resumed_items"] == 2
     assert [row["answer"] for row in after.items] == [row["answer"] for row in before.items]
+
+
+def test_a_program_written_against_the_release_still_runs(tmp_path):
+    said = subprocess.run([sys.executable, RELEASE / "program.py", tmp_path], capture_output=True, text=True)
+    assert (said.returncode, said.stdout) == (0, f"ran on {api.__version__}\n"), said.stderr
+
+
+def test_every_flag_exit_code_and_json_field_of_the_release_is_kept(tmp_path):
+    promised = json.loads((RELEASE / "interface.json").read_text())
+    assert len(promised) > 800 and sorted(set(promised) - set(interface(tmp_path))) == []
+
+
+@pytest.mark.parametrize("kind", BEGUN_WITH)
+def test_the_releases_finished_folder_opens_verifies_and_is_not_made_again(kind, tmp_path):
+    folder = shutil.copytree(RELEASE / kind, tmp_path / kind)
+    before = api.load(folder)
+    assert before.items == read_rows(folder / "items.jsonl")
+    assert before.setup == json.loads((folder / "setup.json").read_text())
+    assert as_json("verify", folder)["folders"][0]["gaps"] == []
+    assert "already in" in devicemark("run", *BEGUN_WITH[kind], "--out", tmp_path, "--name", kind).output
+    assert (api.load(folder).items, api.load(folder).scores) == (before.items, before.scores)
+    assert as_json("verify", folder)["folders"][0]["gaps"] == []
+
+
+@pytest.mark.parametrize("kind", BEGUN_WITH)
+def test_the_releases_unfinished_folder_carries_on_in_the_dtype_that_it_began_with(kind, tmp_path, monkeypatch):
+    # The chat run began in float32, and the likelihood run in bfloat16. Neither is the default here.
+    monkeypatch.setattr("devicemark.backends.transformers.pick_dtype", lambda given, *_: given or "bfloat16")
+    folder = shutil.copytree(RELEASE / f"{kind}-unfinished", tmp_path / kind)
+    kept, whole = read_rows(folder / "journal.jsonl"), api.load(RELEASE / kind)
+    devicemark("run", *BEGUN_WITH[kind], "--out", tmp_path, "--name", kind)
+    run = api.load(folder)
+    assert (run.setup["resumed_items"], run.setup["dtype"]) == (2, whole.setup["dtype"])
+    assert read_rows(folder / "journal.jsonl")[:2] == kept and len(run.items) == len(whole.items)
+    assert run.items == whole.items if kind == "chat" else run.items[:2] == whole.items[:2]
+    assert as_json("verify", folder)["folders"][0]["gaps"] == []
+
+
+def test_python_takes_every_option_of_the_command():
+    for function in (api.run, api.score):
+        assert set(inspect.signature(function).parameters) == {
+            one.name for one in cli.commands[function.__name__].params
+        }
+    with pytest.raises(TypeError, match="max_token"):
+        api.run("any", max_token=5)
 
 
 def test_a_later_format_asks_for_an_upgrade(format_1):
