@@ -1,5 +1,6 @@
 """Linear layers on the compiled product, from weights that are laid out for it in as few bits as hold them exactly."""
 
+import functools
 import math
 from collections.abc import Callable
 from itertools import accumulate
@@ -40,8 +41,9 @@ class Product:
         self._bias = torch.zeros(self._padded_outputs, dtype=torch.float32)
         self._bias[: self.outputs] = 0 if bias is None else bias
         rounds = toolkit.target.multiplies_bfloat16 and dtype == toolkit.dtype == torch.bfloat16
-        self._row_kind = "bfloat" if rounds else "float"
-        self._multiply = toolkit.kernel(product.write_product, KINDS[dtype], self._row_kind)
+        row_kind = "bfloat" if rounds else "float"
+        self._multiply = toolkit.kernel(product.write_product, KINDS[dtype], row_kind)
+        self._arrange = functools.partial(toolkit.kernel, product.write_arrange, self.inputs, row_kind)
         self._addresses = self.weights.data_ptr(), self._bias.data_ptr()
 
     def __call__(self, rows: Tensor, gated: bool = False) -> Tensor:
@@ -54,9 +56,8 @@ class Product:
         if count := math.prod(shape):
             tiles = math.ceil(count / self._tallest)
             height, arranged = math.ceil(count / tiles), toolkit.workspace(count * self._padded_inputs)
-            arrange = toolkit.kernel(product.write_arrange, self.inputs, self._row_kind, gated)
             shared = count * width > WORTH_SHARING
-            toolkit.run(arrange, count, rows.data_ptr(), width, arranged, count, height, shared=shared)
+            toolkit.run(self._arrange(gated), count, rows.data_ptr(), width, arranged, count, height, shared=shared)
             tasks = self._panels * math.ceil(tiles / product.TILES_PER_TASK)
             sizes = count, height, self._padded_inputs, self._panels
             toolkit.run(self._multiply, tasks, arranged, *self._addresses, result.data_ptr(), *sizes)
@@ -73,10 +74,12 @@ class Product:
             rows = (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype).contiguous()
             if any(padding := (0, self._padded_inputs - self.inputs, 0, -len(rows) % panel)):
                 rows = pad(rows, padding)
-            target = self.weights[first // panel :][: len(rows) // panel]
-            if dtype == torch.bfloat16:
-                rows, target = rows.view(torch.int32), target.view(torch.int32).view(len(target), -1, panel)
-            target.copy_(rows.view(len(target), panel, -1).transpose(1, 2))
+            self._toolkit.run(
+                self._toolkit.kernel(product.write_lay_out, "half" if dtype == torch.float16 else "i32"),
+                len(rows) // panel,
+                *(rows.data_ptr(), self.weights[first // panel].data_ptr()),
+                self._padded_inputs // 2 if dtype == torch.bfloat16 else self._padded_inputs,
+            )
             for part in parts:
                 files.release(part)
 

@@ -85,7 +85,10 @@ def _padded(code: Code, width: int) -> int:
 
 
 def write_few_rows(code: Code, heads: Heads) -> None:
-    """Vectors run along a head's width. A vector of scores is [position, row]."""
+    """Vectors run along a head's width. A vector of scores is [position, row].
+
+    A block's values are fetched while its keys are read, and the next block's keys while its values are.
+    """
     tile, rows, lanes = _Tile(code, heads), heads.few_rows, code.lanes
     key_width, value_width = _padded(code, heads.key_width), _padded(code, heads.value_width)
     queries, outputs = code.scratch(rows * key_width), code.scratch(rows * value_width)
@@ -108,13 +111,13 @@ def write_few_rows(code: Code, heads: Heads) -> None:
         by_lane.store(0, softmax.raise_top(fold(top.value, Value.at_least, rows)))
         for at in code.range(0, length * rows, lanes):
             softmax.weigh(scores, at)
-        values = tile.values + block * heads.value_width
+        values, next_keys = tile.values + block * heads.value_width, tile.keys + (block + _BLOCK) * heads.key_width
         for column, count in code.spans(heads.value_width, lanes * min(8, lanes // rows)):
             pieces = code.pieces(count)
             places = [[outputs + column + row * value_width + at for at, _ in pieces] for row in range(rows)]
             totals = [[code.variable(place.load(0) * by_lane[row]) for place in places[row]] for row in range(rows)]
             for at in code.range(0, length):
-                (values + (column + heads.value_width) * _BLOCK + at * count).prefetch(count)
+                (next_keys + column * _BLOCK + at * count).prefetch(count)
                 parts = [values.load(at * heads.value_width + column + start, size) for start, size in pieces]
                 _add_outer_product(totals, [scores[at * rows + row] for row in range(rows)], parts)
             _store_all(places, totals)
@@ -130,7 +133,7 @@ def _few_scores(code: Code, heads: Heads, tile: _Tile, queries: Array, first: Va
     keys = [tile.keys + (first + nth).at_most(tile.end - 1) * width for nth in range(code.lanes // rows)]
     totals = [[code.variable() for _ in range(rows)] for _ in keys]
     for at, count in code.spans(width):
-        (keys[0] + _BLOCK * width + at * len(keys)).prefetch(count * len(keys))
+        (tile.values + first * heads.value_width + at * len(keys)).prefetch(count * len(keys))
         parts = [queries.load(at + row * _padded(code, width)) for row in range(rows)]
         _add_outer_product(totals, [key.load(at, count) for key in keys], parts)
     return sums([total.value for of_key in totals for total in of_key])

@@ -76,7 +76,7 @@ class Array:
         """Ask for the next `items` ahead of their use. It is harmless past the array's end."""
         self.code.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         for at in range(0, items, LINE_BYTES // self.item_bytes):
-            self.code.lines.append(f"call void @llvm.prefetch.p0({(self + at).pointer}, i32 0, i32 2, i32 1)")
+            self.code.lines.append(f"call void @llvm.prefetch.p0({(self + at).pointer}, i32 0, i32 3, i32 1)")
 
 
 class Variable:

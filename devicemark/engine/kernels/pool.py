@@ -5,12 +5,14 @@ has not begun, and waiting soon turns into sleep. So a busy neighbour costs only
 """
 
 import ctypes
+import functools
 import struct
 import sys
 import threading
 from collections.abc import Hashable
 from typing import Any
 
+from devicemark.engine.anatomy import Unsupported
 from devicemark.engine.kernels.code import LINE_BYTES, Array, Code, Target
 from devicemark.engine.kernels.compiler import Kernel, compiled
 from devicemark.engine.kernels.values import Value
@@ -121,15 +123,16 @@ class Pool:
         nap = ctypes.CDLL("kernel32").Sleep if sys.platform == "win32" else ctypes.CDLL(None).usleep
         self._nap = ctypes.cast(nap, ctypes.c_void_p).value
         self._formats = [struct.Struct(f"{2 + count}q") for count in range(_NEXT_TASKS - _ARGUMENTS)]
+        self.kernel = functools.cache(self._compile)
         self._turn = threading.Lock()
         self._sleepers: list[threading.Lock] = []
         for thread in range(1, threads):
             threading.Thread(target=self._serve, args=(thread,), daemon=True).start()
 
-    def kernel(self, write: Any, *constants: Hashable) -> Kernel:
+    def _compile(self, write: Any, *constants: Hashable) -> Kernel:
         kernel = compiled(self.target, write, *constants)
         if kernel.scratch_floats > _SCRATCH_FLOATS:
-            raise ValueError("the model's heads are too large for the kernels")
+            raise Unsupported("its heads are too large")
         return kernel
 
     def run(self, kernel: Kernel, tasks: int, *arguments: int, shared: bool = True) -> None:

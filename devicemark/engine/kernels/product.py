@@ -12,12 +12,22 @@ from devicemark.engine.kernels.values import Value
 BLOCK = 32
 # So many tiles meet each panel in turn, while it is in the processor's cache.
 TILES_PER_TASK = 8
-_BYTES_AHEAD = 4096
+_BYTES_AHEAD = 8192
 
 
 def tallest_tile(target: Target) -> int:
     """Its sums fill three quarters of the registers."""
     return 12 if target.is_wide else 6
+
+
+def write_lay_out(code: Code, kind: str) -> None:
+    """A task turns one panel from [output, input] to [input, output]. A pair of bfloat16 moves as one i32."""
+    source, target, inputs, width = code.array(kind), code.array(kind), code.number(), 2 * code.lanes
+    source, target = source + code.task * inputs * width, target + code.task * inputs * width
+    for first in code.range(0, inputs, BLOCK // 2):
+        for output in code.range(0, width):
+            for at in range(BLOCK // 2):
+                target[(first + at) * width + output] = source[output * inputs + first + at]
 
 
 def write_arrange(code: Code, inputs: int, kind: str, gated: bool) -> None:
