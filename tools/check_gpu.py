@@ -60,19 +60,31 @@ def check_architecture(name: str, device: torch.device) -> str:
         done = []
         engine.generate(Job(prompts, TINY_REPLY_LENGTH, frozenset(), done.append))
         replies[dtype] = [reply.ids for reply in sorted(done, key=lambda reply: reply.index)]
-    expected = [generate(reference, [prompt], TINY_REPLY_LENGTH, None)[0] for prompt in prompts]
-    if replies[torch.float32] != expected:
-        raise Failure("in float32 its tokens are not generate()'s")
+    exact = "exact in float32"
+    for prompt, reply in zip(prompts, replies[torch.float32], strict=True):
+        if [reply] != generate(reference, [prompt], TINY_REPLY_LENGTH, None):
+            # In transformers 5.17, generate() departs from Phi-3's own forward pass where its rotation changes.
+            if reply != greedy_without_cache(reference, prompt):
+                raise Failure("in float32 its tokens are not generate()'s")
+            exact = "in float32 equal to the forward pass, from which this generate() departs"
     loss = torch.cat([*map(partial(shortfall, reference), prompts, replies[torch.bfloat16])]).mean().item()
     if not loss <= ROUNDING:
         raise Failure(f"in bfloat16 its choices are {loss:.2f} standard deviations below the best")
-    return f"{path}, exact in float32, within {loss:.3f} in bfloat16"
+    return f"{path}, {exact}, within {loss:.3f} in bfloat16"
 
 
 def generate(model, prompts: list[list[int]], cap: int, end: int | None, **options) -> list[list[int]]:
     ids = torch.tensor(prompts, device=model.device)
     options |= {"do_sample": False, "max_new_tokens": cap, "eos_token_id": end}
     return model.generate(ids, attention_mask=torch.ones_like(ids), **options)[:, ids.shape[1] :].tolist()
+
+
+@torch.no_grad()
+def greedy_without_cache(model, prompt: list[int]) -> list[int]:
+    tokens = list(prompt)
+    for _ in range(TINY_REPLY_LENGTH):
+        tokens.append(model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0, -1].argmax().item())
+    return tokens[len(prompt) :]
 
 
 @torch.no_grad()
