@@ -31,11 +31,21 @@ def rope_boundary(model: Any) -> int | None:
     return None
 
 
-def read_anatomy(model: Any) -> Anatomy:
+def _layer_kinds_and_settings(config: Any) -> tuple[list[str], list[dict[str, Any]]]:
     from transformers.cache_utils import get_layer_types_and_kwargs
 
-    config = model.config.get_text_config(decoder=True)
     kinds, settings = get_layer_types_and_kwargs(config)
+    if isinstance(settings, list):
+        return kinds, settings
+    # transformers 5.17, which tools/check_gpu.py may meet, has one set for all, and omits layers that share keys.
+    kinds = ["dummy" if kind in ("mlp", "moe") else kind for kind in kinds]
+    kinds += ["dummy"] * (getattr(config, "num_kv_shared_layers", None) or 0)
+    return kinds, [settings if kind == "sliding_attention" else settings | {"sliding_window": None} for kind in kinds]
+
+
+def read_anatomy(model: Any) -> Anatomy:
+    config = model.config.get_text_config(decoder=True)
+    kinds, settings = _layer_kinds_and_settings(config)
     if unknown := set(kinds) - _SERVED:
         raise Unsupported(f"it has layers of type {', '.join(sorted(unknown))}")
     if not type(model)._can_set_attn_implementation():

@@ -33,7 +33,8 @@ class Recurrence:
             state = LinearAttentionLayer(number_of_states=self._states)
             if continues:
                 self._load(state, layer, rows)
-            mixed = forward(hidden[0, tokens], cache=LayerCache(layers=[state] * (layer + 1)))
+            # By position, since the argument's name differs between versions of transformers.
+            mixed = forward(hidden[0, tokens], LayerCache(layers=[state] * (layer + 1)))
             self._store(state, layer, rows)
             if result is None:
                 result = mixed.new_empty(1, hidden.shape[1], mixed.shape[2])
