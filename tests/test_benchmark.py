@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tools import shaped_model
+from tools.benchmark import __main__ as loaded
 from tools.benchmark import headline, limit, whole_command
 
 
@@ -73,3 +74,12 @@ def test_the_limits_arithmetic_is_what_torch_counts(shaped):
     assert work.gflop * 1e9 == pytest.approx(counter.get_total_flops(), rel=1e-3)
     read = model.num_parameters() - model.get_input_embeddings().weight.numel()
     assert work.gigabytes * 1e9 == pytest.approx(2 * read, rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["generation", "likelihood"])
+def test_the_comparisons_with_lm_eval_run_and_agree(kind, shaped, data_dir, capsys):
+    workload = {"model": str(shaped / "model"), "limit": 2, "max_tokens": 4}
+    machine = {"gflops": 1, "gb_per_second": 1}
+    results = {system: loaded.measure(kind, system, workload, "1") | machine for system in ("devicemark", "lm_eval")}
+    loaded.report(workload, results, generated=kind == "generation", check=True)
+    assert capsys.readouterr().out.count("| 2/2 |") == 2

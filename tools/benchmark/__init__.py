@@ -1,1 +1,1 @@
-"""devicemark beside lm_eval and llama-server, on the same items. See docs/performance.md."""
+"""devicemark beside its peers. `headline` times whole commands, and the rest a loaded model."""

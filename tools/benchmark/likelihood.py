@@ -18,9 +18,9 @@ def _picks(question, sums: list[float]) -> list[int]:
 
 def devicemark(workload: Json, _: str) -> Json:
     from devicemark.backends import open_local
+    from devicemark.likelihood.asking import choose
     from devicemark.likelihood.encoding import Encoder
     from devicemark.options import ModelOptions, RuntimeOptions
-    from devicemark.pipeline.likelihood import choose
     from devicemark.support.reporter import Reporter
 
     questions, results = _questions(workload), []
@@ -28,7 +28,8 @@ def devicemark(workload: Json, _: str) -> Json:
     backend.load()
     start = time.perf_counter()
     encoder = Encoder(backend.files.tokenizer, False, backend.context)
-    choose(backend, [(one, encoder.options(one)) for one in questions], set(), None, results.extend, Reporter())
+    chosen = [(one, encoder.options(one)) for one in questions]
+    choose(backend, chosen, {one.id for one in questions}, None, results.extend, lambda _: None)
     seconds = time.perf_counter() - start
     return {
         "seconds": seconds,
