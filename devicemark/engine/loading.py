@@ -12,7 +12,7 @@ from devicemark.support.errors import DevicemarkError, first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Below this a CPU runs float32 about as fast, and float32 replies do not depend on the batch.
-_SMALL_MODEL_PARAMETERS = 4e8
+_SMALL_MODEL_PARAMETERS = 4.5e8
 
 
 def pick_device(wanted: str | None) -> torch.device:
