@@ -19,18 +19,14 @@ from devicemark.engine.kernels.values import Value
 
 # The board that the threads share, in 64-bit words. What different threads write lies in different cache lines.
 _LINE = 2 * LINE_BYTES // 8
-_OPEN_JOB, _WORKING, _LAST_JOB, _KERNEL, _TASKS, _ARGUMENTS = (
-    0,
-    _LINE,
-    2 * _LINE,
-    3 * _LINE,
-    3 * _LINE + 1,
-    3 * _LINE + 2,
-)
-_NEXT_TASKS = 6 * _LINE
+_OPEN_JOB, _WORKING, _LAST_JOB, _KERNEL, _NEXT_TASKS = (_LINE * nth for nth in (0, 1, 2, 3, 6))
+_TASKS, _ARGUMENTS = _KERNEL + 1, _KERNEL + 2
+# The addresses of the system's functions that sleep and that offer the core to another thread.
+_NAP, _GIVE_WAY = _OPEN_JOB + 1, _OPEN_JOB + 2
 _SCRATCH_FLOATS = 2**18
 # A pause is some tens of nanoseconds.
 _PAUSES_BEFORE_A_NAP, _PAUSES_BEFORE_SLEEP = 5_000, 40_000
+_PAUSES_BETWEEN_OFFERS = 128
 _FOR_EVER = 2**62
 
 
@@ -73,8 +69,7 @@ def write_alone(code: Code) -> None:
 
 
 def write_lead(code: Code, threads: int) -> None:
-    """Its second argument is the address of the system's function that sleeps."""
-    board, nap = code.arguments, code.task.cast("inttoptr", "ptr")
+    board, nap = code.arguments, code.arguments[_NAP].cast("inttoptr", "ptr")
     for owner in code.range(0, threads):
         board[owner * _LINE + _NEXT_TASKS] = board[_TASKS] * owner // threads
     board[_LAST_JOB] = job = board[_LAST_JOB] + 1
@@ -102,6 +97,9 @@ def write_helper(code: Code, threads: int) -> None:
                 _take_tasks(code, threads, code.task)
             _update(board + _WORKING, "sub", 1)
             done.value, patience.value = job, pauses + _PAUSES_BEFORE_SLEEP
+        # Between jobs is the one time at which this thread can lose its core without holding up the others.
+        with code.when((pauses % _PAUSES_BETWEEN_OFFERS).equals(0)):
+            code.lines.append(f"call void {board[_GIVE_WAY].cast('inttoptr', 'ptr').name}()")
         _pause(code)
 
 
@@ -109,6 +107,14 @@ def _aligned(size: int) -> tuple[Any, int]:
     """A buffer, and the offset of its first whole cache line."""
     buffer = ctypes.create_string_buffer(size + LINE_BYTES)
     return buffer, -ctypes.addressof(buffer) % LINE_BYTES
+
+
+def _ways_to_wait() -> list[int | None]:
+    if sys.platform == "win32":
+        functions = ctypes.CDLL("kernel32").Sleep, ctypes.CDLL("kernel32").SwitchToThread
+    else:
+        functions = ctypes.CDLL(None).usleep, ctypes.CDLL(None).sched_yield
+    return [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
 
 
 class Pool:
@@ -120,8 +126,7 @@ class Pool:
         self._scratch_address = ctypes.addressof(self._scratch) + offset
         self._alone = self._function(write_alone)
         self._lead, self._help = self._function(write_lead, threads), self._function(write_helper, threads)
-        nap = ctypes.CDLL("kernel32").Sleep if sys.platform == "win32" else ctypes.CDLL(None).usleep
-        self._nap = ctypes.cast(nap, ctypes.c_void_p).value
+        struct.pack_into("2P", self._board, self._offset + 8 * _NAP, *_ways_to_wait())
         self._formats = [struct.Struct(f"{2 + count}q") for count in range(_NEXT_TASKS - _ARGUMENTS)]
         self.kernel = functools.cache(self._compile)
         self._turn = threading.Lock()
@@ -143,7 +148,7 @@ class Pool:
             if shared:
                 while self._sleepers:
                     self._sleepers.pop().release()
-                self._lead(self._address, self._nap, self._scratch_address)
+                self._lead(self._address, 0, self._scratch_address)
             else:
                 self._alone(self._address, 0, self._scratch_address)
 
