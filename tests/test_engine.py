@@ -63,7 +63,7 @@ def test_replies_equal_those_of_generate_on_the_cpu_and_the_gpu_code_paths(name,
         assert replies_of(engine) == expected
         if path != "plain":
             assert engine.counts.most_sequences == 3
-        if path == "packed":
+        if path == "packed" or (path, way) == ("packed-recurrent", "compiled"):
             assert 0 < engine.counts.drafts_accepted < engine.counts.drafted
 
 
@@ -135,6 +135,20 @@ def test_the_chosen_gpu_is_asked_for_its_dtype_and_its_memory(monkeypatch):
     gpus = [torch.device("cuda", index) for index in (0, 1)]
     assert [pick_dtype(None, gpu, 1e9) for gpu in gpus] == ["float32", "bfloat16"]
     assert [device_bytes(gpu) for gpu in gpus] == [8, 16]
+
+
+def test_mamba2_with_bounds_on_its_time_step_gives_the_replies_of_generate(monkeypatch):
+    def load():
+        model = tiny_model("granite4-h")
+        for layer in model.model.layers[::2]:
+            layer.mamba.time_step_limit = (0.01, 0.1)
+            layer.mamba.A_log.fill_(-2)
+        return model
+
+    expected = [generate(load(), prompt, CAP, STOP) for prompt in PROMPTS]
+    draft_the_truth_with_errors(monkeypatch, expected)
+    engine = Engine(load, EngineOptions())
+    assert replies_of(engine) == expected and engine.counts.drafted == 0
 
 
 def test_the_plain_switch_gives_the_same_replies():

@@ -41,6 +41,7 @@ class Cache:
         self.keys_and_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         # By layer and kind, each [rows, ...].
         self.states: dict[tuple[int, str, int], torch.Tensor] = {}
+        self._saved_states: dict[tuple[int, str, int], torch.Tensor] = {}
 
     @property
     def free(self) -> int:
@@ -79,6 +80,16 @@ class Cache:
             pool[:, target.start : target.start + length] = pool[:, source.start : source.start + length]
         for state in self.states.values():
             state[target.row] = state[source.row]
+
+    def save_state(self, slot: Slot) -> None:
+        for name, state in self.states.items():
+            if name not in self._saved_states:
+                self._saved_states[name] = lazy_zeros(state.shape, state.dtype, state.device)
+            self._saved_states[name][slot.row] = state[slot.row]
+
+    def restore_state(self, slot: Slot) -> None:
+        for name, state in self.states.items():
+            state[slot.row] = self._saved_states[name][slot.row]
 
     def write(self, layer: int, places: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
         for pool, new in zip(self.pools_for(layer, key, value, key.dtype), (key, value), strict=True):

@@ -166,7 +166,9 @@ class Engine:
         share = _CPU_CACHE_SHARE_OF_FREE if packed.device.type == "cpu" else _GPU_CACHE_SHARE_OF_FREE
         budget = self._options.cache_bytes or int(free_bytes(packed.device) * share)
         sequences, step_tokens, longest_draft = (256, 4096, SHORT_CHUNK - 1) if packed.batched else (32, 512, 96)
-        sequences = min(self._options.batch_size or sequences, max(1, budget // 2 // max(1, self._row_bytes)))
-        places = (budget - sequences * self._row_bytes) // max(1, self._place_bytes)
-        drafts = self._options.drafts and not packed.anatomy.mixers
+        drafts = self._options.drafts and packed.checks_drafts
+        # A draft is checked with a copy of the state to go back to.
+        row_bytes = self._row_bytes * (2 if drafts else 1)
+        sequences = min(self._options.batch_size or sequences, max(1, budget // 2 // max(1, row_bytes)))
+        places = (budget - sequences * row_bytes) // max(1, self._place_bytes)
         return Limits(sequences, step_tokens, longest_draft if drafts else 0, places)

@@ -55,10 +55,9 @@ def matrices_as_on_disk(folder: Path) -> Iterator[None]:
                 kinds[tuple(part.get_shape())].add(part.get_dtype())
     narrow = {shape: _ON_DISK.get(found.pop()) for shape, found in kinds.items() if len(found) == 1}
 
-    def retype(module: Any, name: str, weight: Tensor) -> Tensor | None:
+    def retype(module: Any, name: str, weight: Tensor) -> None:
         if weight.is_meta and is_matrix(module, name) and (dtype := narrow.get(tuple(weight.shape))):
             weight.data = weight.data.to(dtype)
-        return None
 
     with register_module_parameter_registration_hook(retype):
         yield

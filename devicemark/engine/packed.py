@@ -20,6 +20,7 @@ from devicemark.engine.recurrent import Recurrence
 
 Tensor = torch.Tensor
 _IMPLEMENTATION = "devicemark"
+_NO_LIMIT = (0, float("inf"))
 _HARMLESS_ARGUMENTS = {"dropout", "position_ids", "use_cache", "return_dict", "is_causal", "logits_to_keep"}
 
 
@@ -81,6 +82,17 @@ class PackedModel:
         self._text_model = decoder if hasattr(decoder, "set_attn_implementation") else model
         self._own_implementation = self._text_model.config._attn_implementation
         self.take_over()
+
+    @property
+    def reads_any_chunks(self) -> bool:
+        """Whether a step costs no more for having chunks of many lengths."""
+        return self.compiled.has_every_mixer if self.compiled else not self.anatomy.mixers
+
+    @property
+    def checks_drafts(self) -> bool:
+        # Mamba-2's bounds on its time step hold for a chunk of tokens, but not for one.
+        limits = {tuple(getattr(mixer, "time_step_limit", _NO_LIMIT)) for mixer in self.anatomy.mixers}
+        return self.reads_any_chunks and limits <= {_NO_LIMIT}
 
     def take_over(self) -> None:
         self._text_model.set_attn_implementation(_IMPLEMENTATION)

@@ -15,7 +15,7 @@ _KINDS = ("conv_states", "recurrent_states")
 
 
 class Recurrence:
-    """One step's recurrent layers. State cannot be rolled back, so chunks here never hold drafts."""
+    """One step's recurrent layers. Each length of chunk costs a call, so chunks here never hold drafts."""
 
     def __init__(self, cache: Cache, chunks: list[Chunk], states: int, device: torch.device) -> None:
         self._cache, self._states = cache, states

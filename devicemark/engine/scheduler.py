@@ -16,7 +16,7 @@ from devicemark.support.errors import not_finite
 
 _GROWTH = 256
 _SHORTEST_SHARED_PREFIX = 8
-# Each prompt of a step is a batch of its own in a recurrent layer.
+# Each prompt of a step is a batch of its own in transformers' own recurrent layers.
 _RECURRENT_PROMPTS = 4
 _STEPS_BETWEEN_TRIMS = 64
 
@@ -184,10 +184,12 @@ class Scheduler:
         for sequence in decoding:
             draft = self._draft(sequence, room, len(decoding))
             room -= len(draft)
+            if draft:
+                self._cache.save_state(sequence.slot)
             plan.append(
                 (sequence, Chunk(sequence.slot, sequence.cached, [sequence.tokens[-1], *draft], 1 + len(draft)))
             )
-        for sequence in reading[:_RECURRENT_PROMPTS] if self._model.anatomy.mixers else reading:
+        for sequence in reading if self._model.reads_any_chunks else reading[:_RECURRENT_PROMPTS]:
             if tokens := sequence.tokens[sequence.cached : sequence.cached + room]:
                 room -= len(tokens)
                 is_last = sequence.cached + len(tokens) == len(sequence.tokens)
@@ -246,4 +248,8 @@ class Scheduler:
                 break
             sequence.cached += 1
             self._counts.drafts_accepted += 1
+        if sequence.cached < chunk.end and self._cache.states:
+            # The state has taken in a wrong guess. The next step reads the right tokens again, with the new one.
+            self._cache.restore_state(sequence.slot)
+            sequence.cached = chunk.position
         return False

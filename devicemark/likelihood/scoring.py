@@ -86,7 +86,7 @@ def log_likelihoods(engine: Engine, options: list[Option]) -> list[float]:
         with engine.running():
             if packed and not packed.anatomy.mixers and longest <= (packed.anatomy.rope_boundary or longest):
                 return _as_a_tree(engine, options)
-            if packed and packed.anatomy.mixers and packed.compiled and packed.compiled.has_every_mixer:
+            if packed and packed.anatomy.mixers and packed.reads_any_chunks:
                 return _as_chunks(packed, options)
             return _plainly(engine, options)
     except Exception as error:

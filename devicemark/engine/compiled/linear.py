@@ -89,7 +89,7 @@ def _narrowest(weights: list[Tensor]) -> torch.dtype:
         if all(weight.dtype == dtype for weight in weights):
             return dtype
     for dtype in (torch.bfloat16, torch.float16):
-        parts = (part for weight in weights for part in weight.split(_OUTPUTS_AT_ONCE))
+        parts = (part for weight in weights for part in torch.split(weight, _OUTPUTS_AT_ONCE))
         if all(torch.equal(part.to(dtype).float(), part.float()) for part in parts):
             return dtype
     return torch.float32

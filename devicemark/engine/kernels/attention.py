@@ -157,9 +157,9 @@ def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
     for block in code.range(tile.begin, tile.end, _BLOCK):
         length = (tile.end - block).at_most(_BLOCK)
         for copy, held, width in ((keys, tile.keys, heads.key_width), (values, tile.values, heads.value_width)):
-            for nth in code.range(0, length):
+            for place in code.range(0, length):
                 for at, count in code.spans(width):
-                    copy.store(nth * _padded(code, width) + at, held.load((block + nth) * width + at, count))
+                    copy.store(place * _padded(code, width) + at, held.load((block + place) * width + at, count))
         tops = [code.variable(softmax.top.value) for softmax in softmaxes]
         for first in code.range(0, length, step):
             totals = [[code.variable() for _ in halves] for _ in range(step)]
