@@ -1,47 +1,59 @@
-"""Time single steps of the engine on a CPU, beside the least that their memory traffic needs.
+"""Time single steps of the engine on a CPU, each beside a plain read of as many bytes as it must move.
 
-python tools/time_steps.py MODEL_FOLDER 1x500 12x500 12x1500 4x150+150
+python tools/time_steps.py MODEL_FOLDER 1x500 12x500 12x1500 4x0+150
 
 12x500 is twelve sequences, each with 500 cached positions and one new token. +150 gives each 150 new tokens instead.
 """
 
 import argparse
 import re
-import statistics
 import time
 from pathlib import Path
+from statistics import median
 
 import torch
 
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.loading import DTYPES, load_model
+from devicemark.engine.memory import Arena
 from devicemark.engine.scheduler import greedy_choices
 
-
-def median_seconds(work, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+TASKS, TASK_FLOATS = 2**11, 2**16
 
 
-def bytes_a_second():
-    numbers = torch.ones(2**27)
-    return numbers.nbytes / median_seconds(numbers.sum, 7)
+def write_read(code):
+    numbers, result, totals = code.array() + code.task * TASK_FLOATS, code.array(), [code.variable() for _ in range(4)]
+    for at in code.range(0, TASK_FLOATS, 4 * code.lanes):
+        for nth, total in enumerate(totals):
+            total.value += numbers.load(at + nth * code.lanes)
+    result.store(code.task * code.lanes, (totals[0].value + totals[1].value) + (totals[2].value + totals[3].value))
 
 
-def time_step(engine, sequences, context, tokens, repeats):
+def seconds(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def time_step(engine, numbers, sequences, context, tokens, repeats):
+    toolkit, runtime, sums = engine.packed.compiled.toolkit, engine.describe(), torch.empty(TASKS, 16)
     cache = Cache(sequences * (context + tokens), sequences)
     chunks = [Chunk(cache.open(context + tokens), context, [100 + n] * tokens, 1) for n in range(sequences)]
-    with engine.running():
-        engine.packed.step(cache, [Chunk(chunk.slot, 0, [100], 1) for chunk in chunks])
-        for pools in cache.keys_and_values.values():
-            for pool in pools:
-                pool.fill_(0.1)
-        return median_seconds(lambda: greedy_choices(engine.packed.step(cache, chunks)), repeats)
+    engine.packed.step(cache, [Chunk(chunk.slot, 0, [100], 1) for chunk in chunks])
+    for pools in cache.keys_and_values.values():
+        for pool in pools:
+            pool.fill_(0.1)
+    # A recurrent state is read and written.
+    held = sequences * (context * runtime["bytes"]["position"] + 2 * runtime["bytes"]["state"])
+    moved, steps, speeds = runtime["kernels"]["weight_bytes"] + held, [], []
+    # A shared machine's memory changes speed from moment to moment, so the two take turns.
+    for _ in range(repeats):
+        steps.append(seconds(lambda: greedy_choices(engine.packed.step(cache, chunks))))
+        read = seconds(lambda: toolkit.run(toolkit.kernel(write_read), TASKS, numbers.data_ptr(), sums.data_ptr()))
+        speeds.append(numbers.nbytes / read)
+    ratio = median(step * speed / moved for step, speed in zip(steps, speeds, strict=True))
+    return f"{median(steps) * 1e3:7.1f} ms, {ratio:.2f} times its memory traffic at {median(speeds) / 1e9:.0f} GB/s"
 
 
 def main():
@@ -49,25 +61,17 @@ def main():
     parser.add_argument("model", type=Path)
     parser.add_argument("steps", nargs="+")
     parser.add_argument("--dtype", choices=DTYPES, default="bfloat16")
-    parser.add_argument("--repeats", type=int, default=7)
-    parser.add_argument("--no-kernels", action="store_true")
+    parser.add_argument("--repeats", type=int, default=11)
     args = parser.parse_args()
-    speed, start = bytes_a_second(), time.perf_counter()
-    engine = Engine(
-        lambda: load_model(str(args.model), {}, args.dtype, torch.device("cpu"), args.model),
-        EngineOptions(kernels=not args.no_kernels),
-    )
-    runtime = engine.describe()
-    print(f"Loaded in {time.perf_counter() - start:.1f} s. torch reads {speed / 1e9:.0f} GB/s. {runtime['kernels']}")
-    for step in args.steps:
-        sequences, context, tokens = map(int, re.fullmatch(r"(\d+)x(\d+)(?:\+(\d+))?", step).groups("1"))
-        seconds = time_step(engine, sequences, context, tokens, args.repeats)
-        line = f"{step:>12} {seconds * 1e3:8.1f} ms"
-        if kernels := runtime["kernels"]:
-            # A recurrent state is read and written.
-            held = sequences * (context * runtime["bytes"]["position"] + 2 * runtime["bytes"]["state"])
-            line += f" {(kernels['weight_bytes'] + held) / seconds / 1e9:6.1f} GB/s"
-        print(line)
+    cpu, numbers = torch.device("cpu"), Arena().take((TASKS, TASK_FLOATS), torch.float32).fill_(1)
+    engine = Engine(lambda: load_model(str(args.model), {}, args.dtype, cpu, args.model), EngineOptions())
+    if engine.why_no_kernels:
+        parser.error(f"this model runs without the kernels: {engine.why_no_kernels}")
+    print(engine.describe()["kernels"])
+    with engine.running():
+        for step in args.steps:
+            sizes = map(int, re.fullmatch(r"(\d+)x(\d+)(?:\+(\d+))?", step).groups("1"))
+            print(f"{step:>12}", time_step(engine, numbers, *sizes, args.repeats))
 
 
 if __name__ == "__main__":
