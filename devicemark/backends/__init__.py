@@ -31,7 +31,7 @@ def open_local(
         from devicemark.backends.llama_cpp.backend import GgufBackend
 
         runtime.refuse("to a GGUF", "cache_gb", "plain", "dtype")
-        return GgufBackend(model, runtime, cap, reporter)
+        return GgufBackend(model, runtime, cap, reporter, drafts)
     runtime.refuse("to a model that is not a GGUF", "llama_server")
     files = ModelFiles(model.model, model.revision, model.trust_remote_code)
     if runtime.backend == "mlx" or (runtime.backend is None and files.mlx_bits):

@@ -6,7 +6,8 @@ import time
 from pathlib import Path
 
 from devicemark.backends.llama_cpp.client import LlamaClient
-from devicemark.backends.llama_cpp.process import LlamaProcess, find_program
+from devicemark.backends.llama_cpp.process import LlamaProcess
+from devicemark.backends.llama_cpp.program import Program
 from devicemark.backends.model_files import ModelFiles
 from devicemark.batteries import load_battery
 from devicemark.batteries.sources import data_folder
@@ -45,7 +46,7 @@ def devicemark(workload: Json, _: str) -> Json:
 def llama_server(workload: Json, setting: str) -> Json:
     """`setting` is the GGUF, the number of slots, and any flags."""
     gguf, slots, *flags = shlex.split(setting)
-    server = LlamaProcess(find_program(None), Path(gguf), int(slots), workload["max_tokens"] + 1024, flags)
+    server = LlamaProcess(Program(None, cpu_only=False), Path(gguf), int(slots), workload["max_tokens"] + 1024, flags)
     try:
         return _timed(workload, lambda job: LlamaClient(server.endpoint, Reporter()).generate(job, server.slots))
     finally:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from devicemark.backends.base import public_name
+from devicemark.backends.llama_cpp.tuning import Shape
 from devicemark.chat.template import Template, Vocabulary
 from devicemark.support import hub
 from devicemark.support.data import Json, json_hash
@@ -45,7 +46,7 @@ class GgufFile:
         header = read_header(self.path)
         self.quantization = tag.upper() if tag else _quantization(header.get("general.file_type", -1))
         self.context: int | None = header.get(f"{header.get('general.architecture')}.context_length")
-        self.vocabulary = _vocabulary(header)
+        self.vocabulary, self.shape = _vocabulary(header), Shape.from_header(header)
 
     @property
     def shards(self) -> list[Path]:

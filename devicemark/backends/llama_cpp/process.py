@@ -4,7 +4,6 @@ import functools
 import os
 import re
 import secrets
-import shutil
 import socket
 import subprocess
 import sys
@@ -15,9 +14,9 @@ from pathlib import Path
 import psutil
 
 from devicemark.backends.http.endpoint import Endpoint
+from devicemark.backends.llama_cpp.program import Program
 from devicemark.support.errors import DevicemarkError
 
-PROGRAM_VARIABLE = "DEVICEMARK_LLAMA_SERVER"
 _START_SECONDS = 900
 # llama-server reads any of its settings from these, sampling among them. Only those of the hardware get through.
 _HIDDEN_SETTING = re.compile(r"LLAMA_ARG_(?!(THREADS|N_GPU_LAYERS|DEVICE)$)")
@@ -25,37 +24,21 @@ _HIDDEN_SETTING = re.compile(r"LLAMA_ARG_(?!(THREADS|N_GPU_LAYERS|DEVICE)$)")
 _OPTIONAL_FLAGS = (["--fit", "off"], ["--cache-ram", "0"], ["--no-context-shift"], ["--no-webui"], ["--no-kv-unified"])
 # With no layers on a GPU, llama.cpp still sends it the prompts unless it has no device at all.
 _CPU_FLAGS = (["--n-gpu-layers", "0"], ["--device", "none"])
-# A line of `--list-devices`. A library for the processor, such as BLAS, is listed with no memory.
-_GPU = re.compile(r"^\s*(\w+): ([\w ()+,.-]{1,80}?) \([1-9]\d* MiB", re.MULTILINE)
-
-
-def find_program(given: str | None) -> str:
-    named = given or os.environ.get(PROGRAM_VARIABLE)
-    if program := shutil.which(os.path.expanduser(named or "llama-server")):
-        return program
-    raise DevicemarkError(
-        f"A GGUF needs llama.cpp's llama-server, and {f'{named} is not a program' if named else 'it is not on PATH'}. "
-        "Install it (`brew install llama.cpp`, `winget install llama.cpp` or "
-        f"`conda install -c conda-forge llama.cpp`), or give its path with --llama-server or {PROGRAM_VARIABLE}."
-    )
 
 
 class LlamaProcess:
-    def __init__(
-        self, program: str, model: Path, slots: int, room: int, extra: list[str], on_cpu: bool = False
-    ) -> None:
+    def __init__(self, program: Program, model: Path, slots: int, room: int, extra: list[str]) -> None:
         """Each of the slots gets `room` tokens of context."""
-        self.slots, self.room, self._program, self._on_cpu = slots, room, program, on_cpu
+        self.slots, self.room, self._program = slots, room, program
         with socket.socket() as listener:
             listener.bind(("127.0.0.1", 0))
             port = listener.getsockname()[1]
         key = secrets.token_hex(16)
         self.endpoint = Endpoint(f"http://127.0.0.1:{port}", key, is_alive=lambda: self._guard.poll() is None)
-        usage = self._ask_program("--help")
-        command = [program, "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
+        command = [program.path, "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
         command += ["--parallel", str(slots), "--ctx-size", str(slots * room), *extra]
-        flags = (*_OPTIONAL_FLAGS, *_CPU_FLAGS) if on_cpu else _OPTIONAL_FLAGS
-        command += [word for flag in flags if flag[0] in usage for word in flag]
+        flags = (*_OPTIONAL_FLAGS, *_CPU_FLAGS) if program.cpu_only else _OPTIONAL_FLAGS
+        command += [word for flag in flags if flag[0] in program.usage for word in flag]
         environment = {name: value for name, value in os.environ.items() if not _HIDDEN_SETTING.match(name)}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._guard = subprocess.Popen(
@@ -75,11 +58,9 @@ class LlamaProcess:
     def device(self) -> str:
         """`cpu`, or the GPUs that hold the model."""
         # Older builds use a GPU only when they are told to, and say so.
-        if self._on_cpu or os.environ.get("LLAMA_ARG_N_GPU_LAYERS") == "0" or "offloaded 0/" in self._output():
+        if "offloaded 0/" in self._output():
             return "cpu"
-        chosen = os.environ.get("LLAMA_ARG_DEVICE")
-        listed = _GPU.findall(self._ask_program("--list-devices"))
-        return ", ".join(gpu for name, gpu in listed if not chosen or name in chosen.split(",")) or "cpu"
+        return ", ".join(name for name, _ in self._program.gpus) or "cpu"
 
     def memory_in_use(self) -> int:
         return int(max(child.memory_info().rss for child in psutil.Process(self._guard.pid).children(recursive=True)))
@@ -88,9 +69,6 @@ class LlamaProcess:
         self._guard.communicate()
         self.endpoint.close()
         self._log.close()
-
-    def _ask_program(self, flag: str) -> str:
-        return subprocess.run([self._program, flag], capture_output=True, text=True, errors="replace").stdout
 
     def _output(self) -> str:
         self._log.seek(0)
