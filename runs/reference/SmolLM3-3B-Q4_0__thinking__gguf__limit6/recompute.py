@@ -22,8 +22,12 @@ Json = dict[str, Any]
 
 Z = 1.959963984540054
 ROUNDS, LOW, HIGH = 2000, 49, 1950
+FEWEST_TO_RESAMPLE = 10
+TOO_NARROW = "the composite's interval is too narrow to trust"
 BUDGETS = [128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096]
+FRONTIER_TESTS = ["mmlu_pro", "math"]
 IFEVAL_PARTS = ["prompt_strict", "inst_strict", "prompt_loose", "inst_loose"]
+HEADLINES = ["n", "acc", "acc_norm", "acc_per_prompt", "metric", "score", "score_ci"]
 AVG5 = ["arc_easy", "arc_challenge", "hellaswag", "piqa", "winogrande"]
 # The Intelligence Index: each benchmark's weight and its chance level.
 INDEX = {
@@ -120,7 +124,7 @@ def chat_test(items: list[Json], version: str, cap: int | None) -> Json:
 
 
 def time_frontier(items: list[Json]) -> Json | None:
-    solved = [item for item in items if item["test"] != "ifeval"]
+    solved = [item for item in items if item["test"] in FRONTIER_TESTS]
     if not token_counts(solved):
         return None
     right = [item["generated_tokens"] for item in solved if item["correct"]]
@@ -277,8 +281,27 @@ def likelihood_figures(items: list[Json], version: str) -> Json:
 # The check
 
 
+def caution(scores: Json) -> str | None:
+    """Why the composite's interval is too narrow, if it is. Resampling sees only the spread that the items show."""
+    terms = composite_terms(scores["version"], list(scores["tests"]))
+    if not (terms and scores["composite"]):
+        return None
+    tests = {name: scores["tests"][name] for name in terms[1]}
+    fewest = min(test["n"] for test in tests.values())
+    if fewest < FEWEST_TO_RESAMPLE:
+        return f"With only {fewest} item{'' if fewest == 1 else 's'} in a test, {TOO_NARROW}."
+    spans = ((terms[1][name], test["score_ci" if "metric" in test else "ci"]) for name, test in tests.items())
+    by_wilson = math.sqrt(sum((weight * (high - low)) ** 2 for weight, (low, high) in spans))
+    low, high = scores["composite"]["ci"]
+    if high - low < by_wilson * 2 / 3:
+        return f"With nearly every item scored alike, {TOO_NARROW}. Each test's own interval still holds."
+    return None
+
+
 def contradiction(item: Json) -> str | None:
     """Where one item's verdict fields disagree with each other."""
+    if (item.get("generated_tokens") or 0) < 0:
+        return "its token count is negative"
     if "loglikelihoods" in item:
         picks = {"pred": pick(item, "acc"), "pred_norm": pick(item, "acc_norm") if item["norm"] else None}
         sound = item["correct"] == is_right(item, item["metric"]) and all(item[name] == picks[name] for name in picks)
@@ -293,7 +316,7 @@ def contradiction(item: Json) -> str | None:
         return None if sound else "`correct`, `ifeval` and `rules` disagree"
     if item["correct"] and not item.get("answered", True):
         return "it is correct but not answered"
-    if item["test"] == "mmlu_pro" and "gold" in item and item["correct"] != (item["parsed"] == item["gold"]):
+    if item["test"] == "mmlu_pro" and "gold" in item and item["correct"] != (item.get("parsed") == item["gold"]):
         return "`correct` does not follow from `parsed` and `gold`"
     return None
 
@@ -304,16 +327,24 @@ def flatten(value: Any, name: str = "") -> Json:
     return {path: leaf for key in value for path, leaf in flatten(value[key], f"{name}.{key}".lstrip(".")).items()}
 
 
+def stated_cap(stated: Json, setup: Json) -> int | None:
+    caps = [setup.get("max_tokens"), *(test.get("max_tokens") for test in stated["tests"].values())]
+    return next(filter(None, caps), None)
+
+
 def check(items: list[Json], stated: Json, setup: Json) -> tuple[Json, list[str]]:
     """The figures computed again, and every way in which the folder disagrees with them."""
-    stated_caps = [test.get("max_tokens") for test in stated["tests"].values()]
-    computed = compute(items, stated["version"], setup.get("max_tokens") or next(filter(None, stated_caps), None))
+    computed = compute(items, stated["version"], stated_cap(stated, setup))
     theirs, ours = flatten(stated), flatten(computed)
+
+    def is_checked(name: str) -> bool:
+        # Another tool may add figures of its own, but none that could pass for a test or a score.
+        return name in ours or "format_version" in setup or name.rpartition(".")[2] in HEADLINES
+
     problems = [
         f"{name}: scores.json has {theirs.get(name, 'nothing')}, the verdicts give {ours.get(name, 'nothing')}"
         for name in {**ours, **theirs}
-        # Another tool may add figures of its own, but not a whole test.
-        if theirs.get(name) != ours.get(name) and (name in ours or name.endswith(".n"))
+        if theirs.get(name) != ours.get(name) and is_checked(name)
     ]
     problems += [f"{item['test']} {item['key']}: {why}" for item in items if (why := contradiction(item))]
     seen = Counter(f"{item['test']} {item['key']}" for item in items)
@@ -335,6 +366,8 @@ def main() -> int:
     for name, value in flatten(computed).items():
         if ".by." not in name and not name.startswith("time_frontier"):
             print(f"{name:40} {theirs.get(name)!s:24} {value}")
+    if warning := caution(computed):
+        print(f"\n{warning}")
     print(
         f"\nDIFFER in {len(problems)} places:" if problems else f"\nAGREE: all figures follow from {len(items)} items."
     )
