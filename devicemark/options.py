@@ -1,10 +1,14 @@
 """Every option, declared once for the command line and the Python API, in groups. Each part takes only its own."""
 
+import contextlib
+import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
 
 from devicemark.batteries import LIKELIHOOD_BATTERIES
 from devicemark.batteries.battery import DEFAULT_BATTERY
@@ -27,6 +31,21 @@ class Option:
     # It says where something is on one machine, and does not decide a reply.
     local: bool = False
 
+    def check(self, name: str, value: Any) -> Any:
+        """The value as the command line would have given it."""
+        if self.choices and value not in self.choices:
+            raise DevicemarkError(f"{flag(name)} is {value!r}. Use one of: {', '.join(self.choices)}.")
+        if not self.number:
+            return os.fspath(value) if isinstance(value, os.PathLike) else value
+        with contextlib.suppress(ValidationError):
+            number = TypeAdapter(self.number).validate_python(value)
+            if 0 < number < float("inf") or (self.may_be_zero and number == 0):
+                return number
+        kind = "whole number" if self.number is int else "number"
+        raise DevicemarkError(
+            f"{flag(name)} is {value}. Give a {kind}{', 0 or more' if self.may_be_zero else ' above 0'}."
+        )
+
 
 def option(default: Any, metavar: str | None, help: str, **more: Any) -> Any:
     return field(default=default, metadata={"option": Option(metavar, help, **more)})
@@ -45,14 +64,10 @@ class Options:
     """A group of options, checked before any work starts."""
 
     def __post_init__(self) -> None:
-        for name, declared in self.declared().items():
-            value = getattr(self, name)
-            if isinstance(value, Path):
-                object.__setattr__(self, name, str(value))
-            if value is not None and declared.choices and value not in declared.choices:
-                raise DevicemarkError(f"{flag(name)} is {value!r}. Use one of: {', '.join(declared.choices)}.")
-            if value is not None and declared.number and not declared.may_be_zero and not 0 < value < float("inf"):
-                raise DevicemarkError(f"{flag(name)} is {value}. Give a number above 0.")
+        for one in fields(self):
+            value = getattr(self, one.name)
+            checked = one.default if value is None else one.metadata["option"].check(one.name, value)
+            object.__setattr__(self, one.name, checked)
 
     @classmethod
     def declared(cls) -> dict[str, Option]:

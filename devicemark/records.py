@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
 
-from devicemark.support.data import Json
+from devicemark.support.data import Json, whole_number
 
 ItemId = tuple[str, str]
 # An item's four IFEval counts and its number of instructions, as recompute.py defines them.
 Tally = tuple[int, ...]
+Count = Annotated[int, BeforeValidator(whole_number)]
 Number = Annotated[float, Field(gt=-1e12, lt=1e12)]
 Interval = Annotated[list[Number], Field(min_length=2, max_length=2)]
 
@@ -58,7 +59,7 @@ class Reply:
     reply: str | None = None
     answer: str | None = None
     thinking: str | None = None
-    generated_tokens: int | None = None
+    generated_tokens: NonNegativeInt | None = None
     capped: bool | None = None
     # True where neither the model nor the cap ended it: Ollama cuts off a loop.
     ended_by_runtime: bool | None = None
@@ -77,6 +78,15 @@ class Reply:
 
 
 _REPLY = TypeAdapter(Reply)
+
+
+class Likelihoods(Record):
+    """The journal's line for a question with options."""
+
+    test: str
+    loglikelihoods: list[float] = Field(min_length=1)
+    tokens: list[int]
+    truncated: bool
 
 
 class Verdict(Record):
@@ -120,9 +130,9 @@ class Row(Record):
     prompt_sha256: str | None = None
     reply_sha256: str | None = None
     doc_hash: str | None = None
-    thinking_chars: int = 0
-    content_chars: int | None = None
-    generated_tokens: int | None = None
+    thinking_chars: Count = 0
+    content_chars: Count | None = None
+    generated_tokens: Count | None = None
     capped: bool | None = None
     ended_by_runtime: bool = False
     thought_unclosed: bool = False
@@ -186,7 +196,7 @@ class Setup(OpenRecord):
     prompts_sha256: str | None = None
     items_sha256: str | None = None
     data: dict[str, DataSource] = {}
-    max_tokens: int | None = None
+    max_tokens: Count | None = None
     deviations: list[str] = []
     notices: list[str] = []
     chat: ChatSetup | None = None

@@ -7,6 +7,7 @@ import signal
 import sys
 
 import pytest
+from support.chat_stand_ins import OpenAiStandIn
 from support.commands import devicemark, finish, read_rows, refusal, start, write_rows
 from support.thinker import BATTERY
 
@@ -107,3 +108,56 @@ def test_too_little_memory_for_a_file_is_one_clear_error(tmp_path):
     limit = lambda: resource.setrlimit(resource.RLIMIT_DATA, (400 * 2**20,) * 2)  # noqa: E731
     words = ["score", tmp_path / "r", "--battery", battery, "--name", "x", "--out", tmp_path]
     assert "Out of memory" in finish(start(*words, preexec_fn=limit), 3)
+
+
+@pytest.fixture
+def served(tiny_run):
+    with OpenAiStandIn() as server:
+        command = [*tiny_run, "--model", "tiny", "--server", server.url, "--concurrency", 1]
+        devicemark(*command)
+        yield command
+
+
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        {"reply": 5},
+        {"reply": None},
+        {"test": ["a"]},
+        {"generated_tokens": "x"},
+        {"generated_tokens": -1},
+        {"capped": 3},
+    ],
+    ids=str,
+)
+def test_a_journal_line_that_is_no_result_is_asked_again(spoilt, served, tmp_path):
+    folder = tmp_path / "run"
+    items, (first, second) = read_rows(folder / "items.jsonl"), read_rows(folder / "journal.jsonl")
+    write_rows(folder / "journal.jsonl", [first | spoilt, second])
+    assert "sky: the journal lacks it" in devicemark("verify", folder, code=1).stdout
+    devicemark("score", folder)
+    (folder / "scores.json").unlink()
+    devicemark(*served)
+    assert read_rows(folder / "items.jsonl") == items and api.load(folder).setup["resumed_items"] == 1
+    devicemark("verify", folder)
+
+
+@pytest.mark.parametrize("copying", [["score"], ["export", "--no-text"]])
+def test_a_copy_that_is_made_again_keeps_its_own_speeds(copying, served, tmp_path):
+    source, copy = tmp_path / "run", tmp_path / "copies/run"
+    for folder in (source, copy):
+        devicemark("speed", "--add-to", folder, "--reported-on", folder.parent.name, "--decode", 9)
+        devicemark(*copying, source, "--out", copy.parent)
+    kept = json.loads((copy / "speed.json").read_text())["measurements"]
+    assert {entry["device"] for entry in kept} == {tmp_path.name, "copies"}
+    devicemark("verify", copy)
+
+
+def test_a_copy_without_text_is_never_given_text_or_another_runs_rows(served, tmp_path):
+    copies = tmp_path / "copies"
+    devicemark("export", tmp_path / "run", "--no-text", "--out", copies)
+    before = contents(copies / "run")
+    assert "without text" in refusal("score", tmp_path / "run", "--out", copies)
+    devicemark(*served, "--thinking", "on", "--out", tmp_path / "other")
+    assert "of this run" in refusal("export", tmp_path / "other/run", "--no-text", "--out", copies)
+    assert contents(copies / "run") == before

@@ -1,5 +1,7 @@
 import json
+from pathlib import PurePath
 
+import numpy
 import pytest
 from support.commands import devicemark, read_rows, recompute, refusal, write_rows
 from support.thinker import BATTERY
@@ -69,6 +71,9 @@ def test_the_template_or_a_flag_says_that_the_prompt_opens_the_thought(command, 
         ([SKY | {"reply": "", "status": 500}], "records a failure"),
         ([SKY | {"reply": "So", "finish_reason": "abort"}], "records a failure"),
         ([SKY | {"reply": "", "generated_tokens": 300}], "its text was lost"),
+        ([SKY | {"answer": "", "generated_tokens": 300}], "its text was lost"),
+        ([SKY | {"reply": "So", "success": 0}], "records a failure"),
+        ([SKY | {"reply": "So", "timeout": True}], "records a failure"),
         ([SKY | {"reply": "x" * 4400, "generated_tokens": 3}], "too few for 4,400 characters"),
         ([SKY | {"response": "\\boxed{A}", "answer": "A"}], "both `response` and `answer`"),
         ([SKY | {"Model Output": "\\boxed{A}", "answer": "A"}], "may be the gold"),
@@ -141,3 +146,31 @@ def test_markers_that_no_reply_uses_are_said_loudly(command, tmp_path):
         in devicemark(*command(*replies), "--thinking", "on").output
     )
     assert "--markers OPEN CLOSE" in (tmp_path / "phone/README.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "honest",
+    [
+        {"reply": "x", "timeout": 600},
+        {"reply": "x", "error": "No"},
+        {"answer": "x", "content_chars": 1, "timed_out": True},
+        {"answer": "", "thinking_chars": 900, "generated_tokens": 300},
+        {"answer": "", "generated_tokens": 4096},
+    ],
+    ids=str,
+)
+def test_what_only_looks_like_a_failure_is_scored(honest, command, tmp_path):
+    devicemark(*command(SKY | {"reply": "\\boxed{B}"}, SNOW | honest))
+    assert api.load(tmp_path / "phone").scores["composite"]["value"] == 0.5
+
+
+def test_python_may_give_a_number_a_path_or_none_in_any_usual_form(command, tmp_path):
+    _, replies, _, battery, *_ = command(SKY | {"reply": "x"}, SNOW | {"reply": "x"})
+    given = {"name": "phone", "battery": PurePath(battery), "out": tmp_path}
+    for cap, recorded in ((None, 4096), (512.0, 512), (numpy.int64(64), 64)):
+        run = api.score(replies, **given | {"name": str(cap)}, max_tokens=cap, thinking=None)
+        assert (run.setup["max_tokens"], run.thinking) == (recorded, "off")
+        devicemark("verify", run.path)
+    for wrong in ({"limit": 1.5}, {"max_tokens": "many"}, {"battery_seed": -1}):
+        with pytest.raises(api.DevicemarkError, match="Give a whole number"):
+            api.score(replies, **given, **wrong)

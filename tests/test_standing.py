@@ -28,6 +28,8 @@ def score(tmp_path):
     [
         ({"capped": True, "generated_tokens": 256}, "1 reply capped early, at 256 tokens or fewer"),
         ({"finish_reason": "length", "generated_tokens": 4000}, "1 reply capped early, at 4000 tokens or fewer"),
+        ({"stop_reason": "max_tokens", "generated_tokens": 256}, "1 reply capped early, at 256 tokens or fewer"),
+        ({"finish_reason": "length", "capped": False}, "1 reply capped, yet too short for 4096 tokens"),
         ({"capped": True}, "1 reply capped, yet too short for 4096 tokens"),
         ({"generated_tokens": 9000}, "1 replies longer than the cap"),
         ({"reply": "so " * 5000}, "1 replies longer than the cap"),

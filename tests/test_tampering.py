@@ -4,10 +4,28 @@ import json
 import shutil
 
 import pytest
+from support.chat_stand_ins import OpenAiStandIn
 from support.commands import CASES, as_json, devicemark, edit_json, read_rows, recompute, write_rows
 from support.folders import rewrite_readme, tamper
 
+from devicemark.batteries.sources import data_folder
+from devicemark.checks.workers import Workers
 from devicemark.support.data import text_hash
+
+
+class LastingWorkers(Workers):
+    def close(self):
+        pass
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_set_of_workers():
+    """Starting the real checkers takes seconds, and every case needs them."""
+    workers = LastingWorkers(data_folder(None))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("devicemark.tasks.scorer.Workers", lambda data_dir: workers)
+        yield
+    Workers.close(workers)
 
 
 def problems(folder):
@@ -58,6 +76,9 @@ def last_row(**fields):
         (rewrite_an_answer, "is not that of the journal"),
         (last_row(generated_tokens=21), "`generated_tokens` is not that of the journal"),
         (last_row(thinking="Easy.", thinking_chars=5), "`thinking` is not that of the journal"),
+        (lambda rows: rows[-1].pop("capped"), "`capped` is not that of the journal"),
+        (last_row(ended_by_runtime=True), "`ended_by_runtime` is not that of the journal"),
+        (lambda rows: rows.pop(), "only the journal has it"),
     ],
 )
 def test_rows_that_are_not_the_journals(change, said, small_run):
@@ -77,6 +98,7 @@ def test_rows_that_are_not_the_journals(change, said, small_run):
         (lambda rows: rows[0].update(kwargs=[{"frequency": 1}]), "its kwargs is not the battery's"),
         (lambda rows: rows[20].update(n_options=2), "its n_options is not the battery's"),
         (hide_the_prompts_and_flip, "`correct` is True, but its answer gives False"),
+        (last_row(thinking="Easy.", thinking_chars=5), "the rows hold thoughts"),
         (drop_all_text, "have lost their text"),
         (plead_a_timeout_for_loose_credit, "`ifeval` is"),
     ],
@@ -94,6 +116,8 @@ def test_a_rewritten_answer_is_caught_while_any_journal_is_left_and_then_the_che
     assert f"{key}: the journal lacks it" in problems(small_run)
     answers = {row["key"]: row["answer"] for row in read_rows(small_run / "items.jsonl")}
     write_rows(journal, [row | {"reply": answers[row["key"]]} for row in raw])
+    assert "whose hash setup.json records" in problems(small_run)
+    write_rows(journal, [*read_rows(journal), raw[0] | {"key": "another"}])
     assert "whose hash setup.json records" in problems(small_run)
     journal.unlink()
     first, *rest = devicemark("verify", small_run).stdout.splitlines()
@@ -169,3 +193,71 @@ def test_a_renamed_folder_with_windows_line_ends_is_sound_in_full(small_run):
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     [report] = as_json("verify", small_run.rename(small_run.with_name("other")))["folders"]
     assert (report["status"], report["gaps"]) == ("sound", [])
+
+
+@pytest.fixture
+def served(tiny_run, tmp_path):
+    with OpenAiStandIn() as server:
+        devicemark(*tiny_run, "--model", "tiny", "--server", server.url)
+    devicemark("verify", tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_a_thinking_label_that_is_changed_everywhere_but_in_the_log(served):
+    setup = json.loads((served / "setup.json").read_text())
+    began = setup["identity"] | {"thinking switched on": True}
+    edit_json(served / "setup.json", thinking="on", identity=began, command=setup["command"] + " --thinking on")
+    rewrite_readme(served)
+    assert problems(served) == "setup.json has thinking on, which is not what log.txt recorded"
+
+
+def test_our_own_run_cannot_plead_that_it_counted_from_the_text(served):
+    edit_json(served / "setup.json", counts_from_text=True)
+    assert "counts_from_text" in problems(served)
+
+
+def test_a_count_that_is_not_that_of_the_journals_ids(served):
+    write_rows(served / "journal.jsonl", [row | {"token_ids": [1] * 9} for row in read_rows(served / "journal.jsonl")])
+    assert "not that of its ids" in problems(served)
+
+
+def test_an_item_dropped_from_a_copy_of_a_users_battery(served, tmp_path):
+    devicemark("export", served, "--no-text", "--out", tmp_path / "copies")
+    tamper(tmp_path / "copies/run", list.pop)
+    assert "has 2 items, but items.jsonl has 1" in problems(tmp_path / "copies/run")
+
+
+def all_right_with_no_likelihoods(rows):
+    for row in rows:
+        del row["loglikelihoods"]
+        row["correct"] = True
+
+
+def one_likelihood_only(rows):
+    row = next(row for row in rows if row["label"] == 0)
+    row.update(loglikelihoods=[-1.0], pred=0, pred_norm=0, correct=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [(all_right_with_no_likelihoods, "log-likelihoods are gone"), (one_likelihood_only, "for each option")],
+)
+def test_a_pick_that_nothing_supports(change, said, tmp_path):
+    folder = shutil.copytree(CASES / "release-0.1.0/likelihood", tmp_path / "run")
+    (folder / "journal.jsonl").unlink()
+    tamper(folder, change)
+    assert said in problems(folder)
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"), [({"decode_tokens_per_second": 90}, "trials' median"), ({"dtype": "float32"}, "another dtype")]
+)
+def test_a_measured_speed_that_is_not_this_models(fields, said, tmp_path):
+    folder = shutil.copytree(CASES / "release-0.1.0/likelihood", tmp_path / "run")
+    measured = json.loads((folder / "setup.json").read_text())["identity"] | {"device": "CPU", "source": "measured"}
+    measured |= {"decode_tokens_per_second": 9, "decode_trials": [8, 9, 90]}
+    for entry in (measured, measured | fields):
+        (folder / "speed.json").write_text(json.dumps({"measurements": [entry]}))
+        rewrite_readme(folder)
+        devicemark("verify", folder, code=int(entry != measured))
+    assert said in problems(folder)

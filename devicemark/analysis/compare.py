@@ -6,7 +6,7 @@ from devicemark.analysis.comparison import CappedThoughts, Comparison, Levels, L
 from devicemark.analysis.paired import mcnemar_p, resampled_differences
 from devicemark.folder import recompute
 from devicemark.folder.reader import Run
-from devicemark.folder.rows import prompt_hash, reply_hash
+from devicemark.folder.rows import reply_hash
 from devicemark.folder.summary import percent, whose_word
 from devicemark.records import Row, Tally, label
 from devicemark.support.errors import DevicemarkError, counted, some
@@ -63,7 +63,7 @@ def _pair(a: Run, b: Run) -> Pairs:
     pairs = [(row, second[key]) for key, row in first.items() if key in second]
     if not pairs:
         raise DevicemarkError("The runs have no item in common. Give both the same --limit, or none.")
-    if changed := [label(one.id) for one, other in pairs if len({prompt_hash(one), prompt_hash(other)} - {None}) > 1]:
+    if changed := [label(key) for key in a.standing.asked_otherwise(b.standing)]:
         raise DevicemarkError(
             f"The runs' batteries differ in the prompts of {some(changed)}. `devicemark verify` says which is wrong."
         )

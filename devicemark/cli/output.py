@@ -16,6 +16,7 @@ def print_json(value: object) -> None:
 
 def print_table(table: Table) -> None:
     """Plain columns, which are never wrapped or cut, on a terminal or in a log."""
+    table = [list(map(one_line, row)) for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for number, (first, *rest) in enumerate(table):
         line = "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
@@ -23,9 +24,8 @@ def print_table(table: Table) -> None:
 
 
 def print_run(run: Run) -> None:
-    click.secho(
-        f"\n{one_line(f'{run.setup.model}, {run.setup.battery_title}')}, thinking {run.setup.thinking}\n", bold=True
-    )
+    heading = one_line(f"{run.setup.model}, {run.setup.battery_title}, thinking {run.setup.thinking}")
+    click.secho(f"\n{heading}\n", bold=True)
     print_table(score_table(run))
     click.echo("".join(f"\n{remark}" for remark in remarks(run)))
     click.echo(f"Folder: {run.path}\nCheck it: python {shlex.quote(str(run.path / 'recompute.py'))}")

@@ -5,19 +5,22 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from devicemark.records import ItemId, row_id
+from pydantic import ValidationError
+
+from devicemark.records import ItemId, Likelihoods, Reply, row_id
 from devicemark.support.data import Json
 
 JOURNAL = "journal.jsonl"
 
 
 def read_journal(folder: Path) -> dict[ItemId, Json]:
-    """A line torn by a crash is no result: its item is simply done again."""
+    """A line that a crash tore or an editor spoilt is no result: its item is simply done again."""
     rows: dict[ItemId, Json] = {}
     if (folder / JOURNAL).exists():
         with (folder / JOURNAL).open(encoding="utf-8-sig", errors="replace") as file:
-            for row in filter(None, map(_whole_row, file)):
-                rows.setdefault(row_id(row), row)
+            for row in map(_whole_row, file):
+                if row and _is_a_result(row):
+                    rows.setdefault(row_id(row), row)
     return rows
 
 
@@ -46,3 +49,14 @@ def _whole_row(line: str) -> Json | None:
     except (ValueError, RecursionError):
         return None
     return row if isinstance(row, dict) and row.keys() > {"test", "key"} else None
+
+
+def _is_a_result(row: Json) -> bool:
+    try:
+        if "loglikelihoods" in row:
+            Likelihoods.model_validate(row)
+            return True
+        reply = Reply.from_row(row)
+    except ValidationError:
+        return False
+    return reply.reply is not None or reply.answer is not None

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from devicemark.folder.journal import JOURNAL
-from devicemark.folder.replica import is_replica, replica_fields, replica_setup
+from devicemark.folder.replica import is_replica, replica_row, replica_scores, replica_setup
 from devicemark.folder.rows import read_row
 from devicemark.folder.scores import Measurement, Scores, Speeds
 from devicemark.folder.standing import Standing, judge
@@ -116,12 +116,13 @@ def read_folder(path: Path) -> Run:
 
 
 def as_run(files: RunFolder) -> Run:
+    theirs = is_replica(files.setup)
     with validating(files.path / "scores.json"):
-        scores = Scores.model_validate(files.scores)
+        scores = Scores.model_validate(replica_scores(files.scores) if theirs else files.scores)
     rows = []
     for number, row in enumerate(files.items, 1):
         with validating(f"{files.path / 'items.jsonl'}, item {number}"):
-            rows.append(read_row(row, replica_fields(row) if is_replica(files.setup) else None))
+            rows.append(read_row(row, replica_row(row) if theirs else None))
     return Run(files, _setup_of(files), scores, rows)
 
 
@@ -159,6 +160,6 @@ def read_speed(folder: Path) -> list[Measurement]:
 def validating(place: Path | str) -> Iterator[None]:
     try:
         yield
-    except (ValidationError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         fault = first_fault(error) if isinstance(error, ValidationError) else str(error)
         raise DevicemarkError(f"{place}: a field is missing or wrong ({fault}). Restore it from its source.") from error

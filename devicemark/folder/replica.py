@@ -6,9 +6,18 @@ import json
 from devicemark.batteries.published import BATTERY_OF_VERSION, PER_CATEGORY, REPLICA_CATEGORIES, REPLICA_IDS
 from devicemark.folder import recompute
 from devicemark.records import Setup
-from devicemark.support.data import Json
+from devicemark.support.data import Json, whole_number
 
 _SHOWN = ("revision", "backend", "dtype", "quantization")
+# Only these are read. Another tool may use any other name in a sense of its own.
+_OF_A_ROW = {
+    *("test", "key", "prompt", "thinking", "thinking_chars", "answer", "content_chars", "generated_tokens", "capped"),
+    *("answered", "correct", "parsed", "parsed_how", "ifeval", "rules"),
+    # A copy without text has these too.
+    *("prompt_sha256", "reply_sha256", "thought_unclosed", "timed_out"),
+}
+_OF_THE_SCORES = {"version", "n", "composite", "answered_pct", "median_tokens", "time_frontier"}
+_OF_A_TEST = {"n", "acc", "ci", "answered_pct", "median_tokens", "capped_count", "max_tokens", "acc_per_prompt"}
 
 
 def is_replica(setup: Json) -> bool:
@@ -21,6 +30,7 @@ def replica_setup(name: str, setup: Json, scores: Json) -> Setup:
     if not isinstance(thinking, str):
         thinking = "on" if thinking else "off"
     battery = str(BATTERY_OF_VERSION.get(scores["version"], scores["version"]))
+    stated_cap = whole_number(setup.get("max_tokens"))
     shown: Json = {field: str(setup[field]) for field in _SHOWN if setup.get(field)}
     return Setup(
         **shown,
@@ -29,19 +39,32 @@ def replica_setup(name: str, setup: Json, scores: Json) -> Setup:
         battery=battery,
         battery_version=scores["version"],
         battery_title=battery,
-        max_tokens=recompute.stated_cap(scores, setup),
+        max_tokens=stated_cap if isinstance(stated_cap, int) else recompute.stated_cap(scores, {}),
         deviations=[str(one) for one in stated] if isinstance(stated, list) else [str(stated)],
         counts_from_text=True,
         text=setup.get("text") is not False,
     )
 
 
-def replica_fields(row: Json) -> Json:
-    """What a row of ours would have beside these fields, or in their place."""
-    fields: Json = {name: row[name] or "" for name in ("thinking", "answer") if name in row}
-    if "thought_unclosed" not in row:
-        fields["thought_unclosed"] = bool(row.get("thinking_chars") and not row.get("content_chars"))
-    return fields | {"group": row.get("group") or _group(row), "thinking_chars": row.get("thinking_chars") or 0}
+def replica_scores(scores: Json) -> Json:
+    tests = {name: _only(_OF_A_TEST, test) for name, test in dict(scores["tests"]).items()}
+    return _only(_OF_THE_SCORES, scores) | {"tests": tests}
+
+
+def replica_row(row: Json) -> Json:
+    """The line as one of ours would have it. A null is as a field left out, but in text, where it is empty."""
+    fields = {name: value for name, value in _only(_OF_A_ROW, row).items() if value is not None}
+    for name, count in (("thinking", "thinking_chars"), ("answer", "content_chars")):
+        if name in row:
+            fields.setdefault(count, len(fields.setdefault(name, "")))
+    fields.setdefault("thought_unclosed", bool(fields.get("thinking_chars") and not fields.get("content_chars")))
+    if "parsed" in fields:
+        fields["parsed"] = str(fields["parsed"])
+    return fields | {"group": str(row.get("group") or _group(row))}
+
+
+def _only(names: set[str], fields: Json) -> Json:
+    return {name: fields[name] for name in fields if name in names}
 
 
 def _group(row: Json) -> str:

@@ -9,15 +9,16 @@ from devicemark.tasks.item import Item
 
 
 def read_row(written: Json, adapted: Json | None = None) -> Row:
-    """`adapted` are the fields that an adapter supplies for another tool's line."""
+    """`adapted` is another tool's line as an adapter reads it."""
+    fields = adapted or written
     kind: type[Verdict]
     if "metric" in written:
         kind = Pick if "loglikelihoods" in written else SuiteVerdict
     else:
         kind = TASKS[written["test"]].verdict_type if written["test"] in TASKS else Verdict
-    verdict = kind.model_validate(written)
+    verdict = kind.model_validate(fields)
     derived = {"key": str(written["key"]), "verdict": verdict, "tally": recompute.tally(written), "written": written}
-    return Row.model_validate(written | (adapted or {}) | derived)
+    return Row.model_validate(fields | derived)
 
 
 def reply_fields(reply: Reply, parts: Parts) -> Json:

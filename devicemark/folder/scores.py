@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from devicemark.records import Interval, Number, OpenRecord, Record
+from devicemark.records import Count, Interval, Number, OpenRecord, Record
 from devicemark.support.data import Json
 
 
@@ -26,14 +26,14 @@ class Frontier(Record):
 class Accuracy(Record):
     """Of a test, or of a part of one."""
 
-    n: int
+    n: Count
     acc: Number
     ci: Interval
     # Chat batteries
     answered_pct: Number | None = None
     median_tokens: Number | None = None
-    capped_count: int | None = None
-    max_tokens: int | None = None
+    capped_count: Count | None = None
+    max_tokens: Count | None = None
     acc_per_prompt: Number | None = None
     # Likelihood suites
     metric: str | None = None
@@ -55,7 +55,7 @@ class Accuracy(Record):
 
 class Scores(Record):
     version: str
-    n: int
+    n: Count
     composite: Figure | None
     tests: dict[str, Accuracy]
     answered_pct: Number | None = None

@@ -1,23 +1,47 @@
 """Keeping speed figures in a run's folder."""
 
+from pathlib import Path
+
 from devicemark.folder.reader import SPEED, Run, read_speed
 from devicemark.folder.readme import readme
 from devicemark.folder.scores import Measurement, Speeds
+from devicemark.support.data import Json
 from devicemark.support.files import write_object, write_whole
+
+_SAME_ARTIFACT = ("model", "revision", "model_sha256", "backend", "dtype", "quantization")
 
 
 def add_to_folder(run: Run, new: Measurement) -> Measurement:
-    """A new figure replaces the same figure from the same device and source. Returns all of that device's."""
+    """Returns all the figures from the same device and source."""
+    merged = _add(run.path, new)
+    if not run.is_replica:
+        write_whole(run.path / "README.md", readme(run))
+    return merged
+
+
+def carry_over(source: Path, copy: Path) -> None:
+    """The copy keeps any other figures that it has."""
+    for entry in read_speed(source):
+        _add(copy, entry)
+
+
+def other_artifact(run: Run, measured: Json) -> str | None:
+    """The first field in which what was measured is not what the run scored. Only a local run records that."""
+    if run.is_replica or run.setup.backend not in ("transformers", "gguf", "mlx"):
+        return None
+    return next((name for name in _SAME_ARTIFACT if measured.get(name) != getattr(run.setup, name)), None)
+
+
+def _add(folder: Path, new: Measurement) -> Measurement:
+    """A new figure replaces the same figure from the same device and source."""
     fields, others = new.as_json(), []
-    for entry in read_speed(run.path):
+    for entry in read_speed(folder):
         if _origin(entry) == _origin(new):
             fields |= {name: value for name, value in entry.as_json().items() if fields.get(name) is None}
         else:
             others.append(entry)
     merged = Measurement.model_validate(fields)
-    write_object(run.path / SPEED, Speeds(measurements=[*others, merged]).as_json())
-    if not run.is_replica:
-        write_whole(run.path / "README.md", readme(run))
+    write_object(folder / SPEED, Speeds(measurements=[*others, merged]).as_json())
     return merged
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from devicemark.folder.rows import prompt_hash
 from devicemark.folder.scores import Scores
 from devicemark.records import CAP_SLACK, PROTOCOL_CAP, ItemId, Row, Setup, SuiteVerdict
 from devicemark.support.errors import counted
@@ -14,13 +15,18 @@ _OF_THAT_SIZE = ("devicemark-replica-v1", "devicemark-v0", "fresh-v1")
 @dataclass(frozen=True)
 class Standing:
     battery: str
-    items: frozenset[ItemId]
+    # Each item's prompt as a hash, where the folder has it.
+    prompts: dict[ItemId, str | None]
     deviations: tuple[str, ...]
     # The rules that gave the verdicts, where they are ours and not today's.
     other_scoring: str | None
 
     def shares_a_table_with(self, other: "Standing") -> bool:
-        return (self.battery, self.items, self.deviations) == (other.battery, other.items, other.deviations)
+        same_items = self.battery == other.battery and self.prompts.keys() == other.prompts.keys()
+        return same_items and self.deviations == other.deviations and not self.asked_otherwise(other)
+
+    def asked_otherwise(self, other: "Standing") -> list[ItemId]:
+        return [key for key, prompt in self.prompts.items() if len({prompt, other.prompts.get(key)} - {None}) > 1]
 
     def scoring_caution(self, name: str) -> list[str]:
         if self.other_scoring is None:
@@ -42,7 +48,8 @@ def judge(setup: Setup, scores: Scores, rows: list[Row]) -> Standing:
     )
     # A likelihood suite's picks are the same under every scoring version.
     other_scoring = setup.scoring_version if setup.chat and setup.scoring_version != SCORING_VERSION else None
-    return Standing(scores.version, frozenset(row.id for row in rows), tuple(dict.fromkeys(found)), other_scoring)
+    prompts = {row.id: prompt_hash(row) for row in rows}
+    return Standing(scores.version, prompts, tuple(dict.fromkeys(found)), other_scoring)
 
 
 def stated_departures(limit: int | None, only: str | None, cap: int = PROTOCOL_CAP) -> list[str]:

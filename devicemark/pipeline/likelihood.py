@@ -9,7 +9,8 @@ from devicemark.backends.model_files import ModelFiles
 from devicemark.backends.transformers import TransformersBackend
 from devicemark.batteries.battery import battery_suffixes
 from devicemark.batteries.sources import data_folder
-from devicemark.folder.reader import Run, dtype_begun
+from devicemark.folder.journal import JOURNAL
+from devicemark.folder.reader import Run, dtype_begun, validating
 from devicemark.folder.rows import read_row
 from devicemark.folder.writer import Claim, FolderWriter, folder_path
 from devicemark.likelihood.asking import choose, generate
@@ -18,7 +19,7 @@ from devicemark.likelihood.results import item_row
 from devicemark.likelihood.suites import Suite, load_suite
 from devicemark.options import RunOptions
 from devicemark.pipeline.attempt import Keep, attempt
-from devicemark.records import ItemId, Row, Setup, row_id
+from devicemark.records import ItemId, Row, Setup, label, row_id
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
@@ -111,7 +112,8 @@ class SuiteWork:
         generate(self._backend, [pair for pair in self._generated if pair[0].id in lacking], keep, on_tokens)
 
     def grade(self, result: Json) -> Row:
-        return read_row(item_row(self._questions[row_id(result)], result))
+        with validating(f"{self.claim.path / JOURNAL}, {label(row_id(result))}"):
+            return read_row(item_row(self._questions[row_id(result)], result))
 
     def finish(self, results: list[Json], folder: FolderWriter) -> Run:
         return folder.finish([self.grade(result) for result in results])

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from devicemark.records import MOST_CHARS_IN_A_TOKEN, SILENT_TOKENS, ItemId, Reply, label
+from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, PROTOCOL_CAP, SILENT_TOKENS, ItemId, Reply, label
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.fields import Fields
 from devicemark.support.files import read_rows
@@ -11,12 +11,13 @@ from devicemark.tasks import spellings
 from devicemark.tasks.item import Item
 
 _ERROR_COLUMN = re.compile(r"(err|error|exception|failure|failed|traceback|timeout|timedout)(s|msg|message|type|code)?")
-_STATUS_COLUMN = re.compile(r"(http)?status(code)?|(finish|done|stop)reason|ok|success")
+_STATUS_COLUMN = re.compile(r"(http)?status(code)?|(finish|done|stop)reason")
 _FAILED = re.compile(r"[45]\d\d|false|.*(error|fail|time.?d?.?out|abort|cancel|crash|content.?filter).*")
 _REPLY_COLUMN = re.compile(
     r"(raw|model|full)?(response|output|completion|generation|generated|prediction|pred|content|reply|answer)s?(text)?"
 )
-_ENDS = ("finish_reason", "done_reason")
+_ENDS = ("finish_reason", "done_reason", "stop_reason", "stop_type")
+_AT_THE_CAP = ("length", "limit", "max_tokens", "max_output_tokens")
 
 
 def read_replies(path: Path) -> dict[ItemId, Reply]:
@@ -45,14 +46,25 @@ def _item_id(fields: Fields) -> ItemId:
 
 def _refuse_a_failure(fields: Fields) -> None:
     for name, value in fields.items():
-        said = str(value).strip().lower()
-        has_error = _ERROR_COLUMN.fullmatch(name) and value and said not in ("none", "null", "nan", "false", "0", "")
-        if has_error or (_STATUS_COLUMN.fullmatch(name) and _FAILED.fullmatch(said[:200])):
+        # In a line of items.jsonl it was the check that timed out, not the request.
+        if _tells_of_a_failure(name, value) and not (name == "timedout" and fields.has("content_chars")):
             raise fields.error(
                 f"{label(_item_id(fields))} records a failure (`{name}` is {str(value)[:60]!r}), which "
                 "is not a wrong answer. Ask the model again and replace the row, or if it is a real reply, remove "
                 "that field."
             )
+
+
+def _tells_of_a_failure(name: str, value: object) -> bool:
+    said = str(value).strip().lower()
+    if name == "timeout" and isinstance(value, int | float) and value > 1:
+        # The seconds that the request was given.
+        return False
+    if name in ("ok", "success"):
+        return said in ("false", "no", "0", "0.0")
+    if _ERROR_COLUMN.fullmatch(name):
+        return bool(value) and said not in ("none", "null", "nan", "false", "no", "n/a", "-", "0", "")
+    return bool(_STATUS_COLUMN.fullmatch(name) and _FAILED.fullmatch(said[:200]))
 
 
 def _read_reply(fields: Fields, answer_is_extra: bool) -> Reply:
@@ -81,10 +93,9 @@ def _read_reply(fields: Fields, answer_is_extra: bool) -> Reply:
 
 
 def _is_capped(fields: Fields) -> bool | None:
+    """The runtime's own word for how the reply ended is believed before a flag."""
     stated = fields.optional_flag("capped")
-    if stated is None and any(str(fields.get(name)).lower() == "length" for name in _ENDS):
-        return True
-    return stated
+    return any(str(fields.get(name)).lower() in _AT_THE_CAP for name in _ENDS) or stated
 
 
 def _check_text(fields: Fields, reply: Reply) -> None:
@@ -96,8 +107,12 @@ def _check_text(fields: Fields, reply: Reply) -> None:
         raise fields.error(
             f"`generated_tokens` is {tokens}, too few for {length:,} characters. Correct it, or leave it out."
         )
-    if reply.reply == "" and not reply.capped and (tokens or 0) > SILENT_TOKENS:
-        raise fields.error(f"`reply` is empty, yet has {tokens} tokens, so its text was lost. Ask the model again.")
+    # An answer is rightly empty after a thought that ran to the cap, or one whose length the row records.
+    after_a_thought = reply.reply is None and (
+        fields.get("thinking_chars") or (tokens or 0) >= PROTOCOL_CAP - CAP_SLACK
+    )
+    if not (length or reply.capped or after_a_thought) and (tokens or 0) > SILENT_TOKENS:
+        raise fields.error(f"the reply is empty, yet has {tokens} tokens, so its text was lost. Ask the model again.")
 
 
 def check_coverage(path: Path, replies: dict[ItemId, Reply], items: list[Item], battery: str) -> None:

@@ -10,8 +10,9 @@ from devicemark.batteries.sources import data_folder
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.folder.journal import read_journal
-from devicemark.folder.reader import SPEED, Run, read_folder
+from devicemark.folder.reader import Run, read_folder
 from devicemark.folder.rows import item_of, reply_hash, split_reply
+from devicemark.folder.speeds import carry_over
 from devicemark.folder.standing import against_the_cap
 from devicemark.folder.writer import Claim, FolderWriter, folder_path
 from devicemark.options import DEFAULT_OUT, BatteryOptions, ModelOptions, RepliesOptions, command_line
@@ -20,7 +21,7 @@ from devicemark.pipeline.grading import finish_folder, graded_row
 from devicemark.pipeline.replies_file import check_coverage, read_replies
 from devicemark.records import PROTOCOL_CAP, ChatSetup, ItemId, Reply, Setup
 from devicemark.support.data import Json, json_hash
-from devicemark.support.errors import DevicemarkError
+from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.files import write_whole
 from devicemark.tasks.scorer import Scorer
 
@@ -97,7 +98,7 @@ def _score_replies(
         command=command_line(["score", source.name], [said, asked], {"model": model}),
     )
     if theirs:
-        setup.deviations, setup.counts_from_text = theirs.deviations, True
+        setup.deviations, setup.counts_from_text = theirs.deviations + _other_prompts(theirs, battery), True
     journal = [reply.row() for reply in ordered]
     identity = {name: setup.as_json()[name] for name in _IDENTITY} | {"replies": json_hash(journal)}
     claim = Claim(folder_path(Path(said.out or DEFAULT_OUT), said.name, []), identity)
@@ -108,6 +109,13 @@ def _score_replies(
             folder.begin(setup)
             folder.append([row for reply, row in zip(ordered, journal, strict=True) if reply.id not in folder.journal])
             return finish_folder(folder, battery.items, ordered, splitter, scorer)
+
+
+def _other_prompts(theirs: Run, battery: Battery) -> list[str]:
+    """The new folder shows the battery's prompts, so it must say if the replies were to others."""
+    asked = {item.id: item.prompt for item in battery.items}
+    others = sum(row.prompt not in (None, asked[row.id]) for row in theirs.rows)
+    return [f"{counted(others, 'prompt')} not the battery's"] if others else []
 
 
 def _check_stated_cap(battery: Battery, replies: list[Reply], splitter: Splitter, scorer: Scorer, cap: int) -> None:
@@ -141,14 +149,17 @@ def _score_folder(run: Run, said: RepliesOptions, asked: BatteryOptions) -> Run:
     splitter = Profile.from_description(run.setup.chat.as_json()).splitter(run.setup.thinking == "on")
     claim = Claim(path, run.setup.identity, from_rows=True)
     with Scorer(items, data_folder(asked.data_dir)) as scorer, FolderWriter(claim) as folder:
+        if folder.begun and not folder.begun.text and not in_place:
+            raise DevicemarkError(f"{path} is a copy without text. Choose another folder with --name or --out.")
         if not in_place and _holds_other_replies(folder, run, journal):
             raise DevicemarkError(f"{path} holds other replies. Choose another folder with --name or --out.")
         folder.begin(run.setup)
         if has_journal:
             folder.append([row for key, row in journal.items() if key not in folder.journal])
-        for name in () if in_place else (SPEED, "log.txt"):
-            if (run.path / name).exists():
-                write_whole(path / name, (run.path / name).read_bytes())
+        if not in_place:
+            carry_over(run.path, path)
+            if (run.path / "log.txt").exists():
+                write_whole(path / "log.txt", (run.path / "log.txt").read_bytes())
         return finish_folder(folder, items, ordered, splitter, scorer)
 
 

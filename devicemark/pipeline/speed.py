@@ -11,15 +11,14 @@ from devicemark.backends.base import LocalBackend
 from devicemark.engine.job import Job
 from devicemark.folder.reader import Run
 from devicemark.folder.scores import Measurement
+from devicemark.folder.speeds import other_artifact
 from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.support import machine
-from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.reporter import Reporter
 
 PROMPT_TOKENS, DECODED_TOKENS = 128, 256
 _FILLER = "The river runs past the old mill, and the miller counts his sacks of flour. " * 40
-_SAME_ARTIFACT = ("model", "revision", "model_sha256", "backend", "dtype", "quantization")
 
 
 def measure(
@@ -33,8 +32,11 @@ def measure(
     alone = replace(runtime, batch_size=1)
     with closing(open_local(model, alone, reporter, cap=DECODED_TOKENS + 1, drafts=False)) as backend:
         described = backend.identity.describe()
-        if run and run.setup.backend in ("transformers", "gguf", "mlx"):
-            _check_same_artifact(run, described)
+        if run and (name := other_artifact(run, described)):
+            raise DevicemarkError(
+                f"{run.path} scored another artifact: its {name} is {getattr(run.setup, name)}, not {described[name]}. "
+                "Measure the model that the run used, or leave out --add-to."
+            )
         if backend.context and backend.context <= PROMPT_TOKENS + DECODED_TOKENS:
             raise DevicemarkError(
                 f"The method needs a context of {PROMPT_TOKENS + DECODED_TOKENS + 1} tokens, "
@@ -77,12 +79,3 @@ def _trial(backend: LocalBackend, prompt: list[int], decoded: int) -> tuple[floa
 
     first = seconds_for(1)
     return first, max(seconds_for(1 + decoded) - first, 1e-6), max(memory)
-
-
-def _check_same_artifact(run: Run, described: Json) -> None:
-    for name in _SAME_ARTIFACT:
-        if described[name] != getattr(run.setup, name):
-            raise DevicemarkError(
-                f"{run.path} scored another artifact: its {name} is {getattr(run.setup, name)}, not {described[name]}. "
-                "Measure the model that the run used, or leave out --add-to."
-            )

@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-from devicemark.folder.reader import SPEED, Run, RunFolder, as_run
+from devicemark.folder.reader import Run, RunFolder, as_run
 from devicemark.folder.remote import check_distinct_names
 from devicemark.folder.rows import prompt_hash, reply_hash
+from devicemark.folder.speeds import carry_over
 from devicemark.folder.writer import write_results
 from devicemark.records import Row, SuiteVerdict
 from devicemark.support.data import Json, text_hash
@@ -30,22 +31,25 @@ def export_without_text(runs: list[Run], out: Path) -> list[Path]:
     for run, copy in zip(runs, copies, strict=True):
         if copy.path.resolve() == run.path.resolve():
             raise DevicemarkError(f"The copy would replace {run.path} itself. Choose another --out.")
-        setup = copy.path / "setup.json"
-        is_earlier_copy = setup.exists() and read_object(setup).get("text") is False
-        if copy.path.exists() and any(copy.path.iterdir()) and not is_earlier_copy:
-            raise DevicemarkError(f"{copy.path} exists, and is not an earlier copy without text. Choose another --out.")
+        if copy.path.exists() and any(copy.path.iterdir()) and not _holds_an_earlier(copy):
+            raise DevicemarkError(
+                f"{copy.path} exists, and is not an earlier copy without text of this run. Choose another --out."
+            )
     for run, copy in zip(runs, copies, strict=True):
         copy.path.mkdir(parents=True, exist_ok=True)
         write_object(copy.path / "setup.json", copy.files.setup)
-        for name in (SPEED, "log.txt"):
-            (copy.path / name).unlink(missing_ok=True)
-        if (run.path / SPEED).exists():
-            write_whole(copy.path / SPEED, (run.path / SPEED).read_bytes())
+        carry_over(run.path, copy.path)
+        (copy.path / "log.txt").unlink(missing_ok=True)
         if not run.is_replica and (run.path / "log.txt").exists():
             # Release 0.1.0 logged a server's words when it stopped, and those may quote a prompt.
             write_whole(copy.path / "log.txt", re.sub("(?m)(?<=Z Stopped):.*", ".", read_text(run.path / "log.txt")))
         write_results(copy)
     return [copy.path for copy in copies]
+
+
+def _holds_an_earlier(copy: Run) -> bool:
+    there = read_object(copy.path / "setup.json") if (copy.path / "setup.json").exists() else {}
+    return there.get("text") is False and there.get("identity") == copy.files.setup.get("identity")
 
 
 def _stripped_setup(run: Run) -> Json:

@@ -12,6 +12,11 @@ def whole_characters(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def whole_number(value: object) -> object:
+    """Data frames and some servers write 7 as 7.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def text_hash(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
 

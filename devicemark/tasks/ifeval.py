@@ -11,7 +11,7 @@ from devicemark.checks.punkt import fetch_punkt, no_punkt
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
 from devicemark.records import Record, Verdict
-from devicemark.support.data import Json
+from devicemark.support.data import Json, whole_number
 from devicemark.support.fields import Fields
 from devicemark.support.files import user_cache
 from devicemark.tasks.item import Item
@@ -59,7 +59,7 @@ class IfevalItem(Item):
         kwargs = fields.list_of("kwargs", dict, "objects, one for each instruction")
         if len(ids) != len(kwargs):
             raise fields.error(f"{len(ids)} instructions but {len(kwargs)} `kwargs`. Give one object for each.")
-        kwargs = [{name: _whole(value) for name, value in given.items()} for given in kwargs]
+        kwargs = [{name: whole_number(value) for name, value in given.items()} for given in kwargs]
         item = cls.published({"key": key, "prompt": prompt, "instruction_id_list": ids, "kwargs": kwargs})
         for instruction, arguments in zip(item.instruction_ids, item.kwargs, strict=True):
             if problem := instruction_problem(instruction, arguments, key):
@@ -131,8 +131,3 @@ class IfevalItem(Item):
 
 def _worker(workers: Workers) -> Worker:
     return workers.get("ifeval", [_TRIAL])
-
-
-def _whole(value: object) -> object:
-    """Data frames turn whole numbers into floats, which the checkers cannot index with."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value

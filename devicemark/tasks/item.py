@@ -1,5 +1,6 @@
 """What a kind of test must say: its item's fields, how a user writes one, and the verdict on an answer."""
 
+import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -56,7 +57,8 @@ class Item(ABC):
 
     @classmethod
     def from_row(cls, row: Json) -> Self:
-        item: Self = _adapter(cls).validate_python(row)
+        given = {field.name: row[field.name] for field in dataclasses.fields(cls) if field.name in row}
+        item: Self = _adapter(cls).validate_python(given)
         return item
 
 

@@ -37,6 +37,8 @@ def check_items(run: Run, report: Report, data_dir: Path | None, file: str | Non
 
 def _differing(run: Run, row: Row, item: Item) -> list[str]:
     expected, stated = item.row_fields(), row.written | {"key": row.key}
+    if run.is_replica:
+        stated = {name: value for name, value in stated.items() if value is not None}
     if stated.get("gold") is not None:
         stated["gold"] = str(stated["gold"])
     # A copy without text keeps only some fields, and the replica never had them all.

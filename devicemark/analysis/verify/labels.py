@@ -1,11 +1,13 @@
 """setup.json says several things twice, and its rows say them again. All must agree."""
 
 import shlex
+import statistics
 from itertools import pairwise
 
 from devicemark.analysis.verify.report import Report
 from devicemark.chat.profile import Profile
-from devicemark.folder.reader import Run
+from devicemark.folder.reader import SPEED, Run, read_speed
+from devicemark.folder.speeds import other_artifact
 from devicemark.records import PROTOCOL_CAP, ChatSetup, Setup
 
 # Each field of `identity`, and the field beside it that says the same.
@@ -31,6 +33,12 @@ def check_labels(run: Run, report: Report) -> None:
         report.problems.append(f"setup.json does not list that the run has {'; '.join(unlisted)}")
     if setup.battery_version != run.scores.version:
         report.problems.append("setup.json and scores.json name different batteries")
+    if setup.n_items != len(run.rows):
+        report.problems.append(f"setup.json has {setup.n_items} items, but items.jsonl has {len(run.rows)}")
+    if setup.counts_from_text and setup.backend != "replies":
+        report.problems.append("setup.json has `counts_from_text`, which only another tool's replies can have")
+    if not run.thinks and any(row.thinking_chars for row in run.rows) and not any(map(_warns, setup.notices)):
+        report.problems.append(f"setup.json has thinking {setup.thinking} and no warning, but the rows hold thoughts")
     pairs = {
         field: (run.files.setup.get(field), identity[name]) for name, field in _SAID_TWICE.items() if name in identity
     }
@@ -44,7 +52,12 @@ def check_labels(run: Run, report: Report) -> None:
         if stated != began
     ]
     _check_command(run, report)
+    _check_speeds(run, report)
     report.checked.append("the model, thinking, cap and deviations in setup.json agree with the rest of the folder")
+
+
+def _warns(notice: str) -> bool:
+    return "came with a thought" in notice
 
 
 def _said_of_chat(setup: Setup, chat: ChatSetup) -> dict[str, tuple[object, object]]:
@@ -73,3 +86,15 @@ def _check_command(run: Run, report: Report) -> None:
         "thinking": run.setup.thinking not in ("on", "off") or given.get("--thinking", "off") == run.setup.thinking,
     }
     report.problems += [f"the command in setup.json has another {what}" for what, same in agrees.items() if not same]
+
+
+def _check_speeds(run: Run, report: Report) -> None:
+    for entry in read_speed(run.path):
+        if entry.source != "measured":
+            continue
+        if not entry.decode_trials or entry.decode_tokens_per_second != round(
+            statistics.median(entry.decode_trials), 2
+        ):
+            report.problems.append(f"{SPEED}: the decode speed measured on {entry.device} is not its trials' median")
+        if name := other_artifact(run, entry.as_json()):
+            report.problems.append(f"{SPEED}: what was measured on {entry.device} has another {name}")

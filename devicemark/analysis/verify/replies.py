@@ -14,10 +14,14 @@ from devicemark.support.files import read_text
 from devicemark.tasks.item import ParsedVerdict
 
 _LOGGED = re.compile(r"^\S+Z (\w+) (.+): (\d+) tokens(, capped)?", re.MULTILINE)
+_LOGGED_THINKING = re.compile(r"^\S+Z \d+ items to do, \d+ resumed, thinking (\w+)\.$", re.MULTILINE)
 
 
 def check_rows(run: Run, report: Report) -> None:
-    logged = _logged_counts(run)
+    log = read_text(run.path / "log.txt") if (run.path / "log.txt").is_file() and not run.is_replica else ""
+    logged = {(test, key): (int(tokens), bool(capped)) for test, key, tokens, capped in _LOGGED.findall(log)}
+    if _LOGGED_THINKING.findall(log)[-1:] not in ([], [run.setup.thinking]):
+        report.problems.append(f"setup.json has thinking {run.setup.thinking}, which is not what log.txt recorded")
     for row in run.rows:
         found = list(_contradictions(row, run))
         if row.id in logged and logged[row.id] != (row.generated_tokens, bool(row.capped)):
@@ -27,12 +31,6 @@ def check_rows(run: Run, report: Report) -> None:
         report.problems.append("setup.json says that this copy holds no text, but it does")
     if run.setup.text and not run.has_text:
         report.problems.append("the items have lost their text, though this is not a copy made without it")
-
-
-def _logged_counts(run: Run) -> dict[ItemId, tuple[int, bool]]:
-    log = run.path / "log.txt"
-    lines = _LOGGED.findall(read_text(log)) if log.is_file() and not run.is_replica else []
-    return {(test, key): (int(tokens), bool(capped)) for test, key, tokens, capped in lines}
 
 
 def _contradictions(row: Row, run: Run) -> Iterator[str]:
@@ -66,13 +64,19 @@ def check_journal(run: Run, report: Report) -> None:
         return
     journal, chat = read_journal(run.path), run.setup.chat
     expected = _split_again(journal, chat, run.setup.thinking == "on") if chat else journal
+    present = {row.id for row in run.rows}
+    report.problems += [f"{label(key)}: only the journal has it" for key in journal if key not in present]
     for row in run.rows:
         if row.id not in journal:
             report.problems.append(f"{label(row.id)}: the journal lacks it")
-        elif differing := [name for name, value in expected[row.id].items() if row.written.get(name, value) != value]:
+            continue
+        stated = row.written | vars(row)
+        if differing := [name for name, value in expected[row.id].items() if stated.get(name, value) != value]:
             report.problems.append(f"{label(row.id)}: its `{differing[0]}` is not that of the journal")
+        if (ids := journal[row.id].get("token_ids")) and len(ids) != row.generated_tokens:
+            report.problems.append(f"{label(row.id)}: its token count is not that of its ids in the journal")
     scored, in_order = run.setup.identity.get("replies"), [journal[row.id] for row in run.rows if row.id in journal]
-    if scored and len(in_order) == len(journal) and scored != json_hash(in_order):
+    if scored and len(in_order) == len(run.rows) and scored != json_hash(in_order):
         report.problems.append("the journal does not hold the replies whose hash setup.json records")
     report.checked.append("each reply, its split and its counts are those of the journal")
 
@@ -80,4 +84,6 @@ def check_journal(run: Run, report: Report) -> None:
 def _split_again(journal: dict[ItemId, Json], chat: ChatSetup, thinking: bool) -> dict[ItemId, Json]:
     replies = {key: Reply.from_row(row) for key, row in journal.items()}
     splitter = Profile.from_description(chat.as_json()).splitter(thinking).having_seen(replies.values())
-    return {key: reply_fields(reply, splitter.split(reply)) for key, reply in replies.items()}
+    return {
+        key: {"ended_by_runtime": False} | reply_fields(reply, splitter.split(reply)) for key, reply in replies.items()
+    }

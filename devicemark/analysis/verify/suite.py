@@ -6,11 +6,12 @@ from devicemark.analysis.verify.report import Report
 from devicemark.folder.reader import Run
 from devicemark.likelihood.results import question_fields
 from devicemark.likelihood.suites import load_suite
-from devicemark.records import Pick, label
+from devicemark.records import Pick, Row, label
 
 
 def check_suite(run: Run, report: Report, data_dir: Path | None, file: str | None) -> None:
     report.checked.append("each pick follows from its log-likelihoods")
+    report.problems += [f"{label(row.id)}: {why}" for row in run.rows if (why := _fault(row))]
     only, limit = run.setup.only, run.setup.limit
     suite = report.find_battery(run, file, lambda name, seed: load_suite(name, data_dir, seed, only, limit))
     if suite is None:
@@ -19,10 +20,10 @@ def check_suite(run: Run, report: Report, data_dir: Path | None, file: str | Non
     report.check_keys(run, list(questions))
     report.check_description(run, suite.describe())
     for row in run.rows:
-        if isinstance(row.verdict, Pick) and max(row.verdict.loglikelihoods) > 0:
-            report.problems.append(f"{label(row.id)}: it has a log-likelihood above 0")
         if question := questions.get(row.id):
             expected = question_fields(question)
+            if not (question.judge or isinstance(row.verdict, Pick)):
+                report.problems.append(f"{label(row.id)}: it has options, but no pick")
             if question.judge and run.has_text:
                 expected["correct"] = question.judge(row.answer or "")[1]
             wrong = [
@@ -34,3 +35,12 @@ def check_suite(run: Run, report: Report, data_dir: Path | None, file: str | Non
     if not run.has_text and any(question.judge for question in suite.questions):
         report.gap("some verdicts", "the verdicts of generated answers, since this copy holds no text")
     report.checked.append("each item's hash, options and label are the data set's")
+
+
+def _fault(row: Row) -> str | None:
+    pick = row.verdict
+    if not isinstance(pick, Pick):
+        return "its log-likelihoods are gone" if row.written.keys() & {"label", "n_choices", "endings"} else None
+    if not len(pick.loglikelihoods) == len(pick.chars) == len(pick.tokens):
+        return "it does not have one log-likelihood for each option"
+    return None if all(value <= 0 for value in pick.loglikelihoods) else "it has a log-likelihood above 0"
