@@ -72,8 +72,15 @@ def test_the_releases_finished_folder_opens_verifies_and_is_not_made_again(kind,
     assert before.setup == json.loads((folder / "setup.json").read_text())
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
     assert "already in" in devicemark("run", *BEGUN_WITH[kind], "--out", tmp_path, "--name", kind).output
-    assert (api.load(folder).items, api.load(folder).scores) == (before.items, before.scores)
+    for name in ("items.jsonl", "scores.json"):
+        assert (folder / name).read_bytes() == (RELEASE / kind / name).read_bytes()
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
+
+
+@pytest.mark.parametrize("kind", BEGUN_WITH)
+def test_a_copy_without_text_has_the_bytes_of_the_releases(kind, tmp_path):
+    devicemark("export", RELEASE / kind, "--no-text", "--out", tmp_path)
+    assert (tmp_path / kind / "items.jsonl").read_bytes() == (RELEASE / f"{kind}-no-text.jsonl").read_bytes()
 
 
 @pytest.mark.parametrize("kind", BEGUN_WITH)

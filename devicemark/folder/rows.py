@@ -7,6 +7,18 @@ from devicemark.support.data import Json, json_hash, text_hash
 from devicemark.tasks import TASKS
 from devicemark.tasks.item import Item
 
+# These end a line, so that what is short can be read without scrolling.
+_TEXT = ("prompt", "prompt_chars", "thinking", "thinking_chars", "answer", "content_chars")
+
+
+def chat_row(item: Item, reply: Reply, parts: Parts, verdict: Verdict) -> Row:
+    line = {"test": item.test, "key": item.key, "group": item.group, **verdict.model_dump(exclude={"timed_out"})}
+    if verdict.timed_out:
+        line["timed_out"] = True
+    line |= item.row_fields() | reply_fields(reply, parts)
+    text = {name: line.pop(name) for name in _TEXT}
+    return read_row(line | text)
+
 
 def read_row(written: Json, adapted: Json | None = None) -> Row:
     """`adapted` is another tool's line as an adapter reads it."""

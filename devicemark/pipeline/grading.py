@@ -2,7 +2,7 @@
 
 from devicemark.chat.split import Splitter
 from devicemark.folder.reader import Run
-from devicemark.folder.rows import read_row, reply_fields
+from devicemark.folder.rows import chat_row
 from devicemark.folder.writer import FolderWriter
 from devicemark.records import Reply, Row
 from devicemark.support.errors import counted
@@ -12,8 +12,7 @@ from devicemark.tasks.scorer import Scorer
 
 def graded_row(item: Item, reply: Reply, splitter: Splitter, scorer: Scorer) -> Row:
     parts = splitter.split(reply)
-    verdict = scorer.verdict(item, parts.answer).as_json()
-    return read_row({"test": item.test, "key": item.key, **verdict, **item.row_fields(), **reply_fields(reply, parts)})
+    return chat_row(item, reply, parts, scorer.verdict(item, parts.answer))
 
 
 def finish_folder(

@@ -64,8 +64,8 @@ def _stripped_setup(run: Run) -> Json:
 
 
 def _stripped(row: Row) -> Json:
-    kept = {name: value for name, value in row.written.items() if name in _KEPT}
-    kept |= {name: value for name, value in row.verdict.as_json().items() if name != "parsed"}
+    verdict = row.verdict.model_dump(exclude={"parsed"})
+    kept = {name: verdict.get(name, value) for name, value in row.written.items() if name in _KEPT or name in verdict}
     if not isinstance(row.verdict, SuiteVerdict):
         kept |= {"thought_unclosed": row.thought_unclosed, "prompt_sha256": prompt_hash(row)}
     return kept | ({"reply_sha256": reply} if (reply := reply_hash(row)) else {})
