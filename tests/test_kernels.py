@@ -25,7 +25,7 @@ from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.job import Job
 from devicemark.engine.kernels import attention, compiler, maths, pool, product, recurrent, rows
 from devicemark.engine.kernels.code import Code, Target
-from devicemark.engine.loading import load_model
+from devicemark.engine.loading import load_model, pick_dtype
 from devicemark.engine.memory import Arena, MappedFiles
 from devicemark.engine.narrow import Widened
 from devicemark.support import machine
@@ -229,6 +229,30 @@ def test_a_recurrent_layer_that_the_kernels_do_not_match_stays_transformers_own(
     assert replies_of(engine) == replies_of_generate(load())
 
 
+def test_a_linear_layer_of_the_models_own_kind_is_widened_once_and_not_in_every_step():
+    class Doubled(torch.nn.Linear):
+        def forward(self, rows):
+            return super().forward(rows) * 2
+
+    def load():
+        model = tiny_model("llama").bfloat16()
+        model.lm_head.__class__ = Doubled
+        return model
+
+    engine = Engine(load, EngineOptions())
+    assert engine.describe()["kernels"]["layers"]["linear"] == 28
+    assert engine.model.lm_head.weight.dtype == torch.float32 and not isinstance(engine.model.lm_head.weight, Widened)
+
+
+@pytest.mark.parametrize(
+    ("has_bfloat16", "parameters", "dtype"),
+    [(True, 5e8, "bfloat16"), (True, 1.5e8, "float32"), (False, 3e9, "float32")],
+)
+def test_a_cpus_default_dtype(has_bfloat16, parameters, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
+    assert pick_dtype(None, CPU, parameters) == dtype
+
+
 def spoil(monkeypatch, owner, name):
     right = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *given, **named: right(*given, **named).roll(1, -1))
@@ -322,7 +346,7 @@ def test_loading_peaks_near_the_size_on_disk_and_an_unused_cache_takes_nothing(t
 import pathlib, re, sys, torch
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.loading import load_model
+from devicemark.engine.loading import load_model, pick_dtype
 for folder in map(pathlib.Path, sys.argv[1:]):
     engine = Engine(lambda: load_model(str(folder), {}, "float32", torch.device("cpu"), folder), EngineOptions())
     cache = Cache(2**20, 1)

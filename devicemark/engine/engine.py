@@ -115,7 +115,7 @@ class Engine:
             self.packed = self._compiled(sequences, load)
             if self.packed:
                 return
-        hold_in_float32(self.model)
+        hold_in_float32(self.model.modules())
         expected = plain_logits(self.model, sequences)
         if not options.plain:
             self.packed = self._checked(sequences, expected)

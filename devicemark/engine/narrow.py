@@ -1,7 +1,7 @@
 """A float32 model whose large weights stay in the 16 bits that they have on disk."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -74,11 +74,11 @@ def compute_in_float32(model: Any) -> None:
                     tensors[name] = wide[tensor]
 
 
-def hold_in_float32(model: Any) -> None:
+def hold_in_float32(modules: Iterable[Any]) -> None:
     """For torch's own products, which would otherwise widen every weight in every step."""
     wide: dict[int, Tensor] = {}
     files = MappedFiles()
-    for module in model.modules():
+    for module in modules:
         for name, weight in module._parameters.items():
             if isinstance(weight, Widened):
                 if id(weight) not in wide:

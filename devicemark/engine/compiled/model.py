@@ -13,7 +13,7 @@ from devicemark.engine.compiled.mixers import Mixer, compiled_mixer
 from devicemark.engine.compiled.toolkit import Toolkit
 from devicemark.engine.kernels.code import Target
 from devicemark.engine.kernels.compiler import host_target
-from devicemark.engine.narrow import compute_in_float32
+from devicemark.engine.narrow import compute_in_float32, hold_in_float32
 
 # More of the weights than this outside linear layers and embeddings, such as experts, is real work for torch.
 _SMALL_SHARE = 0.05
@@ -24,7 +24,9 @@ class CompiledModel:
 
     def __init__(self, model: Any, target: Target | None = None) -> None:
         self._model, self._mixer_modules = model, read_anatomy(model).mixers
-        self._modules = [model, *(module for module in model.get_decoder().modules() if module is not model)]
+        # A multimodal model's towers never run, so their weights are never read.
+        head, text = model.get_output_embeddings(), set(model.get_decoder().modules())
+        self._modules = [m for m in model.modules() if m in text or m is head or head in m.children()]
         left = sum(
             weight.numel()
             for module in self._modules
@@ -43,6 +45,7 @@ class CompiledModel:
     def take_products(self) -> None:
         compute_in_float32(self._model)
         self._products = take_linear_layers(self.toolkit, self._modules)
+        hold_in_float32(module for module in self._modules if isinstance(module, torch.nn.Linear))
 
     def take_the_rest(self) -> None:
         for module in self._modules:
