@@ -78,7 +78,6 @@ def last_row(**fields):
         (last_row(thinking="Easy.", thinking_chars=5), "`thinking` is not that of the journal"),
         (lambda rows: rows[-1].pop("capped"), "`capped` is not that of the journal"),
         (last_row(ended_by_runtime=True), "`ended_by_runtime` is not that of the journal"),
-        (lambda rows: rows.pop(), "only the journal has it"),
     ],
 )
 def test_rows_that_are_not_the_journals(change, said, small_run):
@@ -221,10 +220,12 @@ def test_a_count_that_is_not_that_of_the_journals_ids(served):
     assert "not that of its ids" in problems(served)
 
 
-def test_an_item_dropped_from_a_copy_of_a_users_battery(served, tmp_path):
+def test_an_item_dropped_from_a_run_on_a_users_battery_or_from_its_copy(served, tmp_path):
     devicemark("export", served, "--no-text", "--out", tmp_path / "copies")
     tamper(tmp_path / "copies/run", list.pop)
     assert "has 2 items, but items.jsonl has 1" in problems(tmp_path / "copies/run")
+    tamper(served, list.pop)
+    assert "mmlu_pro loop: it is missing" in problems(served)
 
 
 def all_right_with_no_likelihoods(rows):

@@ -67,5 +67,7 @@ def _stripped(row: Row) -> Json:
     verdict = row.verdict.model_dump(exclude={"parsed"})
     kept = {name: verdict.get(name, value) for name, value in row.written.items() if name in _KEPT or name in verdict}
     if not isinstance(row.verdict, SuiteVerdict):
+        # A verdict's long parts follow the short fields.
+        kept |= {name: kept.pop(name) for name in verdict if isinstance(kept.get(name), dict | list)}
         kept |= {"thought_unclosed": row.thought_unclosed, "prompt_sha256": prompt_hash(row)}
     return kept | ({"reply_sha256": reply} if (reply := reply_hash(row)) else {})

@@ -33,8 +33,6 @@ def check_labels(run: Run, report: Report) -> None:
         report.problems.append(f"setup.json does not list that the run has {'; '.join(unlisted)}")
     if setup.battery_version != run.scores.version:
         report.problems.append("setup.json and scores.json name different batteries")
-    if setup.n_items != len(run.rows):
-        report.problems.append(f"setup.json has {setup.n_items} items, but items.jsonl has {len(run.rows)}")
     if setup.counts_from_text and setup.backend != "replies":
         report.problems.append("setup.json has `counts_from_text`, which only another tool's replies can have")
     if not run.thinks and any(row.thinking_chars for row in run.rows) and not any(map(_warns, setup.notices)):

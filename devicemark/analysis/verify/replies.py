@@ -65,7 +65,8 @@ def check_journal(run: Run, report: Report) -> None:
     journal, chat = read_journal(run.path), run.setup.chat
     expected = _split_again(journal, chat, run.setup.thinking == "on") if chat else journal
     present = {row.id for row in run.rows}
-    report.problems += [f"{label(key)}: only the journal has it" for key in journal if key not in present]
+    missing = [f"{label(key)}: it is missing" for key in journal if key not in present]
+    report.problems += [problem for problem in missing if problem not in report.problems]
     for row in run.rows:
         if row.id not in journal:
             report.problems.append(f"{label(row.id)}: the journal lacks it")
@@ -76,7 +77,7 @@ def check_journal(run: Run, report: Report) -> None:
         if (ids := journal[row.id].get("token_ids")) and len(ids) != row.generated_tokens:
             report.problems.append(f"{label(row.id)}: its token count is not that of its ids in the journal")
     scored, in_order = run.setup.identity.get("replies"), [journal[row.id] for row in run.rows if row.id in journal]
-    if scored and len(in_order) == len(run.rows) and scored != json_hash(in_order):
+    if scored and len(in_order) == len(run.rows) == run.setup.n_items and scored != json_hash(in_order):
         report.problems.append("the journal does not hold the replies whose hash setup.json records")
     report.checked.append("each reply, its split and its counts are those of the journal")
 

@@ -50,6 +50,8 @@ class Report:
             if file and not name:
                 raise
             self.gap("the items", f"that the items, prompts and golds are the battery's. {error}")
+            if run.setup.n_items not in (None, len(run.rows)):
+                self.problems.append(f"setup.json has {run.setup.n_items} items, but items.jsonl has {len(run.rows)}")
             return None
 
     def check_keys(self, run: Run, expected: Sequence[ItemId]) -> None:
