@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
@@ -211,6 +211,12 @@ class RunOptions:
         return command_line(["run"], list(vars(self).values()), resolved)
 
 
+def public_row_name(name: str) -> str:
+    """A --name that is a file's whole path names the row by its last part."""
+    path = PureWindowsPath(name.removeprefix("file:"))
+    return path.name if path.root or name.startswith("~/") else name
+
+
 def command_line(start: list[str], groups: list[Options], resolved: Mapping[str, object]) -> str:
     """The command that repeats a run, with no path or address of this machine."""
     values = {
@@ -221,6 +227,8 @@ def command_line(start: list[str], groups: list[Options], resolved: Mapping[str,
     for name in ("battery", "tokenizer"):
         if name in values and Path(values[name]).expanduser().exists():
             values[name] = Path(values[name]).name
+    if "name" in values:
+        values["name"] = public_row_name(values["name"])
     words = ["devicemark", *start]
     for name, value in {**values, **resolved}.items():
         if isinstance(value, tuple | list):

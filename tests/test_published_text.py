@@ -78,3 +78,14 @@ def test_a_copy_of_another_tools_folder_keeps_none_of_its_free_fields(field, sma
     (small_run / "setup.json").write_text(json.dumps({"thinking": False, field: "Our secret sauce"}))
     devicemark("export", small_run, "--no-text", "--out", tmp_path / "bare")
     assert api.load(tmp_path / "bare").setup == {"thinking": False, "text": False}
+
+
+@pytest.mark.parametrize(
+    "name", ["/home/carol/my models/x.gguf", "file:///home/carol/x.gguf", "C:\\Users\\carol\\x.gguf"]
+)
+def test_a_name_that_is_a_path_is_recorded_by_its_last_part(name, tmp_path):
+    battery = write_rows(tmp_path / "b", [BATTERY[1]])
+    replies = write_rows(tmp_path / "r", [{"test": "mmlu_pro", "key": "sky", "reply": "B"}])
+    run = api.score(replies, name=name, battery=battery, out=tmp_path)
+    assert run.model == "x.gguf" and "carol" not in json.dumps(run.setup)
+    devicemark("verify", run.path)

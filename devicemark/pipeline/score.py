@@ -15,7 +15,7 @@ from devicemark.folder.rows import item_of, reply_hash, split_reply
 from devicemark.folder.speeds import carry_over
 from devicemark.folder.standing import against_the_cap
 from devicemark.folder.writer import Claim, FolderWriter, folder_path
-from devicemark.options import DEFAULT_OUT, BatteryOptions, ModelOptions, RepliesOptions, command_line
+from devicemark.options import DEFAULT_OUT, BatteryOptions, ModelOptions, RepliesOptions, command_line, public_row_name
 from devicemark.pipeline.choice import chat_battery
 from devicemark.pipeline.grading import finish_folder, graded_row
 from devicemark.pipeline.replies_file import check_coverage, read_replies
@@ -86,7 +86,7 @@ def _score_replies(
     model = public_name(said.model) if said.model else None
     setup = Setup(
         **battery.describe(),
-        model=model or str(said.name),
+        model=model or public_row_name(str(said.name)),
         revision=None,
         backend="replies",
         dtype=None,
