@@ -31,7 +31,7 @@ def test_a_tokens_bytes_are_what_llama_cpp_allocates(llama_server, thinker_ggufs
 
 
 def test_a_hybrid_counts_only_its_attention_and_takes_no_drafts():
-    assert shape_of(QWEN3) == Shape(114_688, takes_drafts=True)
+    assert shape_of(QWEN3) == Shape(114_688, is_plain=True)
     assert shape_of(QWEN3 | {"full_attention_interval": 4, "ssm.state_size": 128}) == Shape(28_672, False)
     assert shape_of(QWEN3 | {"attention.head_count_kv": [0, 0, 8], "shortconv.l_cache": 3}) == Shape(4096, False)
 
@@ -42,6 +42,8 @@ def test_slots_fit_half_the_free_memory():
 
 def test_a_build_is_given_only_the_settings_that_it_knows():
     assert shape_of(QWEN3).fast_flags(on_cpu=True, drafts=True, usage="-fa, --flash-attn  enable it") == []
+    hybrid = shape_of(QWEN3 | {"ssm.state_size": 128})
+    assert hybrid.fast_flags(on_cpu=True, drafts=True, usage="--flash-attn [on|off|auto] ngram-mod") == []
 
 
 @pytest.mark.parametrize(("memory", "slots"), [(2**34, 12), (0, 1)])

@@ -15,8 +15,8 @@ _CACHE_VALUE_BYTES = 2
 class Shape:
     # Of keys and values for one token. A window or a shared cache only makes it less.
     token_bytes: int
-    # Recurrent state and windows cannot be rolled back for free, as a wrong draft needs.
-    takes_drafts: bool
+    # No layer is recurrent or has a window. Those cannot be rolled back for free, as a wrong draft needs.
+    is_plain: bool
 
     @classmethod
     def from_header(cls, header: Json) -> "Shape":
@@ -31,7 +31,7 @@ class Shape:
         if not isinstance(key_heads, list):
             key_heads = [key_heads] * (layers // fields.get("full_attention_interval", 1))
         has_state = any(name.startswith(("ssm.", "shortconv.", "wkv.", "attention.sliding_window")) for name in fields)
-        return cls(sum(key_heads) * widths * _CACHE_VALUE_BYTES, takes_drafts=not has_state)
+        return cls(sum(key_heads) * widths * _CACHE_VALUE_BYTES, is_plain=not has_state)
 
     def slots(self, room: int, free_bytes: int, on_cpu: bool) -> int:
         fitting = int(free_bytes * _SHARE_OF_FREE_MEMORY) // max(1, room * self.token_bytes)
@@ -40,8 +40,8 @@ class Shape:
     def fast_flags(self, on_cpu: bool, drafts: bool, usage: str) -> list[str]:
         """`usage` is the program's help, since builds differ in what they take."""
         flags = []
-        if on_cpu and "--flash-attn [on|off" in usage:
+        if on_cpu and self.is_plain and "--flash-attn [on|off" in usage:
             flags += ["--flash-attn", "off"]
-        if drafts and self.takes_drafts and "ngram-mod" in usage:
+        if drafts and self.is_plain and "ngram-mod" in usage:
             flags += ["--spec-type", "ngram-mod"]
         return flags
