@@ -1,5 +1,6 @@
 """The start of the command, which makes Ctrl-C clean from its first import on."""
 
+import gc
 import signal
 import sys
 
@@ -24,6 +25,9 @@ def main() -> None:
         # A library that is interrupted while it loads may raise anything.
         if not heard:
             raise
+    finally:
+        # The last collection would spend seconds on a model's objects, which end with the process anyway.
+        gc.freeze()
     if heard:
         print("Interrupted. Finished work is kept: give the same command again to carry on.", file=sys.stderr)
         sys.exit(INTERRUPTED)

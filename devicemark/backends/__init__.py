@@ -1,5 +1,7 @@
 """One file or folder a runtime, and the choice among them. Each is imported only when it is chosen."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from devicemark.backends.base import LocalBackend
 from devicemark.backends.llama_cpp.gguf_file import GgufFile, names_gguf
 from devicemark.backends.model_files import ModelFiles
@@ -39,7 +41,10 @@ def open_local(
 
         runtime.refuse("to MLX", "device", "cache_gb", "plain")
         return MlxBackend(files, runtime, reporter)
-    from devicemark.backends.transformers import TransformersBackend
+    with ThreadPoolExecutor(max_workers=1) as beside:
+        # Hashing a local model and importing torch each take seconds.
+        beside.submit(lambda: files.sha256)
+        from devicemark.backends.transformers import TransformersBackend
 
     return TransformersBackend(files, runtime, reporter, drafts)
 

@@ -109,7 +109,7 @@ class Cache:
         self, name: tuple[int, str, int], shape: Sequence[int], dtype: torch.dtype, device: torch.device
     ) -> torch.Tensor:
         if name not in self.states:
-            self.states[name] = lazy_zeros((self.rows, *shape), dtype, device)
+            self.states[name] = lazy_zeros((self.rows, *shape), dtype, device, dense=True)
         return self.states[name]
 
     def _push_apart(self, slot: Slot, others: list[Slot]) -> None:

@@ -34,18 +34,22 @@ def device_bytes(device: torch.device) -> int | None:
     return int(torch.mps.recommended_max_memory()) if device.type == "mps" else None
 
 
-def _pages(size: int) -> mmap.mmap:
+def _pages(size: int, huge: bool) -> mmap.mmap:
     try:
-        return mmap.mmap(-1, max(1, size), access=mmap.ACCESS_COPY)
+        pages = mmap.mmap(-1, max(1, size), access=mmap.ACCESS_COPY)
     except OSError as error:
         raise MemoryError from error
+    if huge and sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
 
 
-def lazy_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """On a CPU, a page takes memory only once it is written."""
+def lazy_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device, dense: bool = False) -> torch.Tensor:
+    """On a CPU, a page takes memory only once it is written. One that is `dense` fills up from its start."""
     if device.type != "cpu" or not (count := math.prod(shape)):
         return torch.zeros(shape, dtype=dtype, device=device)
-    return torch.frombuffer(_pages(count * dtype.itemsize), dtype=dtype).view(*shape)
+    return torch.frombuffer(_pages(count * dtype.itemsize, huge=dense), dtype=dtype).view(*shape)
 
 
 class Arena:
@@ -57,11 +61,7 @@ class Arena:
     def take(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
         if size > len(self._rest):
-            pages = _pages(size + -size % _SLAB_BYTES)
-            if sys.platform == "linux":
-                with contextlib.suppress(OSError):
-                    pages.madvise(mmap.MADV_HUGEPAGE)
-            self._rest = torch.frombuffer(pages, dtype=torch.uint8)
+            self._rest = torch.frombuffer(_pages(size + -size % _SLAB_BYTES, huge=True), dtype=torch.uint8)
         taken, self._rest = self._rest[:size], self._rest[size:]
         return taken.view(dtype).view(*shape)
 
