@@ -1,5 +1,6 @@
 """What is asked of a runtime. A backend knows nothing of tests or scores."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Protocol, runtime_checkable
@@ -31,7 +32,7 @@ class Identity:
 
     @property
     def stem(self) -> str:
-        return self.model.removesuffix(".gguf")
+        return re.sub(r"\.(gguf|litertlm|pte)$", "", self.model)
 
     def describe(self) -> Json:
         return {

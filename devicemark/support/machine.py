@@ -28,6 +28,9 @@ _PACKAGES = (
     "langdetect",
     "nltk",
     "mlx-lm",
+    "litert-lm-api",
+    "onnxruntime",
+    "onnxruntime-genai",
 )
 
 
