@@ -1,6 +1,6 @@
 """A battery: its items, and how a folder names and records it."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from devicemark.batteries.sampling import take
 from devicemark.support.data import Json, json_hash, text_hash
@@ -20,6 +20,8 @@ class Battery:
     sources: dict[str, Json] = field(default_factory=dict)
     seed: int | None = None
     limit: int | None = None
+    # To be said before a run. They quote the user's file, so they are never written into a folder.
+    warnings: list[str] = field(default_factory=list)
 
     def limited(self, limit: int | None) -> "Battery":
         if limit is None or limit >= len(self.items):
@@ -50,7 +52,7 @@ class Battery:
 
 
 def items_hash(items: list[Item]) -> str:
-    return json_hash([_ALWAYS_HASHED | asdict(item) for item in items])
+    return json_hash([_ALWAYS_HASHED | item.stated_fields() for item in items])
 
 
 def battery_suffixes(name: str, seed: int | None, limit: int | None) -> list[str]:

@@ -1,5 +1,6 @@
 """A battery from a user's own file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from devicemark.batteries.battery import Battery, items_hash
@@ -27,4 +28,5 @@ def read_battery(path: Path) -> Battery:
 def read_item(fields: Fields) -> Item:
     test, key, prompt = fields.one_of("test", spellings()), fields.key(), fields.text("prompt")
     group = next((value for name in ("group", "category", "subject") if isinstance(value := fields.get(name), str)), "")
-    return TASKS[test].read(fields, test, key, prompt, group)
+    system = fields.optional_text("system") or ""
+    return replace(TASKS[test].read(fields, test, key, prompt, group), system=system if system.strip() else None)

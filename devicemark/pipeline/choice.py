@@ -6,11 +6,22 @@ from devicemark.batteries import LIKELIHOOD_BATTERIES, load_battery
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.sources import data_folder
 from devicemark.options import BatteryOptions
+from devicemark.support.data import Json
 from devicemark.support.files import read_rows
+from devicemark.support.reporter import Reporter
 
 
 def chat_battery(options: BatteryOptions) -> Battery:
     return load_battery(options.battery, data_folder(options.data_dir), options.battery_seed).limited(options.limit)
+
+
+def prompts(options: BatteryOptions, reporter: Reporter) -> list[Json]:
+    """What to ask a model elsewhere: `test`, `key`, `prompt`, and `system` where the item has one."""
+    battery = chat_battery(options)
+    for warning in battery.warnings:
+        reporter.say(warning)
+    asked = ("test", "key", "prompt", "system")
+    return [{name: value for name, value in item.stated_fields().items() if name in asked} for item in battery.items]
 
 
 def is_likelihood(battery: str) -> bool:

@@ -30,6 +30,8 @@ class Item(ABC):
     key: str
     prompt: str
     group: str = ""
+    # The item's own system prompt.
+    system: str | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def id(self) -> ItemId:
@@ -51,9 +53,13 @@ class Item(ABC):
         """Why the replica's scorer would honestly give its other verdict, if it would."""
         return None
 
+    def stated_fields(self) -> Json:
+        """Without `system` where there is none, so that such an item keeps the hash and the row that it always had."""
+        return {name: value for name, value in vars(self).items() if name != "system" or value is not None}
+
     def row_fields(self) -> Json:
         """What the battery decides of the item's line in items.jsonl."""
-        return vars(self) | {"prompt_chars": len(self.prompt)}
+        return self.stated_fields() | {"prompt_chars": len(self.prompt)}
 
     @classmethod
     def from_row(cls, row: Json) -> Self:
