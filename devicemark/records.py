@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    TypeAdapter,
+    ValidationError,
+)
 
 from devicemark.support.data import Json, whole_number
 
@@ -64,6 +73,12 @@ class Reply:
     # True where neither the model nor the cap ended it: Ollama cuts off a loop.
     ended_by_runtime: bool | None = None
     token_ids: list[int] | None = None
+    # The tokens before the closing marker, where they can be counted.
+    thinking_tokens: NonNegativeInt | None = None
+    # Under a budget: whether the closing tokens were fed in.
+    thought_cut: bool | None = None
+    # How long it took, by the word of whoever made it elsewhere.
+    seconds: NonNegativeFloat | None = None
 
     @staticmethod
     def from_row(row: Json) -> "Reply":
@@ -136,6 +151,13 @@ class Row(Record):
     capped: bool | None = None
     ended_by_runtime: bool = False
     thought_unclosed: bool = False
+    thinking_tokens: Count | None = None
+    thought_cut: bool | None = None
+    seconds: Number | None = None
+    cause: str | None = None
+    # The item's own system prompt.
+    system: str | None = None
+    system_sha256: str | None = None
     # The line as it stands in the file, for recompute.py and the public API.
     written: Json
 
@@ -161,6 +183,10 @@ class ChatSetup(OpenRecord):
     template_sha256: str | None = None
     rendered: str | None = None
     rendered_sha256: str | None = None
+    # What is fed in at a thinking budget, the message included.
+    closing_ids: list[int] | None = None
+    closing_text: str | None = None
+    budget_message: str | None = None
 
 
 class DataSource(OpenRecord):
@@ -197,6 +223,10 @@ class Setup(OpenRecord):
     items_sha256: str | None = None
     data: dict[str, DataSource] = {}
     max_tokens: Count | None = None
+    thinking_budget: Count | None = None
+    # For the items that have none of their own. A copy without text has only the hash.
+    system: str | None = None
+    system_sha256: str | None = None
     deviations: list[str] = []
     notices: list[str] = []
     chat: ChatSetup | None = None

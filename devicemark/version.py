@@ -1,6 +1,6 @@
 """The versions that a run folder records."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 # The layout of a run folder, finished or not. A change needs a tested migration.
 FORMAT_VERSION = 1
 # Raised whenever the same reply could get another verdict.

@@ -32,6 +32,8 @@ _REFUSED = "to a likelihood suite"
 def run_likelihood(options: RunOptions, reporter: Reporter) -> Run:
     model, runtime, asked = options.model, options.runtime, options.battery
     options.chat.refuse(_REFUSED)
+    options.budget.refuse(_REFUSED)
+    options.system.refuse(_REFUSED)
     options.server.refuse(_REFUSED)
     runtime.refuse(_REFUSED, "llama_server")
     if runtime.backend in ("gguf", "mlx") or names_gguf(model.model):

@@ -1,0 +1,18 @@
+"""Which model is run, and where its results go."""
+
+from dataclasses import dataclass
+
+from devicemark.options.base import DEFAULT_OUT, Options, option
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    model: str = option("", "M", "A Hub id, a folder, a .gguf file, owner/repo:Q4_K_M, or its name on a server.")
+    revision: str | None = option(None, "R", "A branch, tag or commit on the Hub.")
+    trust_remote_code: bool = option(False, None, "Run Python code that comes with the model.")
+
+
+@dataclass(frozen=True)
+class FolderOptions(Options):
+    name: str | None = option(None, "NAME", "The folder's name. Default: from the model and the settings.")
+    out: str = option(DEFAULT_OUT, "DIR", "Where the run's folder is made.", local=True)
