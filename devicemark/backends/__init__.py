@@ -2,14 +2,16 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from devicemark.backends.artifact import runtime_for
 from devicemark.backends.base import LocalBackend
-from devicemark.backends.llama_cpp.gguf_file import GgufFile, names_gguf
+from devicemark.backends.llama_cpp.gguf_file import GgufFile
 from devicemark.backends.model_files import ModelFiles
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
 from devicemark.backends.speakers.seam import Speaker
 from devicemark.chat.template import Vocabulary
 from devicemark.options import ChatOptions, ModelOptions, RuntimeOptions, ServerOptions
 from devicemark.records import PROTOCOL_CAP
+from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
 
 
@@ -17,8 +19,9 @@ def open_speaker(
     model: ModelOptions, runtime: RuntimeOptions, server: ServerOptions, chat: ChatOptions, reporter: Reporter
 ) -> Speaker:
     if server.server is None:
-        server.refuse("without --server")
-        return TokenSpeaker(open_local(model, runtime, reporter, chat.max_tokens), chat, on_server=False)
+        server.refuse("without --server", "concurrency", "route")
+        backend = open_local(model, runtime, reporter, chat.max_tokens, tokenizer=server.tokenizer)
+        return TokenSpeaker(backend, chat, on_server=False)
     from devicemark.backends.http.server import open_server
 
     runtime.refuse("to a server")
@@ -26,10 +29,18 @@ def open_speaker(
 
 
 def open_local(
-    model: ModelOptions, runtime: RuntimeOptions, reporter: Reporter, cap: int = PROTOCOL_CAP, drafts: bool = True
+    model: ModelOptions,
+    runtime: RuntimeOptions,
+    reporter: Reporter,
+    cap: int = PROTOCOL_CAP,
+    drafts: bool = True,
+    tokenizer: str | None = None,
 ) -> LocalBackend:
     """Reads the model's small files. Its weights wait for `load`."""
-    if runtime.backend == "gguf" or (runtime.backend is None and names_gguf(model.model)):
+    chosen = _choose(model, runtime.backend, tokenizer)
+    if chosen != "executorch":
+        runtime.refuse("to a model that is not a .pte", "executorch_python")
+    if chosen == "gguf":
         from devicemark.backends.llama_cpp.backend import GgufBackend
 
         runtime.refuse("to a GGUF", "cache_gb", "plain", "dtype")
@@ -49,7 +60,15 @@ def open_local(
     return TransformersBackend(files, runtime, reporter, drafts)
 
 
-def read_vocabulary(model: ModelOptions) -> Vocabulary:
-    if names_gguf(model.model):
+def read_vocabulary(model: ModelOptions, tokenizer: str | None = None) -> Vocabulary:
+    chosen = _choose(model, None, tokenizer)
+    if chosen == "gguf":
         return GgufFile(model.model, model.revision).vocabulary
     return ModelFiles(model.model, model.revision, model.trust_remote_code).vocabulary
+
+
+def _choose(model: ModelOptions, backend: str | None, tokenizer: str | None) -> str | None:
+    chosen = backend or runtime_for(model.model, model.revision)
+    if tokenizer and chosen != "executorch":
+        raise DevicemarkError("--tokenizer does not apply without --server, except to a .pte. Leave it out.")
+    return chosen

@@ -69,6 +69,13 @@ class AddsStartToken(Protocol):
     def start_token(self) -> int | None: ...
 
 
+@runtime_checkable
+class ExportedContext(Protocol):
+    """An artifact whose context was fixed when it was exported."""
+
+    context_is_exported: bool
+
+
 class LocalBackend(TokenBackend, Protocol):
     def bytes_on_disk(self) -> int: ...
     def memory_in_use(self) -> int:

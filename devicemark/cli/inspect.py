@@ -7,16 +7,16 @@ from devicemark.chat.profile import chat_template, read_profile
 from devicemark.chat.template import DUMMY_MESSAGE
 from devicemark.cli import options
 from devicemark.cli.output import print_json
-from devicemark.options import ModelOptions
+from devicemark.options import ModelOptions, ServerOptions
 
 
 @click.command("inspect")
-@options.takes(ModelOptions, required=["model"])
+@options.takes(ModelOptions, ServerOptions, required=["model"], without=["server", "concurrency", "route"])
 @options.as_json
-def command(as_json: bool, **arguments: Any) -> None:
+def command(as_json: bool, tokenizer: str | None, **arguments: Any) -> None:
     """Show how a model thinks and stops, from its tokenizer's files alone."""
     model = ModelOptions(**arguments)
-    vocabulary = read_vocabulary(model)
+    vocabulary = read_vocabulary(model, tokenizer)
     template = chat_template(vocabulary, model.model)
     profile = read_profile(template, vocabulary)
     rendered = {name: template.prompt(DUMMY_MESSAGE, profile.arguments(name == "on")) for name in ("on", "off")}

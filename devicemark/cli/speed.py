@@ -11,7 +11,7 @@ from devicemark.folder.reader import read_folder
 from devicemark.folder.readme import speed_table
 from devicemark.folder.scores import Measurement
 from devicemark.folder.speeds import add_to_folder
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.options import ModelOptions, RuntimeOptions, ServerOptions
 from devicemark.support.errors import DevicemarkError
 
 _FIGURE = click.FloatRange(min=0, max=1e9, min_open=True, max_open=True)
@@ -25,7 +25,9 @@ _REPORTED = (
 
 
 @click.command("speed")
-@options.takes(ModelOptions, RuntimeOptions, without=["batch_size", "cache_gb"])
+@options.takes(
+    ModelOptions, RuntimeOptions, ServerOptions, without=["batch_size", "cache_gb", "server", "concurrency", "route"]
+)
 @click.option(
     "--trials", type=click.IntRange(min=1), metavar="N", default=5, show_default=True, help="The median is reported."
 )
@@ -51,7 +53,8 @@ def command(trials: int, add_to: str | None, reported_on: str | None, as_json: b
             )
         measurement = Measurement(device=reported_on, source="reported", **figures)
     elif arguments["model"]:
-        measurement = measure(ModelOptions.pick(arguments), RuntimeOptions.pick(arguments), trials, run, Progress())
+        model, runtime = ModelOptions.pick(arguments), RuntimeOptions.pick(arguments)
+        measurement = measure(model, runtime, trials, run, Progress(), arguments["tokenizer"])
     else:
         raise DevicemarkError("Give --model to measure it here, or --reported-on to enter figures from elsewhere.")
     if run:

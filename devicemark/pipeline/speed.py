@@ -22,15 +22,22 @@ _FILLER = "The river runs past the old mill, and the miller counts his sacks of 
 
 
 def measure(
-    model: ModelOptions, runtime: RuntimeOptions, trials: int, run: Run | None, reporter: Reporter
+    model: ModelOptions,
+    runtime: RuntimeOptions,
+    trials: int,
+    run: Run | None,
+    reporter: Reporter,
+    tokenizer: str | None = None,
 ) -> Measurement:
-    if run and not run.is_replica and run.setup.backend in ("transformers", "mlx"):
+    if run and not run.is_replica and run.setup.backend in ("transformers", "mlx", "litert", "onnx", "executorch"):
         if not model.revision and not Path(model.model).exists():
             model = replace(model, revision=run.setup.revision)
         if not runtime.dtype and run.setup.backend == "transformers":
             runtime = replace(runtime, dtype=run.setup.dtype)
     alone = replace(runtime, batch_size=1)
-    with closing(open_local(model, alone, reporter, cap=DECODED_TOKENS + 1, drafts=False)) as backend:
+    with closing(
+        open_local(model, alone, reporter, cap=DECODED_TOKENS + 1, drafts=False, tokenizer=tokenizer)
+    ) as backend:
         described = backend.identity.describe()
         if run and (name := other_artifact(run, described)):
             raise DevicemarkError(
