@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from devicemark.cli import board, compare, export, inspect, prompts, run, score, speed, upload, verify
+from devicemark.cli import agreement, board, compare, export, inspect, prompts, run, score, speed, upload, verify
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.version import VERSION
 
@@ -45,7 +45,7 @@ def cli() -> None:
     """Benchmark language models small enough for a phone, into folders that anyone can check."""
 
 
-for _module in (run, inspect, prompts, score, speed, verify, compare, board, export, upload):
+for _module in (run, inspect, prompts, score, speed, verify, compare, agreement, board, export, upload):
     cli.add_command(_module.command)
 
 

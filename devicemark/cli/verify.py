@@ -1,36 +1,41 @@
-from dataclasses import asdict
+from typing import Any
 
 import click
 
 from devicemark.batteries.sources import data_folder
 from devicemark.cli import options
 from devicemark.cli.output import print_json
+from devicemark.cli.progress import Progress
 from devicemark.folder.markdown import one_line
 from devicemark.options import BatteryOptions
+from devicemark.options.reading import ReadingOptions
 
-_EXIT_CODES = {"sound": 0, "not sound": 1, "unreadable": 2}
+_EXIT_CODES = {"sound": 0, "not sound": 1, "unproven": 2, "unreadable": 2}
 
 
 @click.command("verify")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
 @click.option("--battery", metavar="FILE", help="The user's battery file that the run was made on.")
-@options.takes(BatteryOptions, without=["battery", "battery_seed", "limit"])
+@options.takes(BatteryOptions, ReadingOptions, without=["battery", "battery_seed", "limit"])
 @options.as_json
-def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool) -> None:
-    """Check that items, golds, verdicts and figures are what they should be.
+def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool, **reading: Any) -> None:
+    """Check that items, golds, verdicts and figures are what they should be, and with --model who wrote the replies.
 
-    Exit 0: sound. 1: not sound. 2: unreadable. A FOLDER may be hf://datasets/OWNER/NAME/FOLDER.
+    Exit 0: sound. 1: not sound. 2: unreadable, or unproven. A FOLDER may be hf://datasets/OWNER/NAME/FOLDER.
     """
     from devicemark.analysis.verify import verify_all
 
-    reports = list(verify_all(folders, data_folder(data_dir), battery))
+    reports = []
+    for report in verify_all(folders, data_folder(data_dir), battery, ReadingOptions.pick(reading), Progress()):
+        reports.append(report)
+        if not as_json:
+            click.secho(f"{report.folder}: {report.headline}", bold=True)
+            groups = {"checked": report.checked, "not checked": report.not_checked, "note": report.notes}
+            groups |= {"UNPROVEN": report.unproven, "PROBLEM": report.problems, "Error": report.errors}
+            for kind, lines in groups.items():
+                for line in lines:
+                    click.echo(f"  {kind}: {one_line(line)}")
     code = max(_EXIT_CODES[report.status] for report in reports)
     if as_json:
-        print_json({"sound": code == 0, "folders": [{"status": report.status, **asdict(report)} for report in reports]})
-    for report in [] if as_json else reports:
-        click.secho(f"{report.folder}: {report.headline}", bold=True)
-        groups = {"checked": report.checked, "not checked": report.not_checked, "note": report.notes}
-        for kind, lines in (groups | {"PROBLEM": report.problems, "Error": report.errors}).items():
-            for line in lines:
-                click.echo(f"  {kind}: {one_line(line)}")
+        print_json({"sound": code == 0, "folders": [report.as_json() for report in reports]})
     click.get_current_context().exit(code)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from devicemark.analysis.verify.report import Report
 from devicemark.chat.profile import Profile
 from devicemark.folder.journal import JOURNAL, read_journal
+from devicemark.folder.markdown import one_line
 from devicemark.folder.reader import Run
 from devicemark.folder.rows import reply_fields, reply_hash
 from devicemark.records import MOST_CHARS_IN_A_TOKEN, ChatSetup, ItemId, Reply, Row, label
@@ -13,18 +14,18 @@ from devicemark.support.data import Json, json_hash
 from devicemark.support.files import read_text
 from devicemark.tasks.item import ParsedVerdict
 
-_LOGGED = re.compile(r"^\S+Z (\w+) (.+): (\d+) tokens(, capped)?", re.MULTILINE)
+_LOGGED = re.compile(r"^\S+Z (.+): (\d+) tokens(, capped)?", re.MULTILINE)
 _LOGGED_THINKING = re.compile(r"^\S+Z \d+ items to do, \d+ resumed, thinking (\w+)\.$", re.MULTILINE)
 
 
 def check_rows(run: Run, report: Report) -> None:
     log = read_text(run.path / "log.txt") if (run.path / "log.txt").is_file() and not run.is_replica else ""
-    logged = {(test, key): (int(tokens), bool(capped)) for test, key, tokens, capped in _LOGGED.findall(log)}
+    logged = {name: (int(tokens), bool(capped)) for name, tokens, capped in _LOGGED.findall(log)}
     if _LOGGED_THINKING.findall(log)[-1:] not in ([], [run.setup.thinking]):
         report.problems.append(f"setup.json has thinking {run.setup.thinking}, which is not what log.txt recorded")
     for row in run.rows:
         found = list(_contradictions(row, run))
-        if row.id in logged and logged[row.id] != (row.generated_tokens, bool(row.capped)):
+        if logged.get(one_line(label(row.id))) not in (None, (row.generated_tokens, bool(row.capped))):
             found.append("its token count or `capped` is not the one in log.txt")
         report.problems += [f"{label(row.id)}: {why}" for why in found]
     if run.has_text and not run.setup.text:

@@ -1,7 +1,7 @@
 """What `verify` found in one folder."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
 from devicemark.batteries import named_battery
@@ -11,6 +11,20 @@ from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
 _Battery = TypeVar("_Battery")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a model made of the replies."""
+
+    model: str
+    tolerance: str
+    items: list[str]
+    passed: int
+    # Of the replies that passed: their tokens, those that were not quite the first choice, and by how much at most.
+    tokens: int
+    near_ties: int
+    widest_gap: float
 
 
 @dataclass
@@ -23,16 +37,24 @@ class Report:
     errors: list[str] = field(default_factory=list)
     # The short names of what a whole folder would have let us check.
     gaps: list[str] = field(default_factory=list)
+    # What a model was asked to show, and cannot.
+    unproven: list[str] = field(default_factory=list)
+    reading: Reading | None = None
 
     @property
     def status(self) -> str:
-        return "unreadable" if self.errors else "not sound" if self.problems else "sound"
+        if self.errors:
+            return "unreadable"
+        return "not sound" if self.problems else "unproven" if self.unproven else "sound"
 
     @property
     def headline(self) -> str:
         if self.status == "sound" and self.gaps:
             return f"SOUND IN PART (not checked: {', '.join(self.gaps)})"
         return self.status.upper()
+
+    def as_json(self) -> Json:
+        return {"status": self.status, **asdict(self)}
 
     def gap(self, name: str, why: str) -> None:
         self.not_checked.append(why)

@@ -3,6 +3,7 @@
 import re
 
 from devicemark.backends.base import Identity
+from devicemark.backends.http.endpoint import Endpoint
 from devicemark.backends.llama_cpp.client import LlamaClient, Props
 from devicemark.backends.llama_cpp.gguf_file import GgufFile
 from devicemark.backends.llama_cpp.process import LlamaProcess
@@ -68,6 +69,10 @@ class GgufBackend:
 
     def memory_in_use(self) -> int:
         return self._server().memory_in_use()
+
+    def endpoint(self, longest: int) -> Endpoint:
+        """Of a server with room for this many tokens."""
+        return self._server(longest).endpoint
 
     def close(self) -> None:
         if self._process:

@@ -1,0 +1,92 @@
+"""A model that reads the replies would have written each of their tokens, and ended them where they end."""
+
+from devicemark.analysis.reading.faults import read_reply
+from devicemark.analysis.reading.model import ReadingModel
+from devicemark.analysis.reading.replies import Replies, why_unreadable
+from devicemark.analysis.reading.tolerance import tolerance_for
+from devicemark.analysis.verify.report import Reading, Report
+from devicemark.backends.base import Identity
+from devicemark.chat.families import KNOWN_MARKERS
+from devicemark.folder.reader import Run
+from devicemark.records import Setup, label
+from devicemark.support.errors import counted, some
+
+_UNQUANTIZED = ("none", "f32", "f16", "bf16")
+
+
+def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
+    name = model.identity.model
+    if why := why_unreadable(run) or _other_weights(run.setup, model.identity):
+        report.unproven.append(f"that {name} wrote the replies. {why}")
+        return
+    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
+    report.notes += _differences(run, replies, model)
+    passed: list[list[float]] = []
+    for row in replies.each():
+        gaps, fault = read_reply(replies, row, tolerance)
+        if fault:
+            report.problems.append(f"{label(row.id)}: {fault}")
+        else:
+            passed.append(gaps)
+    ties = [gap for gaps in passed for gap in gaps if gap > 0]
+    report.reading = reading = Reading(
+        name,
+        tolerance.name,
+        items=[label(row.id) for row in replies.drawn],
+        passed=len(passed),
+        tokens=sum(map(len, passed)),
+        near_ties=len(ties),
+        widest_gap=round(max(ties, default=0), 4),
+    )
+    report.checked.append(_summary(reading))
+    if cut := [label(row.id) for row in replies.drawn if row.ended_by_runtime]:
+        report.unproven.append(f"where these replies end, since a runtime is said to have cut them off: {some(cut)}")
+    if unread := len(replies.all) - len(replies.drawn):
+        report.gap("the replies outside the sample", f"who wrote the other {counted(unread, 'reply', 'replies')}")
+    if missing := len(run.rows) - len(replies.all):
+        report.notes.append(f"{counted(missing, 'item has', 'items have')} no reply to read, and no credit.")
+
+
+def _summary(reading: Reading) -> str:
+    said = f"{reading.model} would have written {reading.passed} of the {len(reading.items)} replies that it read"
+    if not reading.near_ties:
+        return f"{said}: each of their {reading.tokens:,} tokens was its first choice" if reading.passed else said
+    return (
+        f"{said}: each of their {reading.tokens:,} tokens was its first choice, but for {reading.near_ties:,} within "
+        f"the rounding of {reading.tolerance} (at most {reading.widest_gap:.2g} below it in logits)"
+    )
+
+
+def _other_weights(setup: Setup, model: Identity) -> str | None:
+    """No tolerance that lets a quantized copy's replies pass would stop a forger's."""
+    stated, given = (
+        None if not one or one.lower() in _UNQUANTIZED else one for one in (setup.quantization, model.quantization)
+    )
+    if stated is None or given is not None:
+        return None
+    return (
+        f"setup.json says that they are from a {stated:.40} copy, which chooses other tokens. Give --model that GGUF, "
+        "or measure how far the copy strays with `devicemark agreement`."
+    )
+
+
+def _differences(run: Run, replies: Replies, model: ReadingModel) -> list[str]:
+    """What may explain a failure, and what of the folder's own word was taken."""
+    setup, chat, given = run.setup, run.setup.chat, model.identity
+    said = []
+    if setup.revision and given.revision and setup.model == given.model and setup.revision != given.revision:
+        said.append(
+            f"The run names the revision {setup.revision}, not {given.revision}. If you trust it, add --revision."
+        )
+    elif setup.model != given.model or setup.model_sha256 not in (None, given.sha256):
+        said.append(
+            f"The replies were read by {given.model}, which is not the very copy that the run names, {setup.model}."
+        )
+    if chat and chat.template_sha256 not in (None, model.template.sha256):
+        said.append("The run had another chat template. The prompts were rendered with the model's own.")
+    markers = replies.profile.markers
+    if run.thinks and markers and markers not in (*KNOWN_MARKERS, model.profile.markers):
+        said.append(f"That a thought lies between {markers.open!r} and {markers.close!r} is the folder's own word.")
+    if chat and chat.budget_message:
+        said.append(f"At the thinking budget this was fed in, not written by the model: {chat.budget_message!r}")
+    return said
