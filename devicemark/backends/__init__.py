@@ -46,6 +46,14 @@ def open_local(
         runtime.refuse("to a GGUF", "cache_gb", "plain", "dtype")
         return GgufBackend(model, runtime, cap, reporter, drafts)
     runtime.refuse("to a model that is not a GGUF", "llama_server")
+    if chosen == "onnx":
+        from devicemark.backends.onnx.backend import OnnxBackend
+
+        return OnnxBackend(model, runtime, reporter)
+    if chosen == "executorch":
+        from devicemark.backends.executorch.backend import ExecuTorchBackend
+
+        return ExecuTorchBackend(model, tokenizer, runtime, reporter)
     files = ModelFiles(model.model, model.revision, model.trust_remote_code)
     if runtime.backend == "mlx" or (runtime.backend is None and files.mlx_bits):
         from devicemark.backends.mlx import MlxBackend
@@ -64,6 +72,14 @@ def read_vocabulary(model: ModelOptions, tokenizer: str | None = None) -> Vocabu
     chosen = _choose(model, None, tokenizer)
     if chosen == "gguf":
         return GgufFile(model.model, model.revision).vocabulary
+    if chosen == "onnx":
+        from devicemark.backends.onnx.folder import OnnxFolder
+
+        return OnnxFolder(model).vocabulary
+    if chosen == "executorch":
+        from devicemark.backends.executorch.backend import tokenizer_files
+
+        return tokenizer_files(model, tokenizer).vocabulary
     return ModelFiles(model.model, model.revision, model.trust_remote_code).vocabulary
 
 
