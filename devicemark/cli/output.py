@@ -7,7 +7,7 @@ import click
 
 from devicemark.folder.markdown import Table, one_line
 from devicemark.folder.reader import Run
-from devicemark.folder.summary import remarks, score_table
+from devicemark.folder.summary import loop_caution, loss_table, remarks, score_table
 
 
 def print_json(value: object) -> None:
@@ -27,5 +27,8 @@ def print_run(run: Run) -> None:
     heading = one_line(f"{run.setup.model}, {run.setup.battery_title}, thinking {run.setup.thinking}")
     click.secho(f"\n{heading}\n", bold=True)
     print_table(score_table(run))
-    click.echo("".join(f"\n{remark}" for remark in remarks(run)))
+    if losses := loss_table(run):
+        click.echo()
+        print_table(losses)
+    click.echo("".join(f"\n{remark}" for remark in loop_caution(run.rows) + remarks(run)))
     click.echo(f"Folder: {run.path}\nCheck it: python {shlex.quote(str(run.path / 'recompute.py'))}")

@@ -3,12 +3,13 @@
 from devicemark.folder.markdown import Table, escaped, markdown, one_line
 from devicemark.folder.reader import Run, read_speed
 from devicemark.folder.scores import Measurement
-from devicemark.folder.summary import remarks, score_table, whole
+from devicemark.folder.summary import loop_caution, loss_table, remarks, score_table, whole
 
 INDEPENDENCE = (
     "Made with devicemark, a project that is independent of DeviceMark (devicemark.github.io) and of Teraformer's "
     "replica of it, whose protocol it follows."
 )
+LOSSES_HEADING = "## Where the points go"
 _GENERATION = (
     "Each prompt is the one user message in the model's own chat template, and decoding is greedy, with no penalty."
 )
@@ -28,13 +29,14 @@ _LIKELIHOOD_PROTOCOL = (
 _SETUP_FIELDS = ("revision", "backend", "dtype", "quantization", "max_tokens", "scoring_version")
 
 
-def readme(run: Run) -> str:
+def readme(run: Run, with_losses: bool = True) -> str:
     setup = {"model": run.setup.model, "battery": run.setup.battery_title, "thinking": run.setup.thinking}
     setup |= {name: str(value) for name in _SETUP_FIELDS if (value := getattr(run.setup, name))}
     sections = [
         f"# {escaped(run.name)}" + (" (partial run)" if run.deviations else ""),
         markdown(score_table(run)),
         "\n".join(f"- {escaped(remark)}" for remark in remarks(run)),
+        _losses(run) if with_losses else "",
         "## Set-up",
         markdown([["setting", "value"], *map(list, setup.items())]),
         f"To repeat it:\n\n    {one_line(run.setup.command)}" if run.setup.command else "",
@@ -53,6 +55,11 @@ def readme(run: Run) -> str:
         INDEPENDENCE,
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _losses(run: Run) -> str:
+    table = loss_table(run)
+    return "\n\n".join([LOSSES_HEADING, markdown(table), *loop_caution(run.rows)]) if table else ""
 
 
 def _protocol(run: Run) -> str:

@@ -2,13 +2,15 @@
 
 from devicemark.chat.split import Parts
 from devicemark.folder import recompute
+from devicemark.folder.causes import cause_of
 from devicemark.records import Pick, Reply, Row, SuiteVerdict, Verdict
 from devicemark.support.data import Json, json_hash, text_hash
 from devicemark.tasks import TASKS
 from devicemark.tasks.item import Item
 
 # These end a line, so that what is short can be read without scrolling.
-_TEXT = ("prompt", "prompt_chars", "thinking", "thinking_chars", "answer", "content_chars")
+_TEXT = ("system", "prompt", "prompt_chars", "thinking", "thinking_chars", "answer", "content_chars")
+_WHERE_KNOWN = ("thinking_tokens", "thought_cut", "seconds")
 
 
 def chat_row(item: Item, reply: Reply, parts: Parts, verdict: Verdict) -> Row:
@@ -16,8 +18,9 @@ def chat_row(item: Item, reply: Reply, parts: Parts, verdict: Verdict) -> Row:
     if verdict.timed_out:
         line["timed_out"] = True
     line |= item.row_fields() | reply_fields(reply, parts)
-    text = {name: line.pop(name) for name in _TEXT}
-    return read_row(line | text)
+    text = {name: value for name in _TEXT if (value := line.pop(name, None)) is not None}
+    row = read_row(line | text)
+    return row.model_copy(update={"written": line | {"cause": row.cause} | text})
 
 
 def read_row(written: Json, adapted: Json | None = None) -> Row:
@@ -30,13 +33,15 @@ def read_row(written: Json, adapted: Json | None = None) -> Row:
         kind = TASKS[written["test"]].verdict_type if written["test"] in TASKS else Verdict
     verdict = kind.model_validate(fields)
     derived = {"key": str(written["key"]), "verdict": verdict, "tally": recompute.tally(written), "written": written}
-    return Row.model_validate(fields | derived)
+    row = Row.model_validate(fields | derived)
+    return row.model_copy(update={"cause": cause_of(row)})
 
 
 def reply_fields(reply: Reply, parts: Parts) -> Json:
     fields: Json = {"generated_tokens": reply.generated_tokens, "capped": reply.capped}
     if reply.ended_by_runtime:
         fields["ended_by_runtime"] = True
+    fields |= {name: value for name in _WHERE_KNOWN if (value := getattr(reply, name)) is not None}
     return fields | {
         "thought_unclosed": parts.unclosed,
         "thinking": parts.thinking,
@@ -53,12 +58,18 @@ def item_of(row: Row) -> Item:
 
 def split_reply(row: Row) -> Reply:
     counts = row.generated_tokens, row.capped, row.ended_by_runtime or None
-    return Reply(row.test, row.key, None, row.answer or "", row.thinking or "", *counts)
+    known = {name: getattr(row, name) for name in _WHERE_KNOWN}
+    return Reply(row.test, row.key, None, row.answer or "", row.thinking or "", *counts, **known)
+
+
+def asked_hash(prompt: str, system: str | None) -> str:
+    """`system` is the item's own, not the run's."""
+    return json_hash([system, prompt]) if system else text_hash(prompt)
 
 
 def prompt_hash(row: Row) -> str | None:
     """What was asked, also in a copy without text."""
-    return text_hash(row.prompt) if row.prompt else row.prompt_sha256 or row.doc_hash
+    return asked_hash(row.prompt, row.system) if row.prompt else row.prompt_sha256 or row.doc_hash
 
 
 def reply_hash(row: Row) -> str | None:

@@ -1,9 +1,13 @@
 """A run's results in cells and sentences, the same on the terminal and in its README."""
 
+import statistics
+
 from devicemark.folder import recompute
+from devicemark.folder.causes import CAUSES, losses, may_have_looped
 from devicemark.folder.markdown import Table, one_line
 from devicemark.folder.reader import Run
 from devicemark.folder.scores import Accuracy, Scores
+from devicemark.records import Row
 from devicemark.support.errors import counted
 from devicemark.tasks import title
 
@@ -23,7 +27,39 @@ def whole(number: float | None) -> str:
 
 def score_table(run: Run) -> Table:
     """The first row is the header."""
-    return _likelihood_table(run.scores) if run.is_likelihood else _chat_table(run.scores)
+    if run.is_likelihood:
+        return _likelihood_table(run.scores)
+    table = _chat_table(run.scores)
+    if any(row.seconds is not None for row in run.rows):
+        parts = [[row for row in run.rows if row.test == name] for name in run.scores.tests]
+        for line, cell in zip(table, ["median seconds", *map(_median_seconds, [*parts, run.rows])], strict=False):
+            line.append(cell)
+    return table
+
+
+def _median_seconds(rows: list[Row]) -> str:
+    seconds = [row.seconds for row in rows if row.seconds is not None]
+    return f"{statistics.median(seconds):,.2f}" if seconds else "-"
+
+
+def loss_table(run: Run) -> Table:
+    """Empty where no point was lost, and for a likelihood suite, in which there is only one way to lose."""
+    lost = [
+        [CAUSES[cause], str(loss.items), f"{100 * loss.points:.1f}"]
+        for cause, loss in losses(run.rows).items()
+        if loss.items
+    ]
+    return [["why points were lost", "items", "points"], *lost] if lost else []
+
+
+def loop_caution(rows: list[Row], name: str = "This copy") -> list[str]:
+    unknown = sum(map(may_have_looped, rows))
+    if not unknown:
+        return []
+    return [
+        f"{name} has neither its replies nor their causes, so a loop cannot be told: {unknown} of the items lost "
+        "for another cause may have looped."
+    ]
 
 
 def _chat_table(scores: Scores) -> Table:
@@ -89,6 +125,11 @@ def _chat_remarks(run: Run) -> list[str]:
     if timed_out := sum(row.verdict.timed_out for row in run.rows):
         said.append(
             f"The check of {counted(timed_out, 'item')} timed out. That counts as wrong, and is marked `timed_out`."
+        )
+    if seconds := [row.seconds for row in run.rows if row.seconds is not None]:
+        said.append(
+            f"The seconds came with {len(seconds)} of {len(run.rows)} replies: {sum(seconds):,.1f} in all, and "
+            f"{max(seconds):,.1f} for the slowest."
         )
     for name, test in run.scores.tests.items():
         if test.acc_per_prompt is not None:

@@ -6,15 +6,19 @@ from pathlib import Path
 from devicemark.analysis.verify.report import Report
 from devicemark.folder import recompute
 from devicemark.folder.reader import Run
-from devicemark.folder.readme import readme
+from devicemark.folder.readme import LOSSES_HEADING, readme
 from devicemark.support.data import text_hash
 from devicemark.support.files import read_text
 from devicemark.version import VERSION
 
 # What earlier releases wrote. A release that changes recompute.py or the README's wording adds its old form here.
-_EARLIER_SCRIPTS = {"cf9239b1ae0ade212abc159b03db736ce9009ed42260dbb44c2a5dcc8f079b0a"}
+_EARLIER_SCRIPTS = {
+    "cf9239b1ae0ade212abc159b03db736ce9009ed42260dbb44c2a5dcc8f079b0a",
+    "2b485ae9efc5a561ae800e28761046937d651799dab69296a74a2fed5608d595",
+}
 _EARLIER_LINES = {"eabf5569e12af85a4cabed0e8eb654302f9c4c85e377935e8405eb3b7b148208"}
 _EARLIER_CAUTION = re.compile(r"- With only \d items? in [\w-]+, the composite's interval is too narrow to trust\.")
+_FIRST_WITH_LOSSES = [0, 3, 0]
 # A folder may be renamed, so its title may hold any folder's name.
 _TITLE = re.compile(r"\A# [\w.+=@ -]+?(?=( \(partial run\))?$)", re.MULTILINE)
 
@@ -43,7 +47,9 @@ def _script_problem(text: str, run: Run, written_by: str) -> str | None:
 
 
 def _readme_problem(text: str, run: Run, written_by: str) -> str | None:
-    found, expected = _lines(text), _lines(readme(run))
+    found = _lines(text)
+    with_losses = LOSSES_HEADING in found or _numbers(written_by) >= _FIRST_WITH_LOSSES
+    expected = _lines(readme(run, with_losses))
     added = [line for line in found if line not in expected]
     lacking = [line for line in expected if line not in found]
     if written_by != VERSION:
