@@ -15,19 +15,27 @@ from devicemark.tasks import title
 Pairs = list[tuple[Row, Row]]
 
 
-def compare(a: Run, b: Run) -> Comparison:
-    pairs = _pair(a, b)
+def paired_lines(a: Run, b: Run) -> tuple[dict[str, TestLine], Line | None]:
+    """Each test's line, and the composite's where there is one."""
+    return _lines(a.scores.version, _by_test(_pair(a, b)))
+
+
+def _by_test(pairs: Pairs) -> dict[str, Pairs]:
     by_test: dict[str, Pairs] = {}
     for pair in pairs:
         by_test.setdefault(pair[0].test, []).append(pair)
+    return by_test
+
+
+def _lines(battery: str, by_test: dict[str, Pairs]) -> tuple[dict[str, TestLine], Line | None]:
     rng = np.random.default_rng(0)
     draws = {name: resampled_differences(*_tallies(rows), rng) for name, rows in by_test.items()}
     tests = {
         name: TestLine(**vars(_line(rows, *_scores(rows), draws[name].tolist())), flipped=_flipped(rows))
         for name, rows in by_test.items()
     }
-    composite, weights = None, dict[str, float]()
-    if terms := recompute.composite_terms(a.scores.version, list(tests)):
+    composite = None
+    if terms := recompute.composite_terms(battery, list(tests)):
         _, weights, constant = terms
         composite = _line(
             [pair for name in weights for pair in by_test[name]],
@@ -35,6 +43,15 @@ def compare(a: Run, b: Run) -> Comparison:
             constant + sum(weight * tests[name].b for name, weight in weights.items()),
             np.sum([weight * draws[name] for name, weight in weights.items()], axis=0).tolist(),
         )
+    return tests, composite
+
+
+def compare(a: Run, b: Run) -> Comparison:
+    pairs = _pair(a, b)
+    by_test = _by_test(pairs)
+    tests, composite = _lines(a.scores.version, by_test)
+    terms = recompute.composite_terms(a.scores.version, list(tests))
+    weights = terms[1] if terms else {}
     result = Comparison(
         a=_side(a, [one for one, _ in pairs]),
         b=_side(b, [other for _, other in pairs]),
@@ -47,7 +64,7 @@ def compare(a: Run, b: Run) -> Comparison:
         capped_thoughts=_capped_thoughts(by_test, weights),
         verdict=composite.verdict if composite else "The suite has no overall figure here: see each test.",
     )
-    result.notes = _notes(a, b, result) + _interval_caution(tests)
+    result.notes = _notes(a, b, result) + interval_caution(tests)
     return result
 
 
@@ -173,7 +190,7 @@ def _notes(a: Run, b: Run, result: Comparison) -> list[str]:
     return notes
 
 
-def _interval_caution(tests: dict[str, TestLine]) -> list[str]:
+def interval_caution(tests: dict[str, TestLine]) -> list[str]:
     """Resampling a handful of items hides most of their uncertainty, and resampling equal ones hides all of it."""
     name = min(tests, key=lambda name: tests[name].n)
     if tests[name].n < recompute.FEWEST_TO_RESAMPLE:

@@ -25,6 +25,11 @@ class Line(Levels):
     mcnemar: McNemar
     verdict: str
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether the difference is more than chance explains."""
+        return not self.ci[0] <= 0 <= self.ci[1] and self.mcnemar.p < 0.05
+
 
 @dataclass
 class TestLine(Line):

@@ -65,7 +65,10 @@ def _losses(run: Run) -> str:
 def _protocol(run: Run) -> str:
     if run.is_likelihood:
         return _LIKELIHOOD_PROTOCOL
-    return f"{_GENERATION_ELSEWHERE if run.setup.backend == 'replies' else _GENERATION} {_CHAT_SCORING}"
+    said = [_GENERATION_ELSEWHERE if run.setup.backend == "replies" else _GENERATION, _CHAT_SCORING]
+    if any("check" in row.written for row in run.rows):
+        said.append("Each of the user's own questions is judged by the `check` in its row.")
+    return " ".join(said)
 
 
 def speed_table(measurements: list[Measurement]) -> Table:

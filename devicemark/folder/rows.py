@@ -5,7 +5,7 @@ from devicemark.folder import recompute
 from devicemark.folder.causes import cause_of
 from devicemark.records import Pick, Reply, Row, SuiteVerdict, Verdict
 from devicemark.support.data import Json, json_hash, text_hash
-from devicemark.tasks import TASKS
+from devicemark.tasks import item_from_row, verdict_type
 from devicemark.tasks.item import Item
 
 # These end a line, so that what is short can be read without scrolling.
@@ -18,7 +18,7 @@ def chat_row(item: Item, reply: Reply, parts: Parts, verdict: Verdict) -> Row:
     if verdict.timed_out:
         line["timed_out"] = True
     line |= item.row_fields() | reply_fields(reply, parts)
-    text = {name: value for name in _TEXT if (value := line.pop(name, None)) is not None}
+    text = {name: line.pop(name) for name in _TEXT if name in line}
     row = read_row(line | text)
     return row.model_copy(update={"written": line | {"cause": row.cause} | text})
 
@@ -26,11 +26,8 @@ def chat_row(item: Item, reply: Reply, parts: Parts, verdict: Verdict) -> Row:
 def read_row(written: Json, adapted: Json | None = None) -> Row:
     """`adapted` is another tool's line as an adapter reads it."""
     fields = adapted or written
-    kind: type[Verdict]
-    if "metric" in written:
-        kind = Pick if "loglikelihoods" in written else SuiteVerdict
-    else:
-        kind = TASKS[written["test"]].verdict_type if written["test"] in TASKS else Verdict
+    of_a_suite = Pick if "loglikelihoods" in written else SuiteVerdict
+    kind = of_a_suite if "metric" in written else verdict_type(written)
     verdict = kind.model_validate(fields)
     derived = {"key": str(written["key"]), "verdict": verdict, "tally": recompute.tally(written), "written": written}
     row = Row.model_validate(fields | derived)
@@ -53,7 +50,7 @@ def reply_fields(reply: Reply, parts: Parts) -> Json:
 
 def item_of(row: Row) -> Item:
     """Needs the fields that only our own folders have."""
-    return TASKS[row.test].from_row(row.written)
+    return item_from_row(row.written)
 
 
 def split_reply(row: Row) -> Reply:

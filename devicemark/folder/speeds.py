@@ -27,9 +27,22 @@ def carry_over(source: Path, copy: Path) -> None:
 
 def other_artifact(run: Run, measured: Json) -> str | None:
     """The first field in which what was measured is not what the run scored. Only a local run records that."""
-    if run.is_replica or run.setup.backend not in ("transformers", "gguf", "mlx"):
+    if run.is_replica or run.setup.backend not in ("transformers", "gguf", "mlx", "litert", "onnx", "executorch"):
         return None
     return next((name for name in _SAME_ARTIFACT if measured.get(name) != getattr(run.setup, name)), None)
+
+
+def size_on_disk_mb(run: Run) -> float | None:
+    """What the run itself measured, or else the latest figure in speed.json. A megabyte is a million bytes."""
+    measured = run.setup.runtime.get("bytes_on_disk")
+    if isinstance(measured, int) and 0 < measured < 1e18:
+        return round(measured / 1e6, 1)
+    return next((entry.size_on_disk_mb for entry in reversed(read_speed(run.path)) if entry.size_on_disk_mb), None)
+
+
+def device_key(device: str) -> str:
+    """The same for every way of typing one device's name."""
+    return " ".join(device.casefold().split())
 
 
 def _add(folder: Path, new: Measurement) -> Measurement:
@@ -45,5 +58,5 @@ def _add(folder: Path, new: Measurement) -> Measurement:
     return merged
 
 
-def _origin(entry: Measurement) -> tuple[list[str], str]:
-    return entry.device.casefold().split(), entry.source
+def _origin(entry: Measurement) -> tuple[str, str]:
+    return device_key(entry.device), entry.source
