@@ -1,29 +1,52 @@
-"""The Python API: run, score and load."""
+"""The Python API: one function for each command that a training script or a test would call."""
 
 import inspect
+import os
+import warnings
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, overload
 
+from devicemark.batteries.battery import DEFAULT_BATTERY
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.remote import open_folder
 from devicemark.options import BatteryOptions, Options, RepliesOptions, RunOptions
-from devicemark.pipeline.run import run_battery
+from devicemark.options.reading import ReadingOptions
+from devicemark.pipeline import choice
+from devicemark.pipeline.run import run_battery, run_in_memory
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
 
 
+class _Warnings(Reporter):
+    """Python hears nothing of a run's progress, but must not miss what casts doubt on its result."""
+
+    def say(self, text: str) -> None:
+        if text.startswith("Warning: "):
+            warnings.warn(text.removeprefix("Warning: "), stacklevel=2)
+
+
 @overload
-def run(model: str | Path, *, thinking: Literal["off", "on"] = "off", **options: Any) -> RunFolder: ...
+def run(model: object, *, thinking: Literal["off", "on"] = "off", **options: Any) -> RunFolder: ...
 @overload
-def run(model: str | Path, *, thinking: Literal["both"], **options: Any) -> list[RunFolder]: ...
-def run(model: str | Path, **options: Any) -> RunFolder | list[RunFolder]:
+def run(model: object, *, thinking: Literal["both"], **options: Any) -> list[RunFolder]: ...
+def run(model: object, **options: Any) -> RunFolder | list[RunFolder]:
     """Run a battery, or carry on an unfinished run. The options are those of `devicemark run`.
+
+    `model` may also be a transformers or PEFT model in memory, given with its `tokenizer`. It is only read.
 
     With `thinking="both"` it returns a list: the rows off and on, or the one row of a model that has no switch.
     """
     arguments = inspect.signature(run).bind(model, **options).arguments
-    folders = [one.files for one in run_battery(RunOptions.pick(arguments), Reporter())]
+    if model is None or isinstance(model, str | os.PathLike):
+        if not isinstance(options.get("tokenizer") or "", str | os.PathLike):
+            raise DevicemarkError("A tokenizer in memory goes with a model in memory. Pass both, or leave it out.")
+        runs = run_battery(RunOptions.pick(arguments), _Warnings())
+    else:
+        tokenizer = arguments.pop("tokenizer", None)
+        runs = run_in_memory(arguments.pop("model"), tokenizer, RunOptions.pick(arguments), _Warnings())
+    folders = [one.files for one in runs]
     return folders if options.get("thinking") == "both" else folders[0]
 
 
@@ -41,18 +64,46 @@ def load(folder: str | Path) -> RunFolder:
     return open_folder(str(folder)).files
 
 
+def prompts(battery: str | Path = DEFAULT_BATTERY, **options: Any) -> list[Json]:
+    """A battery's prompts, to ask a model elsewhere: the lines and the options of `devicemark prompts`."""
+    arguments = inspect.signature(prompts).bind(battery, **options).arguments
+    return choice.prompts(BatteryOptions.pick(arguments), _Warnings())
+
+
+def verify(
+    folder: RunFolder | str | Path,
+    *,
+    battery: str | Path | None = None,
+    data_dir: str | Path | None = None,
+    **options: Any,
+) -> Json:
+    """Check one run. It returns that folder's entry of `devicemark verify --json`, and takes the same options."""
+    from devicemark.analysis.verify import verify_folder
+
+    inspect.signature(verify).bind(folder, **options)
+    if not isinstance(options.get("model") or "", str | os.PathLike):
+        raise DevicemarkError("`verify` reads a model from its files. Give `model` a Hub id or a path.")
+    return verify_folder(_address(folder), battery=battery, data_dir=data_dir, **options).as_json()
+
+
+def _address(run: RunFolder | str | Path) -> str:
+    return str(run.path if isinstance(run, RunFolder) else run)
+
+
 def _name_the_options(function: Callable[..., object], groups: list[type[Options]]) -> None:
     """So that `help` lists them, and an unknown one is a TypeError."""
     signature = inspect.signature(function)
-    first = next(iter(signature.parameters.values()))
+    own = {name: one for name, one in signature.parameters.items() if one.kind is not one.VAR_KEYWORD}
     rest = [
         inspect.Parameter(one.name, inspect.Parameter.KEYWORD_ONLY, default=one.default, annotation=one.type)
         for group in groups
-        for one in fields(group)
-        if one.name != first.name
+        for one in group.option_fields()
+        if one.name not in own
     ]
-    vars(function)["__signature__"] = signature.replace(parameters=[first, *rest])
+    vars(function)["__signature__"] = signature.replace(parameters=[*own.values(), *rest])
 
 
 _name_the_options(run, RunOptions.groups())
 _name_the_options(score, [RepliesOptions, BatteryOptions])
+_name_the_options(prompts, [BatteryOptions])
+_name_the_options(verify, [ReadingOptions])

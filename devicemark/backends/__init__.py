@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from devicemark.backends.artifact import runtime_for
 from devicemark.backends.base import LocalBackend
 from devicemark.backends.llama_cpp.gguf_file import GgufFile
-from devicemark.backends.model_files import ModelFiles
+from devicemark.backends.model_sources import open_files
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
 from devicemark.backends.speakers.seam import Speaker
 from devicemark.chat.template import Vocabulary
@@ -54,7 +54,7 @@ def open_local(
         from devicemark.backends.executorch.backend import ExecuTorchBackend
 
         return ExecuTorchBackend(model, tokenizer, runtime, reporter)
-    files = ModelFiles(model.model, model.revision, model.trust_remote_code)
+    files = open_files(model, runtime.backend)
     if runtime.backend == "mlx" or (runtime.backend is None and files.mlx_bits):
         from devicemark.backends.mlx import MlxBackend
 
@@ -80,7 +80,7 @@ def read_vocabulary(model: ModelOptions, tokenizer: str | None = None) -> Vocabu
         from devicemark.backends.executorch.backend import tokenizer_files
 
         return tokenizer_files(model, tokenizer).vocabulary
-    return ModelFiles(model.model, model.revision, model.trust_remote_code).vocabulary
+    return open_files(model).vocabulary
 
 
 def _choose(model: ModelOptions, backend: str | None, tokenizer: str | None) -> str | None:

@@ -21,6 +21,13 @@ _CONTEXT_FIELDS = ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_l
 
 
 class ModelFiles:
+    # The file that makes a folder or a repository one of this kind.
+    INDEX = "config.json"
+    # Where the weights are, if they are loaded already.
+    device: str | None = None
+    # Why only `generate()` can run it.
+    why_plain: str | None = None
+
     def __init__(self, model: str, revision: str | None, trust_remote_code: bool) -> None:
         path = Path(model).expanduser()
         self.name, self.trust_remote_code = public_name(model), trust_remote_code
@@ -28,15 +35,17 @@ class ModelFiles:
         # Whether the Hub is to be asked for files. A downloaded model is taken as it is while the Hub is away.
         self._uses_hub = False
         if path.is_file():
-            raise DevicemarkError(f"{model} is a file, and not a GGUF. Give --model the folder that holds the model.")
+            raise DevicemarkError(
+                f"{model} is a file, and not a .gguf, .litertlm or .pte. Give --model the folder that holds the model."
+            )
         if path.is_dir():
             if revision:
                 raise DevicemarkError("--revision applies to a Hub id, and this model is a folder. Leave it out.")
             self.source, self.folder = str(path), path
         else:
-            config = hub.cached(model, "config.json", revision)
-            if not config or not _weights_in(config.parent) or hub.serves(model, "config.json", revision):
-                config, self._uses_hub = _fetch_config(model, revision), True
+            config = hub.cached(model, self.INDEX, revision)
+            if not config or not self._weights_in(config.parent) or hub.serves(model, self.INDEX, revision):
+                config, self._uses_hub = _fetch_config(model, self.INDEX, revision), True
             self.folder, self.commit = config.parent, hub.commit_of(config)
             self.source = model if self._uses_hub else str(self.folder)
         self.config = self._json("config.json")
@@ -60,9 +69,7 @@ class ModelFiles:
         """Of a local model's files. A Hub model is known by its commit."""
         if self.commit:
             return None
-        patterns = [*_SMALL_FILES, "*.safetensors", "pytorch_model*.bin"]
-        paths = {path for pattern in patterns for path in self.folder.glob(pattern) if path.is_file()}
-        return json_hash({path.name: file_hash(path) for path in paths})
+        return self._hash_of([*_SMALL_FILES, "*.safetensors", "pytorch_model*.bin"])
 
     @cached_property
     def context(self) -> int | None:
@@ -77,28 +84,17 @@ class ModelFiles:
 
     @cached_property
     def tokenizer(self) -> Any:
-        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-        import transformers
+        return self._read_tokenizer()
 
-        transformers.logging.disable_progress_bar()
-        try:
-            # Where mistral-common is installed, transformers would prefer its tokenizer, which has no template.
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.source, mistral_format=False, **self.options)
-            if not tokenizer.encode("Is 7 a prime?", add_special_tokens=False):
-                raise ValueError("its vocabulary is empty")
-        except Exception as error:
-            if "trust_remote_code" in str(error):
-                raise self._needs_trust() from error
-            raise DevicemarkError(
-                f"Cannot load the tokenizer of {self.name}: {first_line(error)} "
-                "Check that --model is a whole model, with its tokenizer's files."
-            ) from error
-        return tokenizer
+    @property
+    def template(self) -> Any:
+        """A multimodal model may keep its template with its processor, where the tokenizer does not look."""
+        templates = (self._optional_json(name).get("chat_template") for name in _PROCESSOR_FILES)
+        return self.tokenizer.chat_template or next(filter(None, templates), None)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        tokenizer = self.tokenizer
-        source = tokenizer.chat_template or self._processors_template()
+        tokenizer, source = self.tokenizer, self.template
         if isinstance(source, dict):
             source = source.get("default")
         ends = [fields.get("eos_token_id") for fields in (self.generation_config, self.config, self.text_config)]
@@ -117,8 +113,10 @@ class ModelFiles:
 
     def check_runnable(self) -> None:
         if not self.config:
+            inside = sorted(path.parent.name for path in self.folder.glob("*/*config.json"))
+            example = f", such as {self.folder / inside[0]}" if inside else ""
             raise DevicemarkError(
-                f"{self.source} has no config.json. Give --model the folder that a model was saved to."
+                f"{self.source} has no config.json. Give --model the folder that a model was saved to{example}."
             )
         if "auto_map" in self.config and not self.trust_remote_code:
             import transformers
@@ -126,6 +124,16 @@ class ModelFiles:
             known = self.config.get("model_type") in transformers.CONFIG_MAPPING
             if not known or not all(hasattr(transformers, name) for name in self.config.get("architectures") or ()):
                 raise self._needs_trust()
+
+    def load(self, dtype: str, device: Any) -> Any:
+        """A fresh model, which the engine may change as it likes."""
+        from devicemark.engine.loading import load_model
+
+        return load_model(self.source, self.options, dtype, device, self.folder)
+
+    def describe(self) -> Json:
+        """What there is to add to the runtime's description."""
+        return {}
 
     def download_weights(self) -> Path:
         from huggingface_hub import snapshot_download
@@ -149,14 +157,40 @@ class ModelFiles:
         return tag[1] if tag else None
 
     def bytes_on_disk(self) -> int:
-        return sum(path.stat().st_size for path in _weights_in(self.folder))
+        return sum(path.stat().st_size for path in self._weights_in(self.folder))
 
-    def _processors_template(self) -> Any:
-        """A multimodal model may keep its template with its processor, where the tokenizer does not look."""
-        templates = (self._optional_json(name).get("chat_template") for name in _PROCESSOR_FILES)
-        return next(filter(None, templates), None)
+    @staticmethod
+    def _weights_in(folder: Path) -> list[Path]:
+        """Mistral ships its weights twice, the second time as `consolidated`."""
+        patterns = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
+        return next(filter(None, (list(folder.glob(pattern)) for pattern in patterns)), [])
+
+    def _hash_of(self, patterns: list[str]) -> str:
+        paths = {path for pattern in patterns for path in self.folder.glob(pattern) if path.is_file()}
+        return json_hash({path.name: file_hash(path) for path in paths})
+
+    def _read_tokenizer(self, **options: Any) -> Any:
+        transformers = quiet_transformers()
+        try:
+            # Where mistral-common is installed, transformers would prefer its tokenizer, which has no template.
+            options |= self.options | {"mistral_format": False}
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.source, **options)
+            if not tokenizer.encode("Is 7 a prime?", add_special_tokens=False):
+                raise ValueError("its vocabulary is empty")
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise self._needs_trust() from error
+            raise DevicemarkError(
+                f"Cannot load the tokenizer of {self.name}: {first_line(error)} "
+                "Check that --model is a whole model, with its tokenizer's files."
+            ) from error
+        return tokenizer
 
     def _optional_json(self, name: str) -> Json:
+        return self._json(name) if self._has(name) else {}
+
+    def _has(self, name: str) -> bool:
+        """If so, the file is now in `folder`."""
         if self._uses_hub and self.commit:
             try:
                 hub.fetch(self.source, name, self.commit)
@@ -164,7 +198,7 @@ class ModelFiles:
                 # It may change the replies, so only its absence is acceptable.
                 if not hub.is_known_absent(self.source, name, self.commit, error):
                     raise DevicemarkError(f"Cannot get {self.name}'s {name}: {error}.") from error
-        return self._json(name)
+        return (self.folder / name).is_file()
 
     def _json(self, name: str) -> Json:
         return read_object(self.folder / name) if (self.folder / name).is_file() else {}
@@ -175,21 +209,23 @@ class ModelFiles:
         )
 
 
-def _fetch_config(model: str, revision: str | None) -> Path:
+def quiet_transformers() -> Any:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def _fetch_config(model: str, name: str, revision: str | None) -> Path:
     try:
-        return hub.fetch(model, "config.json", revision)
+        return hub.fetch(model, name, revision)
     except hub.HubError as error:
         options = "--model and --revision" if revision else "--model"
         raise DevicemarkError(
             f"Cannot get the model {model}: {error}. Check {options}, or give a local folder. "
             "For a GGUF repository, write owner/repo:Q4_K_M."
         ) from error
-
-
-def _weights_in(folder: Path) -> list[Path]:
-    """Mistral ships its weights twice, the second time as `consolidated`."""
-    patterns = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
-    return next(filter(None, (list(folder.glob(pattern)) for pattern in patterns)), [])
 
 
 def _declared_markers(tokenizer: Any) -> Markers | None:

@@ -1,8 +1,8 @@
 """transformers' models, on our engine."""
 
 import re
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import psutil
 import torch
@@ -12,10 +12,11 @@ from devicemark.backends.model_files import ModelFiles
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.job import Job
-from devicemark.engine.loading import load_model, pick_device, pick_dtype
+from devicemark.engine.loading import pick_device, pick_dtype
 from devicemark.engine.memory import device_bytes
 from devicemark.options import RuntimeOptions
 from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 from devicemark.support.machine import allowed_cores
 from devicemark.support.reporter import Reporter
 
@@ -28,10 +29,10 @@ class TransformersBackend:
         self.files, self._reporter = files, reporter
         self.vocabulary, self.context = files.vocabulary, files.context
         self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
-        self._device = pick_device(runtime.device)
+        self._device = pick_device(runtime.device or files.device)
         self._dtype = pick_dtype(runtime.dtype, self._device, _rough_parameters(files.text_config))
         cache_bytes = int(runtime.cache_gb * 2**30) if runtime.cache_gb else None
-        self._options = EngineOptions(runtime.batch_size, cache_bytes, runtime.plain, drafts)
+        self._options = EngineOptions(runtime.batch_size, cache_bytes, runtime.plain or bool(files.why_plain), drafts)
         quantization = (files.config.get("quantization_config") or {}).get("quant_method")
         flags = {"model": files.name, "revision": files.commit, "dtype": self._dtype}
         self.identity = Identity(
@@ -42,9 +43,10 @@ class TransformersBackend:
     def engine(self) -> Engine:
         self._reporter.say(f"Loading {self.files.name} on {self._device} in {self._dtype}.")
         torch.set_num_threads(min(torch.get_num_threads(), allowed_cores()))
-        engine = Engine(self._load_model, self._options, self._numerals())
-        if engine.packed is None and not self._options.plain:
-            self._reporter.say(f"This model takes the slower plain path: {engine.describe()['reason']}.")
+        engine = Engine(lambda: self.files.load(self._dtype, self._device), self._options, self._numerals())
+        if self.files.why_plain or (engine.packed is None and not self._options.plain):
+            reason = self.files.why_plain or engine.describe()["reason"]
+            self._reporter.say(f"This model takes the slower plain path: {reason}.")
         elif engine.why_no_kernels:
             self._reporter.say(f"This run is slower without the compiled kernels: {engine.why_no_kernels}.")
         return engine
@@ -53,7 +55,20 @@ class TransformersBackend:
         _ = self.engine
 
     def generate(self, job: Job) -> None:
+        self.check_tokens(job.prompts)
         self.engine.generate(job)
+
+    def check_tokens(self, sequences: Iterable[list[int]]) -> None:
+        """A tokenizer may have tokens that its model lacks, which does no harm until one is used."""
+        tables = (module for module in self.engine.model.modules() if isinstance(module, torch.nn.Embedding))
+        rows = max((table.num_embeddings for table in tables), default=None)
+        highest = max((max(tokens, default=0) for tokens in sequences), default=0)
+        if rows and highest >= rows:
+            raise DevicemarkError(
+                f"The tokenizer writes {self.decode([highest])!r} as token {highest}, but {self.files.name} has only "
+                f"{rows} embeddings. Use the model's own tokenizer. If tokens were added to it, resize the "
+                "embeddings, and save an adapter with `save_embedding_layers=True`."
+            )
 
     def describe(self) -> Json:
         asked = self.files.generation_config
@@ -68,6 +83,8 @@ class TransformersBackend:
                 name: asked[name] for name, off in _PENALTIES.items() if asked.get(name) not in (None, off)
             },
             **self.engine.describe(),
+            **({"reason": self.files.why_plain} if self.files.why_plain else {}),
+            **self.files.describe(),
         }
 
     def memory_in_use(self) -> int:
@@ -79,9 +96,6 @@ class TransformersBackend:
 
     def close(self) -> None:
         vars(self).pop("engine", None)
-
-    def _load_model(self) -> Any:
-        return load_model(self.files.source, self.files.options, self._dtype, self._device, self.files.folder)
 
     def _numerals(self) -> Numerals:
         vocabulary = self.files.tokenizer.get_vocab()

@@ -12,13 +12,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
-def takes(*groups: type[Options], required: Collection[str] = (), without: Collection[str] = ()) -> Callable[[F], F]:
+def takes(
+    *groups: type[Options], required: Collection[str] = (), without: Collection[str] = (), many: Collection[str] = ()
+) -> Callable[[F], F]:
     def apply(command: F) -> F:
         for group in reversed(groups):
             for name, declared in reversed(group.declared().items()):
                 if name not in without:
                     how = {"required": True} if name in required else _default(getattr(group, name))
-                    command = click.option(flag(name), help=declared.help, **_value(declared), **how)(command)
+                    how |= _value(declared) | {"multiple": name in many}
+                    text = f"{declared.help} May be repeated." if name in many else declared.help
+                    command = click.option(flag(name), help=text, **how)(command)
         return command
 
     return apply

@@ -1,5 +1,6 @@
 """Choosing a device and a dtype, and loading a model's weights for text."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -44,16 +45,25 @@ def pick_dtype(wanted: str | None, device: torch.device, parameters: float) -> s
 
 
 def load_model(
-    source: str, options: dict[str, Any], dtype: str, device: torch.device, folder: Path | None = None
+    source: str,
+    options: dict[str, Any],
+    dtype: str,
+    device: torch.device,
+    folder: Path | None = None,
+    adapt: Callable[[Any], Any] | None = None,
+    with_towers: bool = False,
 ) -> Any:
-    """Given the `folder` of its weights, a float32 model on a CPU keeps them in the 16 bits that they have there."""
+    """Given the `folder` of its weights, a float32 model on a CPU keeps them in the 16 bits that they have there.
+
+    `with_towers` asks for a multimodal model whole, where transformers could load its text model alone.
+    """
     import transformers
 
     try:
         config = transformers.AutoConfig.from_pretrained(source, **options)
         loader = transformers.AutoModelForCausalLM
         mapped = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-        if not mapped and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        if (with_towers or not mapped) and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             loader = transformers.AutoModelForImageTextToText
         placement = {} if device.type == "cpu" else {"device_map": {"": device}}
         stays_narrow = dtype == "float32" and device.type == "cpu" and not getattr(config, "quantization_config", None)
@@ -75,6 +85,8 @@ def load_model(
         )
     # Whatever sampling or penalty the model asks for, decoding is plain greedy.
     model.generation_config = transformers.GenerationConfig(do_sample=False)
+    if adapt:
+        model = adapt(model)
     model.eval().requires_grad_(False)
     if folder and stays_narrow:
         compute_in_float32(model)

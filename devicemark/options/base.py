@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
@@ -58,21 +58,26 @@ class Options:
     """A group of options, checked before any work starts."""
 
     def __post_init__(self) -> None:
-        for one in fields(self):
+        for one in self.option_fields():
             value = getattr(self, one.name)
             checked = one.default if value is None else one.metadata["option"].check(one.name, value)
             object.__setattr__(self, one.name, checked)
 
     @classmethod
+    def option_fields(cls) -> list[Field[Any]]:
+        return [one for one in fields(cls) if "option" in one.metadata]
+
+    @classmethod
     def declared(cls) -> dict[str, Option]:
-        return {one.name: one.metadata["option"] for one in fields(cls)}
+        return {one.name: one.metadata["option"] for one in cls.option_fields()}
 
     @classmethod
     def pick(cls, arguments: Mapping[str, Any]) -> Self:
         return cls(**{name: arguments[name] for name in cls.declared() if name in arguments})
 
     def given(self) -> dict[str, Any]:
-        return {one.name: getattr(self, one.name) for one in fields(self) if getattr(self, one.name) != one.default}
+        values = ((one, getattr(self, one.name)) for one in self.option_fields())
+        return {one.name: value for one, value in values if value != one.default}
 
     def refuse(self, where: str, *names: str) -> None:
         """An option that would be ignored is an error, since its user expects an effect. No names means all."""

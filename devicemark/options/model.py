@@ -1,15 +1,23 @@
 """Which model is run, and where its results go."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from devicemark.options.base import DEFAULT_OUT, Options, option
 
 
 @dataclass(frozen=True)
 class ModelOptions(Options):
-    model: str = option("", "M", "A Hub id, a folder, a .gguf file, owner/repo:Q4_K_M, or its name on a server.")
+    model: str = option(
+        "",
+        "M",
+        "The Hub id or folder of a model or a PEFT adapter, a .gguf, .litertlm or .pte file, owner/repo:Q4_K_M, "
+        "or its name on a server.",
+    )
     revision: str | None = option(None, "R", "A branch, tag or commit on the Hub.")
     trust_remote_code: bool = option(False, None, "Run Python code that comes with the model.")
+    # From Python only: a `ModelInMemory`, of which `model` is then just the name.
+    in_memory: Any = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,23 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from devicemark.backends.llama_cpp.gguf_file import names_gguf
+from devicemark.backends.artifact import runtime_for
 from devicemark.backends.model_files import ModelFiles
+from devicemark.backends.model_sources import open_files
 from devicemark.backends.transformers import TransformersBackend
 from devicemark.batteries.battery import battery_suffixes
 from devicemark.batteries.sources import data_folder
 from devicemark.folder.journal import JOURNAL
 from devicemark.folder.reader import Run, dtype_begun, validating
 from devicemark.folder.rows import read_row
-from devicemark.folder.writer import Claim, FolderWriter, folder_path
+from devicemark.folder.writer import Claim, FolderWriter
 from devicemark.likelihood.asking import choose, generate
 from devicemark.likelihood.encoding import Encoder
 from devicemark.likelihood.results import item_row
 from devicemark.likelihood.suites import Suite, load_suite
 from devicemark.options import RunOptions
 from devicemark.pipeline.attempt import Keep, attempt
+from devicemark.pipeline.own_folder import own_folder
 from devicemark.records import ItemId, Row, Setup, label, row_id
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -30,26 +32,36 @@ _REFUSED = "to a likelihood suite"
 
 
 def run_likelihood(options: RunOptions, reporter: Reporter) -> Run:
-    model, runtime, asked = options.model, options.runtime, options.battery
-    options.chat.refuse(_REFUSED)
-    options.budget.refuse(_REFUSED)
-    options.system.refuse(_REFUSED)
-    options.server.refuse(_REFUSED)
-    runtime.refuse(_REFUSED, "llama_server")
-    if runtime.backend in ("gguf", "mlx") or names_gguf(model.model):
-        raise DevicemarkError(
-            "The likelihood suites run on transformers only. Give --model the model's Hub id or folder."
-        )
-    data_dir = data_folder(asked.data_dir)
-    suite = load_suite(asked.battery, data_dir, asked.battery_seed, options.likelihood.only, asked.limit)
-    files = ModelFiles(model.model, model.revision, model.trust_remote_code)
-    context = _context(files, options.likelihood.context)
-    path = _path(options, files.name, suite, context)
+    suite, runtime = suite_asked_for(options), options.runtime
+    files, context = open_for_suite(options)
+    path = own_folder(options, _name_parts(options, files.name, suite, context), files.sha256, files.commit)
     if runtime.dtype in (None, "auto"):
         # Options often differ by less than 16 bits can tell, so no device chooses them for us.
         runtime = replace(runtime, dtype=dtype_begun([path]) or "float32")
     with closing(TransformersBackend(files, runtime, reporter)) as backend:
         return attempt(SuiteWork(options, suite, backend, context, path, reporter), reporter)
+
+
+def suite_asked_for(options: RunOptions) -> Suite:
+    asked = options.battery
+    options.chat.refuse(_REFUSED)
+    options.budget.refuse(_REFUSED)
+    options.system.refuse(_REFUSED)
+    options.server.refuse(_REFUSED)
+    options.runtime.refuse(_REFUSED, "llama_server", "executorch_python")
+    data_dir = data_folder(asked.data_dir)
+    return load_suite(asked.battery, data_dir, asked.battery_seed, options.likelihood.only, asked.limit)
+
+
+def open_for_suite(options: RunOptions) -> tuple[ModelFiles, int]:
+    """The model's small files, and the context that it is given."""
+    model = options.model
+    if (options.runtime.backend or runtime_for(model.model, model.revision)) not in (None, "transformers"):
+        raise DevicemarkError(
+            "The likelihood suites run on transformers only. Give --model the model's Hub id or folder."
+        )
+    files = open_files(model)
+    return files, _context(files, options.likelihood.context)
 
 
 def _context(files: ModelFiles, given: int | None) -> int:
@@ -60,7 +72,7 @@ def _context(files: ModelFiles, given: int | None) -> int:
     return given or files.context or (int(stated) if stated < 1e9 else _DEFAULT_CONTEXT)
 
 
-def _path(options: RunOptions, model: str, suite: Suite, context: int) -> Path:
+def _name_parts(options: RunOptions, model: str, suite: Suite, context: int) -> list[str]:
     parts = [model, *battery_suffixes(suite.name, suite.seed, suite.limit)]
     if suite.only:
         parts.append(suite.only.replace(",", "+"))
@@ -68,7 +80,7 @@ def _path(options: RunOptions, model: str, suite: Suite, context: int) -> Path:
         parts.append("bos")
     if options.likelihood.context:
         parts.append(f"context{context}")
-    return folder_path(Path(options.folder.out), options.folder.name, parts)
+    return parts
 
 
 class SuiteWork:
@@ -110,6 +122,8 @@ class SuiteWork:
 
     def produce(self, pending: list[ItemId], keep: Keep, folder: FolderWriter) -> None:
         lacking, on_tokens = set(pending), self._reporter.tokens
+        options = [option for _, options in self._chosen for option in options]
+        self._backend.check_tokens(option.tokens for option in options)
         choose(self._backend, self._chosen, lacking, self._batch_size, keep, on_tokens)
         generate(self._backend, [pair for pair in self._generated if pair[0].id in lacking], keep, on_tokens)
 

@@ -1,5 +1,9 @@
 """`devicemark run`: a chat battery or a likelihood suite. Each line is imported only when it is taken."""
 
+import gc
+import sys
+from dataclasses import replace
+
 from devicemark.folder.reader import Run
 from devicemark.options import RunOptions
 from devicemark.pipeline.choice import is_likelihood
@@ -17,3 +21,32 @@ def run_battery(options: RunOptions, reporter: Reporter) -> list[Run]:
     from devicemark.pipeline.chat import run_chat
 
     return run_chat(options, reporter)
+
+
+def run_in_memory(model: object, tokenizer: object, options: RunOptions, reporter: Reporter) -> list[Run]:
+    from devicemark.backends.in_memory import ModelInMemory, process_left_alone
+
+    where = "to a model in memory"
+    options.model.refuse(where)
+    options.server.refuse(where)
+    if options.runtime.backend != "transformers":
+        options.runtime.refuse(where, "backend")
+    with process_left_alone():
+        held = ModelInMemory(model, tokenizer, options.folder.name)
+        named = replace(options.model, model=held.name, in_memory=held)
+        runtime = replace(options.runtime, backend="transformers")
+        try:
+            return run_battery(replace(options, model=named, runtime=runtime), reporter)
+        finally:
+            free_memory()
+
+
+def free_memory() -> None:
+    """A model's parts refer to one another, so it stays until it is collected."""
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        from devicemark.engine.memory import return_freed_memory
+
+        return_freed_memory(torch.device("cpu"))
+        if torch.accelerator.is_available():
+            torch.accelerator.empty_cache()
