@@ -63,31 +63,34 @@ def read_shape(folder: Path) -> dict[str, object]:
     }
 
 
+def export(folder: Path, pte: Path, context: int, chunk: int, quantize: str | None) -> None:
+    config = LlmConfig()
+    config.model.use_kv_cache = config.model.use_sdpa_with_kv_cache = True
+    config.model.enable_dynamic_shape = chunk > 1
+    config.export.max_seq_length, config.export.max_context_length = chunk, context
+    config.export.output_name = str(pte.resolve().with_suffix(".pte"))
+    config.backend.xnnpack.enabled = True
+    # Without these, XNNPACK takes only the quantized layers.
+    config.backend.xnnpack.extended_ops = not quantize
+    config.quantization.qmode = quantize
+    config.quantization.group_size = 32
+    with tempfile.TemporaryDirectory() as scratch:
+        config.base.params, config.base.checkpoint = f"{scratch}/shape.json", f"{scratch}/weights.pth"
+        Path(config.base.params).write_text(json.dumps(read_shape(folder)))
+        torch.save(read_weights(folder), config.base.checkpoint)
+        print(export_llama(config))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("pte", type=Path)
     parser.add_argument("--context", type=int, default=6144, help="tokens of prompt and reply together")
     parser.add_argument("--chunk", type=int, default=128, help="prompt tokens read at once; 1 exports sooner")
-    parser.add_argument("--quantize", choices=("8da4w", "8da8w"), help="8-bit activations, and 4- or 8-bit weights")
-    given = parser.parse_args()
-    # The exporter makes millions of objects, and collecting them again and again is much of its time.
+    parser.add_argument("--quantize", choices=["8da4w"], help="8-bit activations and 4-bit weights")
+    # The exporter makes millions of objects, which Python would otherwise collect again and again.
     gc.set_threshold(1_000_000)
-    config = LlmConfig()
-    config.model.use_kv_cache = config.model.use_sdpa_with_kv_cache = True
-    config.model.enable_dynamic_shape = given.chunk > 1
-    config.export.max_seq_length, config.export.max_context_length = given.chunk, given.context
-    config.export.output_name = str(given.pte.resolve().with_suffix(".pte"))
-    config.backend.xnnpack.enabled = True
-    # Without these, XNNPACK takes only the quantized layers.
-    config.backend.xnnpack.extended_ops = not given.quantize
-    config.quantization.qmode = given.quantize
-    config.quantization.group_size = 32 if given.quantize == "8da4w" else 0
-    with tempfile.TemporaryDirectory() as scratch:
-        config.base.params, config.base.checkpoint = f"{scratch}/shape.json", f"{scratch}/weights.pth"
-        Path(config.base.params).write_text(json.dumps(read_shape(given.folder)))
-        torch.save(read_weights(given.folder), config.base.checkpoint)
-        print(export_llama(config))
+    export(**vars(parser.parse_args()))
 
 
 if __name__ == "__main__":
