@@ -117,8 +117,7 @@ def report_retention(original: Original, run: RunFolder) -> None:
 
 
 def title(run: RunFolder) -> str:
-    megabytes = run.setup["runtime"]["size_bytes"] / 1e6
-    return f"{run.model} ({run.setup['backend']}, {run.setup['quantization'] or 'unquantized'}, {megabytes:.0f} MB)"
+    return f"{run.model} ({run.setup['backend']}, {run.setup['quantization'] or 'unquantized'})"
 
 
 def main(words: list[str] | None = None) -> int:
