@@ -2,29 +2,33 @@
 
 import numpy as np
 
-from devicemark.analysis.comparison import CappedThoughts, Comparison, Levels, Line, McNemar, Side, TestLine
+from devicemark.analysis import pairing
+from devicemark.analysis.comparison import (
+    CappedThoughts,
+    CauseChange,
+    Comparison,
+    Levels,
+    Line,
+    McNemar,
+    Side,
+    TestLine,
+)
+from devicemark.analysis.notes import notes_on
 from devicemark.analysis.paired import mcnemar_p, resampled_differences
+from devicemark.analysis.pairing import Pairs
 from devicemark.folder import recompute
+from devicemark.folder.causes import losses, may_have_looped
 from devicemark.folder.reader import Run
 from devicemark.folder.rows import reply_hash
-from devicemark.folder.summary import percent, whose_word
-from devicemark.records import Row, Tally, label
-from devicemark.support.errors import DevicemarkError, counted, some
+from devicemark.records import Row, Tally
+from devicemark.support.data import text_hash
+from devicemark.support.errors import counted, some
 from devicemark.tasks import title
-
-Pairs = list[tuple[Row, Row]]
 
 
 def paired_lines(a: Run, b: Run) -> tuple[dict[str, TestLine], Line | None]:
     """Each test's line, and the composite's where there is one."""
-    return _lines(a.scores.version, _by_test(_pair(a, b)))
-
-
-def _by_test(pairs: Pairs) -> dict[str, Pairs]:
-    by_test: dict[str, Pairs] = {}
-    for pair in pairs:
-        by_test.setdefault(pair[0].test, []).append(pair)
-    return by_test
+    return _lines(a.scores.version, pairing.by_test(pairing.pair(a, b)))
 
 
 def _lines(battery: str, by_test: dict[str, Pairs]) -> tuple[dict[str, TestLine], Line | None]:
@@ -47,14 +51,16 @@ def _lines(battery: str, by_test: dict[str, Pairs]) -> tuple[dict[str, TestLine]
 
 
 def compare(a: Run, b: Run) -> Comparison:
-    pairs = _pair(a, b)
-    by_test = _by_test(pairs)
+    pairs = pairing.pair(a, b)
+    by_test = pairing.by_test(pairs)
     tests, composite = _lines(a.scores.version, by_test)
     terms = recompute.composite_terms(a.scores.version, list(tests))
     weights = terms[1] if terms else {}
+    of_a, of_b = pairing.sides(pairs)
+    loops_known = not any(map(may_have_looped, of_a + of_b))
     result = Comparison(
-        a=_side(a, [one for one, _ in pairs]),
-        b=_side(b, [other for _, other in pairs]),
+        a=_side(a, of_a),
+        b=_side(b, of_b),
         battery=a.setup.battery,
         n=len(pairs),
         tests=tests,
@@ -63,28 +69,11 @@ def compare(a: Run, b: Run) -> Comparison:
         both_answered=None if a.is_likelihood else _both_answered(by_test),
         capped_thoughts=_capped_thoughts(by_test, weights),
         verdict=composite.verdict if composite else "The suite has no overall figure here: see each test.",
+        causes={} if a.is_likelihood else _causes(of_a, of_b, loops_known),
+        other_system_prompt=any(_system_hash(a, one) != _system_hash(b, other) for one, other in pairs),
     )
-    result.notes = _notes(a, b, result) + interval_caution(tests)
+    result.notes = notes_on(a, b, result, loops_known) + interval_caution(tests)
     return result
-
-
-def _pair(a: Run, b: Run) -> Pairs:
-    if a.standing.battery != b.standing.battery:
-        raise DevicemarkError(
-            f"These are runs of different batteries ({a.standing.battery} and {b.standing.battery}), so their "
-            "items cannot be paired. Run both on one battery."
-        )
-    first, second = ({row.id: row for row in run.rows} for run in (a, b))
-    if len(first) < len(a.rows) or len(second) < len(b.rows):
-        raise DevicemarkError("One of the runs repeats an item. `devicemark verify` names it.")
-    pairs = [(row, second[key]) for key, row in first.items() if key in second]
-    if not pairs:
-        raise DevicemarkError("The runs have no item in common. Give both the same --limit, or none.")
-    if changed := [label(key) for key in a.standing.asked_otherwise(b.standing)]:
-        raise DevicemarkError(
-            f"The runs' batteries differ in the prompts of {some(changed)}. `devicemark verify` says which is wrong."
-        )
-    return pairs
 
 
 def _tallies(pairs: Pairs) -> tuple[list[Tally], list[Tally]]:
@@ -138,6 +127,25 @@ def _side(run: Run, rows: list[Row]) -> Side:
     )
 
 
+def _causes(of_a: list[Row], of_b: list[Row], loops_known: bool) -> dict[str, CauseChange]:
+    def alike(row: Row) -> Row:
+        """Loops that only one side can tell would look like a change."""
+        return row.model_copy(update={"cause": "capped"}) if row.cause == "looped" and not loops_known else row
+
+    a, b = (losses(list(map(alike, rows))) for rows in (of_a, of_b))
+    return {
+        cause: CauseChange(a[cause].items, b[cause].items, round(a[cause].points - b[cause].points, 4)) for cause in a
+    }
+
+
+def _system_hash(run: Run, row: Row) -> str | None:
+    """Of the item's own system prompt, or else the run's."""
+    for holder in (row, run.setup):
+        if holder.system or holder.system_sha256:
+            return text_hash(holder.system) if holder.system else holder.system_sha256
+    return None
+
+
 def _identical(pairs: Pairs) -> int | None:
     hashes = [(reply_hash(one), reply_hash(other)) for one, other in pairs]
     return None if any(None in pair for pair in hashes) else sum(one == other for one, other in hashes)
@@ -164,30 +172,6 @@ def _capped_thoughts(by_test: dict[str, Pairs], weights: dict[str, float]) -> Ca
         _, level = _scores([(pair[0], pair[0]) if is_capped(pair) else pair for pair in by_test[name]])
         whole, rest = whole + weight * (b - a), rest + weight * (level - a)
     return CappedThoughts(count, difference=round(whole - rest, 4), difference_elsewhere=round(rest, 4))
-
-
-def _notes(a: Run, b: Run, result: Comparison) -> list[str]:
-    notes = []
-    for side, run in (("A", a), ("B", b)):
-        if run.deviations:
-            notes.append(f"{side} is a partial run: {'; '.join(run.deviations)}.")
-        notes += run.standing.scoring_caution(side) + whose_word(run)
-    if result.n < max(len(a.rows), len(b.rows)):
-        notes.append(f"Only the {result.n} shared items are used: A has {len(a.rows)} and B has {len(b.rows)}.")
-    if result.identical_replies is not None:
-        notes.append(f"{result.identical_replies} of {result.n} replies are identical.")
-    if (both := result.both_answered) and both.retention is not None:
-        notes.append(
-            f"On the {counted(both.n, 'item')} that both answered, B's retention is {percent(both.retention)}."
-        )
-    if (by_a := result.a.total_tokens) and (by_b := result.b.total_tokens):
-        notes.append(f"Tokens: A spent {by_a:,} and B {by_b:,}, which is {by_b / by_a:.1f} times as many.")
-    if capped := result.capped_thoughts:
-        notes.append(
-            f"On {counted(capped.n, 'item')} a thought hit the cap. That makes {100 * capped.difference:+.1f} "
-            f"points of the change, and the other items {100 * capped.difference_elsewhere:+.1f}."
-        )
-    return notes
 
 
 def interval_caution(tests: dict[str, TestLine]) -> list[str]:

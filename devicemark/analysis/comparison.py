@@ -58,6 +58,34 @@ class CappedThoughts:
 
 
 @dataclass
+class CauseChange:
+    """The items that each run lost to one cause, and that cause's part in the composite's change."""
+
+    a: int
+    b: int
+    difference: float
+
+
+@dataclass
+class GateCheck:
+    loss: float
+    # The least loss that would have failed, margin included. None where no loss could have.
+    smallest_loss_shown: float | None
+    failed: bool
+
+
+@dataclass
+class Gate:
+    failed: bool
+    margin: float
+    composite: GateCheck | None
+    tests: dict[str, GateCheck]
+    verdict: str
+    reach: str
+    warnings: list[str]
+
+
+@dataclass
 class Comparison:
     a: Side
     b: Side
@@ -70,3 +98,44 @@ class Comparison:
     capped_thoughts: CappedThoughts | None
     verdict: str
     notes: list[str] = field(default_factory=list)
+    causes: dict[str, CauseChange] = field(default_factory=dict)
+    other_system_prompt: bool = False
+    gate: Gate | None = None
+
+
+@dataclass
+class Speed:
+    device: str
+    decode_tokens_per_second: float | None
+    peak_memory_mb: float | None
+
+
+@dataclass
+class Entry:
+    """One run among several. Its scores are on all its items."""
+
+    name: str
+    model: str
+    quantization: str | None
+    thinking: str
+    n: int
+    score: float | None
+    tests: dict[str, float]
+    size_on_disk_mb: float | None
+    median_seconds: float | None
+    speeds: list[Speed]
+    against_first: Comparison | None
+
+
+@dataclass
+class LineupGate:
+    failed: bool
+    verdict: str
+
+
+@dataclass
+class Lineup:
+    battery: str
+    runs: list[Entry]
+    notes: list[str]
+    gate: LineupGate | None = None

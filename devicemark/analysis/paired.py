@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devicemark.folder import recompute
+from devicemark.records import Tally
 
-Tally = tuple[int, ...]
+# What a Fourier transform leaves in place of a zero is far below this.
+_ROUNDING = 1e-12
 
 
 def resampled_differences(a: list[Tally], b: list[Tally], rng: np.random.Generator) -> NDArray[np.float64]:
@@ -26,3 +28,30 @@ def mcnemar_p(only_a: int, only_b: int) -> float:
     for heads in range(min(only_a, only_b) + 1):
         tail, ways = tail + ways, ways * (flips - heads) // (heads + 1)
     return max(min(1.0, 2 * tail / (1 << flips)), math.ulp(0))
+
+
+def item_scores(tallies: list[Tally]) -> NDArray[np.float64]:
+    """What each item adds to its test's score."""
+    counts = np.array(tallies, np.float64)
+    as_prompts, as_instructions = counts[:, 0] + counts[:, 2], counts[:, 1] + counts[:, 3]
+    return np.asarray((as_prompts / len(tallies) + as_instructions / counts[:, 4].sum()) / 4, np.float64)
+
+
+def rare_loss(sizes: NDArray[np.int64], chance: float) -> int | None:
+    """The least loss that has at most this chance, were each change of these sizes a gain or a loss by a fair coin.
+
+    None where even losing them all is likelier than that. With equal sizes, this is McNemar's exact test.
+    """
+    unit = int(np.gcd.reduce(sizes))
+    sizes = sizes // unit
+    total = int(sizes.sum())
+    length = 2 ** total.bit_length()
+    # The gains' distribution is a convolution of one coin for each change, and so a product of their spectra.
+    frequencies = np.arange(length // 2 + 1)
+    cosines = np.cos(np.pi * np.arange(2 * length) / length)
+    spectrum = np.exp(-1j * np.pi * frequencies * total / length)
+    for size, count in Counter(sizes.tolist()).items():
+        spectrum *= cosines[frequencies * size % (2 * length)] ** count
+    chances = np.fft.irfft(spectrum, length)
+    rare_gains = np.flatnonzero((chances.cumsum() <= chance) & (chances > _ROUNDING))
+    return unit * (total - 2 * int(rare_gains[-1])) if len(rare_gains) else None

@@ -18,19 +18,31 @@ from devicemark.support.errors import DevicemarkError
 @click.option(
     "--no-item-rows", metavar="MODEL", multiple=True, help="With --tables: leave out this model's per-item rows."
 )
+@click.option("--eval-results", is_flag=True, help="Write the scores as the Hub's metadata for a model's page.")
 @options.as_json
 def command(
-    folders: tuple[str, ...], out: Path, no_text: bool, tables: bool, no_item_rows: tuple[str, ...], as_json: bool
+    folders: tuple[str, ...],
+    out: Path,
+    no_text: bool,
+    tables: bool,
+    no_item_rows: tuple[str, ...],
+    eval_results: bool,
+    as_json: bool,
 ) -> None:
-    """Copy runs without their text, or write Small Model Board's parquet tables."""
+    """Copy runs without their text, or write Small Model Board's parquet tables or the Hub's evaluation results."""
+    from devicemark.publish.eval_results import export_eval_results
     from devicemark.publish.no_text import export_without_text
     from devicemark.publish.small_model_tables import export_tables
 
-    if not (no_text or tables) or (no_item_rows and not tables):
-        raise DevicemarkError("Say what to export: --no-text for folders without text, or --tables for parquet tables.")
+    if not (no_text or tables or eval_results) or (no_item_rows and not tables):
+        raise DevicemarkError(
+            "Say what to export: --no-text for folders without text, --tables for parquet tables, or --eval-results "
+            "for a model card."
+        )
     runs = open_folders(folders)
     paths = export_tables(runs, out, no_item_rows) if tables else []
     paths += export_without_text(runs, out) if no_text else []
+    paths += export_eval_results(runs, out) if eval_results else []
     if as_json:
         print_json({"written": [str(path) for path in paths]})
     else:

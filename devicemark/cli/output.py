@@ -20,7 +20,7 @@ def print_table(table: Table) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for number, (first, *rest) in enumerate(table):
         line = "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
-        click.secho(line.rstrip(), bold=number == 0 or first == "composite")
+        click.secho(line.rstrip(), bold=number == 0 or (number == len(table) - 1 and first == "composite"))
 
 
 def print_run(run: Run) -> None:

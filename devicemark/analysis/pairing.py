@@ -1,0 +1,50 @@
+"""The items that two runs share, side by side. Runs that asked different things are refused."""
+
+from devicemark.folder.reader import Run
+from devicemark.folder.rows import item_of
+from devicemark.records import Row, label
+from devicemark.support.errors import DevicemarkError, some
+
+Pairs = list[tuple[Row, Row]]
+
+
+def pair(a: Run, b: Run) -> Pairs:
+    first, second = ({row.id: row for row in run.rows} for run in (a, b))
+    pairs = [(row, second[key]) for key, row in first.items() if key in second]
+    told_otherwise = _differ_only_in_system_prompts(pairs)
+    if a.standing.battery != b.standing.battery and not told_otherwise:
+        raise DevicemarkError(
+            f"These are runs of different batteries ({a.standing.battery} and {b.standing.battery}), so their "
+            "items cannot be paired. Run both on one battery."
+        )
+    if len(first) < len(a.rows) or len(second) < len(b.rows):
+        raise DevicemarkError("One of the runs repeats an item. `devicemark verify` names it.")
+    if not pairs:
+        raise DevicemarkError("The runs have no item in common. Give both the same --limit, or none.")
+    if not told_otherwise and (changed := [label(key) for key in a.standing.asked_otherwise(b.standing)]):
+        raise DevicemarkError(
+            f"The runs' batteries differ in the prompts of {some(changed)}. `devicemark verify` says which is wrong."
+        )
+    return pairs
+
+
+def _differ_only_in_system_prompts(pairs: Pairs) -> bool:
+    """An edit to a battery's `system` column makes it another battery, but its questions and golds are the same."""
+    if all(one.system == other.system for one, other in pairs):
+        return False
+    return all(one.prompt and other.prompt and _without_system(one) == _without_system(other) for one, other in pairs)
+
+
+def _without_system(row: Row) -> dict[str, object]:
+    return vars(item_of(row)) | {"system": None}
+
+
+def by_test(pairs: Pairs) -> dict[str, Pairs]:
+    tests: dict[str, Pairs] = {}
+    for one in pairs:
+        tests.setdefault(one[0].test, []).append(one)
+    return tests
+
+
+def sides(pairs: Pairs) -> tuple[list[Row], list[Row]]:
+    return [one for one, _ in pairs], [other for _, other in pairs]

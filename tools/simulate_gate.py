@@ -1,0 +1,89 @@
+"""How often `compare --fail-if-worse` fails, on simulated pairs of runs whose true difference is known.
+
+python tools/simulate_gate.py [--trials N]
+"""
+
+import argparse
+from dataclasses import dataclass
+
+import numpy as np
+
+from devicemark.analysis.gate import FALSE_ALARMS, Scored, check_all
+from devicemark.analysis.paired import item_scores
+from devicemark.records import Tally
+
+BATTERIES = {
+    "12 items, one test": {"own": 12},
+    "50 items, one test": {"own": 50},
+    "24 items, three tests": {"ifeval": 12, "mmlu_pro": 8, "math": 4},
+    "120 items, five uneven tests": {"a": 70, "b": 25, "c": 15, "d": 7, "e": 3},
+    "596 items, three tests": {"ifeval": 300, "mmlu_pro": 196, "math": 100},
+}
+# The share of items that B answers afresh. On the others its verdict is A's.
+CHURN = 0.3
+# The chance that an answer is right, or that an instruction is followed.
+SKILL = 0.7
+
+
+@dataclass(frozen=True)
+class Case:
+    """Both are shares of a test's score, and hold for every test."""
+
+    true_loss: float
+    margin: float
+
+
+CASES = {
+    "no loss": Case(0, 0),
+    "a loss of 3, margin 3": Case(0.03, 0.03),
+    "a loss of 5": Case(0.05, 0),
+    "a loss of 15": Case(0.15, 0),
+}
+
+
+def tallies(test: str, items: int, rng: np.random.Generator, instructions: np.ndarray) -> np.ndarray:
+    if test != "ifeval":
+        right = rng.random(items) < SKILL
+        return np.column_stack([right, right, right, right, np.ones(items)]).astype(int)
+    strict = rng.binomial(instructions, SKILL)
+    loose = strict + rng.binomial(instructions - strict, 0.2)
+    return np.column_stack([strict == instructions, strict, loose == instructions, loose, instructions])
+
+
+def expected_score(test: str) -> float:
+    if test != "ifeval":
+        return SKILL
+    chances = SKILL, SKILL + 0.2 * (1 - SKILL)
+    return sum(chance + (chance + chance**2 + chance**3) / 3 for chance in chances) / 4
+
+
+def simulated(test: str, items: int, true_loss: float, rng: np.random.Generator) -> Scored:
+    instructions = rng.integers(1, 4, items)
+    a, afresh = (tallies(test, items, rng, instructions) for _ in range(2))
+    b = np.where(rng.random((items, 1)) < CHURN, afresh, a)
+    b[rng.random(items) < true_loss / expected_score(test), :4] = 0
+    sides: list[list[Tally]] = [list(map(tuple, side)) for side in (a, b)]
+    return Scored(*map(item_scores, sides))
+
+
+def failure_rate(battery: dict[str, int], case: Case, trials: int) -> float:
+    rng, weights, failures = np.random.default_rng(0), dict.fromkeys(battery, 1 / len(battery)), 0
+    for _ in range(trials):
+        scored = {test: simulated(test, items, case.true_loss, rng) for test, items in battery.items()}
+        composite, tests = check_all(scored, weights, case.margin, FALSE_ALARMS)
+        failures += any(check and check.failed for check in (composite, *tests.values()))
+    return failures / trials
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1000)
+    trials = parser.parse_args().trials
+    print(f"| battery | {' | '.join(CASES)} |\n|{'---|' * (len(CASES) + 1)}")
+    for name, battery in BATTERIES.items():
+        rates = (f"{failure_rate(battery, case, trials):.1%}" for case in CASES.values())
+        print(f"| {name} | {' | '.join(rates)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
