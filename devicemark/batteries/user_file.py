@@ -5,28 +5,93 @@ from pathlib import Path
 
 from devicemark.batteries.battery import Battery, items_hash
 from devicemark.records import ItemId, label
-from devicemark.support.errors import DevicemarkError
-from devicemark.support.fields import Fields
-from devicemark.support.files import read_rows
-from devicemark.tasks import TASKS, spellings
+from devicemark.support.errors import DevicemarkError, some
+from devicemark.support.fields import Fields, plain_name
+from devicemark.support.tables import read_table, unread_columns
+from devicemark.support.tables.columns import Columns
+from devicemark.tasks import TASKS, TestNames, kind_of
+from devicemark.tasks.golds import CHECKS
 from devicemark.tasks.item import Item
+
+DEFAULT_TEST = "questions"
+_COLUMNS = Columns(
+    needed=(("prompt",), ("gold", "instruction_id_list")),
+    optional=("test", "key", "group", "check", "system", "n_options", "kwargs"),
+    other_names={
+        "system": "sys.*|instructions?|persona|preamble",
+        "check": ".*check.*|match.*|grader|scorer|metric|method|type|assert.*",
+        "gold": ".*(gold|answer|expected|target|reference|truth).*|label",
+        "prompt": "question|input|query|user.*",
+        "key": "(item|question|case|test)?id",
+        "test": "test.*|task|suite",
+    },
+)
 
 
 def read_battery(path: Path) -> Battery:
-    items: dict[ItemId, Item] = {}
-    for place, row in read_rows(path):
-        item = read_item(Fields(place, row))
+    rows, warnings = read_table(path, _COLUMNS)
+    if not rows:
+        raise DevicemarkError(f"{path} holds no items. Give each a row, with `prompt` and `gold`.")
+    # Where some rows have a test or a key, a row without one is more likely a slip than a wish for the default.
+    has_tests, has_keys = (any(not row.is_blank(name) for row in rows) for name in ("test", "key"))
+    names, items = TestNames(), dict[ItemId, Item]()
+    for number, row in enumerate(rows, 1):
+        test = names.of(row.text("test")) if has_tests else DEFAULT_TEST
+        item = read_item(row, test, row.key() if has_keys else str(number))
         if item.id in items:
-            raise DevicemarkError(f"{place}: {label(item.id)} is repeated. Give each item its own key.")
+            raise row.error(f"{label(item.id)} is repeated. Give each item its own key.")
         items[item.id] = item
-    if not items:
-        raise DevicemarkError(f"{path} holds no items. Write one JSON object a line, with test, key and prompt.")
-    ordered = sorted(items.values(), key=lambda item: list(TASKS).index(item.test))
-    return Battery(path.name, f"file-{items_hash(ordered)[:12]}", f"{path.name} (a user's file)", ordered)
+    order = {test: place for place, test in enumerate(dict.fromkeys([*TASKS, *(test for test, _ in items)]))}
+    ordered = sorted(items.values(), key=lambda item: order[item.test])
+    warnings += _unread(path, rows) + _doubts(ordered)
+    version = f"file-{items_hash(ordered)[:12]}"
+    return Battery(path.name, version, f"{path.name} (a user's file)", ordered, warnings=warnings)
 
 
-def read_item(fields: Fields) -> Item:
-    test, key, prompt = fields.one_of("test", spellings()), fields.key(), fields.text("prompt")
-    group = next((value for name in ("group", "category", "subject") if isinstance(value := fields.get(name), str)), "")
-    system = fields.optional_text("system") or ""
-    return replace(TASKS[test].read(fields, test, key, prompt, group), system=system if system.strip() else None)
+def read_item(fields: Fields, test: str, key: str) -> Item:
+    if not fields.has("prompt"):
+        raise fields.error(f"`prompt` is missing. Add it, or rename one of: {some(_quoted(fields))}.")
+    # Not by `get`: in a JSON battery the field may be its author's own, and is then named as unread.
+    check = plain_name(str(dict(fields.items()).get("check") or ""))
+    if test in TASKS and check and (fields.in_table or check in CHECKS):
+        raise fields.error(
+            f"`{test}` is a built-in test with a check of its own. Give `test` another name, or leave `check` empty."
+        )
+    item = kind_of(test).read(fields, test, key, fields.text("prompt"), _group(fields, test))
+    return item if fields.is_blank("system") else replace(item, system=fields.text("system"))
+
+
+def _quoted(fields: Fields) -> list[str]:
+    return [repr(name[:40]) for name in fields.filled_names().values()]
+
+
+def _group(fields: Fields, test: str) -> str:
+    # A JSON battery of the built-in tests takes only a string, unchanged: its hash depends on that.
+    lenient = fields.in_table or test not in TASKS
+    for name in ("group", "category", "subject"):
+        value = fields.get(name)
+        if lenient and isinstance(value, str | int | float) and not fields.is_blank(name):
+            return fields.text(name).strip()
+        if not lenient and isinstance(value, str):
+            return value
+    return ""
+
+
+def _unread(path: Path, rows: list[Fields]) -> list[str]:
+    """Any column may hold something that its author expects the model to see, so all are named."""
+    found = []
+    for name in unread_columns(rows):
+        meant = _COLUMNS.meant(name)
+        hint = f" (rename it if it is `{meant}`)" if meant and not rows[0].has(meant) else ""
+        found.append(f"{name[:40]!r}{hint}")
+    if not found:
+        return []
+    return [f"Warning: {path}: these columns reach neither the model nor the check: {some(found, 20)}."]
+
+
+def _doubts(items: list[Item]) -> list[str]:
+    places: dict[str, list[str]] = {}
+    for item in items:
+        for problem, value in item.doubts():
+            places.setdefault(problem, []).append(f"{label(item.id)!r} ({value[:40]!r})")
+    return [f"Warning: {problem} See {some(where, 4)}." for problem, where in places.items()]

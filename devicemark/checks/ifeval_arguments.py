@@ -5,7 +5,7 @@ user's items are checked first.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from string import ascii_letters
 
 from devicemark.support.data import Json
@@ -53,6 +53,17 @@ _PATTERNS: dict[str, Callable[[str], str]] = {
 }
 # Two of IFEval's own items, by key, count a sign. A copy of them scores as the published battery does.
 _PUBLISHED_SIGNS = {("1122", "#"), ("1129", "!")}
+_READ_AS_A_PATTERN = (
+    "IFEval's checkers read a keyword as a regular expression, so $4.99 is never found, and C++ is found in any c. "
+    "Put a backslash before each sign (two in JSON), or use the check `contains` in a test of another name."
+)
+_NO_WORD_EDGE = (
+    "IFEval's checker misses or misreads a forbidden word that begins or ends with a sign. "
+    "Use keywords:frequency with `less than` 1, and a backslash before each sign (two in JSON)."
+)
+_FIRST_WORD_CUT = (
+    "IFEval's checker cuts a first word at a space or a punctuation mark, so none can match. Use a plain word."
+)
 _WANTED = {int: "a whole number above 0", str: "a string that is not empty", list: "a list of strings"}
 
 
@@ -80,6 +91,21 @@ def instruction_problem(instruction: str, arguments: Json, key: str = "") -> str
             "Give one letter from a to z, or use keywords:frequency."
         )
     return None
+
+
+def misread_words(arguments: Json) -> Iterator[tuple[str, str]]:
+    """Each word that a checker takes without complaint and then misreads, after the problem with it."""
+    for name in (name for name in _PATTERNS if arguments.get(name)):
+        for word in arguments[name] if isinstance(arguments[name], list) else [arguments[name]]:
+            # The checker has patterns of its own for these two.
+            if name == "postscript_marker" and word.strip() in ("P.S.", "P.P.S"):
+                continue
+            if name == "forbidden_words" and not re.fullmatch(r"\w(?:.*\w)?", word.replace("\\b", "")):
+                yield _NO_WORD_EDGE, word
+            elif re.search(r"[.^$*+?|(\[]|\{\d", re.sub(r"\\.", "", word)):
+                yield _READ_AS_A_PATTERN, word
+    if re.search(r"""[.,?!'"\s]""", arguments.get("first_word") or ""):
+        yield _FIRST_WORD_CUT, arguments["first_word"]
 
 
 def _compiles(pattern: str) -> bool:

@@ -29,7 +29,7 @@ _PHRASE = re.compile(
     r"\b(?i:answer(?P<is> is\s?:?)|answer ?:)(?P<bullet>\n-)?\s?(?:[-–—→] )?(?i:(?:option|choice)\s)?"
     r"(?:[(\[](?P<enclosed>[A-Za-z](?=[)\]])|[A-Z]\Z)[)\]]?|(?P<bare>[A-Z])(?![\w'’+^]|[-.]\w))"
 )
-_SECOND_LETTER = re.compile(r"\.? ?(?:,|/|&|, or|, and|or|and) ?\(?(?!I [a-z]|A [a-z])[A-Z](?![\w'’])")
+SECOND_LETTER = re.compile(r"\.? ?(?:,|/|&|, or|, and|or|and) ?\(?(?!I [a-z]|A [a-z])[A-Z](?![\w'’])")
 _HEDGE = re.compile(
     r"(?: ?\([^()\n]{1,80}\))?,? \(?(?:and/)?or (?i:maybe |perhaps |possibly )?(?i:option )?"
     r"\(?(?!I [a-z]|A [a-z])[A-Z](?![\w'’])|\)? ?; ?\(?[A-Z]\)?(?![\w'’)]| \w)"
@@ -60,7 +60,7 @@ def read_letter(answer: str, n_options: int, first_of_a_list: bool = False) -> t
     return letter.upper(), how
 
 
-def _plain(text: str) -> tuple[str, set[int]]:
+def plain_text(text: str) -> tuple[str, set[int]]:
     """The text without its markup, and where each A or I ends that the markup set apart."""
     text = _OTHER_WIDTHS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text.translate(_CJK_PUNCTUATION))
     text = INVISIBLE.sub("", text).replace(_MARK, "\ufffd").replace("\\!", " ")
@@ -73,26 +73,26 @@ def _plain(text: str) -> tuple[str, set[int]]:
 
 
 def _boxed_letter(box: str, first_of_a_list: bool) -> str | None:
-    text = _plain(box)[0].replace("\n", " ")
+    text = plain_text(box)[0].replace("\n", " ")
     if alone := _BOXED_LETTER.fullmatch(text):
         return alone[1]
     labelled = _BOXED_LABEL.fullmatch(text)
-    if not labelled or _SECOND_LETTER.match(labelled["rest"]) or re.fullmatch(r"(?: ?\([A-Z]\))+", labelled["rest"]):
+    if not labelled or SECOND_LETTER.match(labelled["rest"]) or re.fullmatch(r"(?: ?\([A-Z]\))+", labelled["rest"]):
         return None
     at = labelled.start("enclosed" if labelled["enclosed"] else "bare")
-    return None if _is_one_of_several(text, at) and not first_of_a_list else text[at]
+    return None if is_one_of_several(text, at) and not first_of_a_list else text[at]
 
 
 def _stated_letter(answer: str, first_of_a_list: bool) -> tuple[str | None, str | None]:
-    text, set_apart = _plain(answer)
+    text, set_apart = plain_text(answer)
     for phrase in reversed(list(_PHRASE.finditer(text))):
         at, end = phrase.start("enclosed" if phrase["enclosed"] else "bare"), phrase.end()
         if phrase["bare"] and _FORMULA_OR_NAME.match(text, end):
             continue
         if phrase["bare"] in ("A", "I") and end not in set_apart and _READS_AS_A_WORD.match(text, end):
             continue
-        listed = _is_one_of_several(text, at) or _heads_a_list(phrase, text[at])
-        if _SECOND_LETTER.match(text, end) or (listed and not first_of_a_list):
+        listed = is_one_of_several(text, at) or _heads_a_list(phrase, text[at])
+        if SECOND_LETTER.match(text, end) or (listed and not first_of_a_list):
             break
         return text[at], "answer is" if phrase["is"] else "Answer:"
     return None, None
@@ -104,7 +104,7 @@ def _heads_a_list(phrase: re.Match[str], letter: str) -> bool:
     return below is not None and ord(below[1]) == ord(letter) + 1
 
 
-def _is_one_of_several(text: str, at: int) -> bool:
+def is_one_of_several(text: str, at: int) -> bool:
     """Whether the line goes on from the letter at `at` to another choice, or to another Roman numeral."""
     if _NUMERALS.match(text, at) or _HEDGE.match(text, at + 1):
         return True

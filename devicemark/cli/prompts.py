@@ -4,13 +4,17 @@ from typing import Any
 import click
 
 from devicemark.cli.options import takes
-from devicemark.options import BatteryOptions
-from devicemark.pipeline.choice import chat_battery
+from devicemark.cli.progress import Progress
+from devicemark.options import BatteryOptions, SystemOptions
+from devicemark.pipeline.choice import prompts
 
 
 @click.command("prompts")
-@takes(BatteryOptions)
+@takes(BatteryOptions, SystemOptions)
 def command(**arguments: Any) -> None:
-    """Print a battery's prompts as JSON Lines, to carry to a phone or any other runtime."""
-    for item in chat_battery(BatteryOptions(**arguments)).items:
-        click.echo(json.dumps({"test": item.test, "key": item.key, "prompt": item.prompt}))
+    """Print a battery's prompts as JSON Lines, to carry to a phone or any other runtime.
+
+    Each line has `test`, `key` and `prompt`, and `system` where there is a system prompt.
+    """
+    for line in prompts(BatteryOptions.pick(arguments), Progress(), SystemOptions.pick(arguments).text()):
+        click.echo(json.dumps(line))

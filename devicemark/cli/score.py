@@ -5,6 +5,7 @@ import click
 
 from devicemark.cli.options import takes
 from devicemark.cli.output import print_run
+from devicemark.cli.progress import Progress
 from devicemark.options import BatteryOptions, RepliesOptions
 
 
@@ -14,9 +15,11 @@ from devicemark.options import BatteryOptions, RepliesOptions
 def command(replies: str, **arguments: Any) -> None:
     """Make a run folder from replies made elsewhere, or score a run folder again.
 
-    Each row of REPLIES has `test`, `key`, and either `reply` (raw), or `answer` and perhaps `thinking`.
-    `generated_tokens` and `capped` are optional. A folder is scored in place, unless --name or --out is given.
+    REPLIES is JSON Lines, CSV, TSV or .xlsx. Each row has `key` or `prompt`, and either `reply` (raw), or `answer`
+    and perhaps `thinking`. `test`, `generated_tokens`, `capped` and `seconds` are optional. A folder is scored in
+    place, unless --name or --out is given.
     """
     from devicemark.pipeline.score import score
 
-    print_run(score(Path(replies).expanduser(), RepliesOptions.pick(arguments), BatteryOptions.pick(arguments)))
+    said, asked = RepliesOptions.pick(arguments), BatteryOptions.pick(arguments)
+    print_run(score(Path(replies).expanduser(), said, asked, Progress()))

@@ -12,7 +12,8 @@ class BatteryOptions(Options):
     battery: str = option(
         DEFAULT_BATTERY,
         "B",
-        f"replica-v1, devicemark-v0, fresh, or a file. To run base models: {', '.join(LIKELIHOOD_BATTERIES)}.",
+        f"replica-v1, devicemark-v0, fresh, or your own JSON, CSV, TSV or .xlsx file. "
+        f"To run base models: {', '.join(LIKELIHOOD_BATTERIES)}.",
     )
     battery_seed: int | None = option(
         None, "N", "The seed of a generated battery. Default: 0.", number=int, may_be_zero=True

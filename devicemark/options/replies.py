@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from devicemark.options.base import DEFAULT_OUT, Options, cap_option, option
+from devicemark.options.base import DEFAULT_OUT, cap_option, option
+from devicemark.options.chat import SystemOptions
 
 
 @dataclass(frozen=True)
-class RepliesOptions(Options):
+class RepliesOptions(SystemOptions):
     """For `score`: what the user says of replies that were made elsewhere."""
 
     name: str | None = option(None, "NAME", "The row's name, and its folder's. Needed for a file of replies.")
@@ -14,4 +15,5 @@ class RepliesOptions(Options):
     model: str | None = option(None, "M", "Read the markers and stop tokens from this model's template.")
     prompt_opens_thought: bool = option(False, None, "The prompt ended with the opening marker.")
     max_tokens: int = cap_option()
+    missing_as_wrong: bool = option(False, None, "Score the items that have no reply as wrong. Makes a partial run.")
     out: str | None = option(None, "DIR", f"Where the run's folder is made. Default: {DEFAULT_OUT}.", local=True)

@@ -1,135 +1,149 @@
-"""Reading replies that were made elsewhere."""
+"""Replies that were made elsewhere, in a file or a list, each matched to its item."""
 
-import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, PROTOCOL_CAP, SILENT_TOKENS, ItemId, Reply, label
+from devicemark.batteries.battery import Battery
+from devicemark.batteries.sampling import grouped
+from devicemark.pipeline.reply_row import read_reply
+from devicemark.records import ItemId, Reply, label
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.fields import Fields
-from devicemark.support.files import read_rows
-from devicemark.tasks import spellings
+from devicemark.support.tables import Table, read_table, unread_columns
+from devicemark.support.tables.columns import Columns
+from devicemark.tasks import TestNames
 from devicemark.tasks.item import Item
 
-_ERROR_COLUMN = re.compile(r"(err|error|exception|failure|failed|traceback|timeout|timedout)(s|msg|message|type|code)?")
-_STATUS_COLUMN = re.compile(r"(http)?status(code)?|(finish|done|stop)reason")
-_FAILED = re.compile(r"[45]\d\d|false|.*(error|fail|time.?d?.?out|abort|cancel|crash|content.?filter).*")
-_REPLY_COLUMN = re.compile(
-    r"(raw|model|full)?(response|output|completion|generation|generated|prediction|pred|content|reply|answer)s?(text)?"
+Source = Path | Iterable[Mapping[str, Any]]
+
+_COLUMNS = Columns(
+    needed=(("key", "prompt"), ("reply", "answer")),
+    optional=("test", "thinking", "generated_tokens", "capped", "seconds"),
+    other_names={
+        "seconds": ".*(latency|duration|elapsed|seconds|secs|millis).*|(total|wall|response)?time(s|ms|taken)?|ms",
+        "generated_tokens": "(n|num)?(output|completion|new|gen|generated)?tokens?(count)?|evalcount",
+        "thinking": "thoughts?|think|reasoning(content)?",
+        "capped": "truncated|cut(off)?|hit(cap|limit)",
+    },
 )
-_ENDS = ("finish_reason", "done_reason", "stop_reason", "stop_type")
-_AT_THE_CAP = ("length", "limit", "max_tokens", "max_output_tokens")
 
 
-def read_replies(path: Path) -> dict[ItemId, Reply]:
-    rows = [Fields(place, row) for place, row in read_rows(path)]
+class ReadReplies(NamedTuple):
+    replies: dict[ItemId, Reply]
+    # The items whose row has a blank cell for a reply.
+    blank: list[ItemId]
+    warnings: list[str]
+
+
+def source_name(source: Source) -> str:
+    return str(source) if isinstance(source, Path) else "the list"
+
+
+def read_replies(source: Source, items: list[Item], system: str | None = None) -> ReadReplies:
+    name = source_name(source)
+    rows, warnings = read_table(source, _COLUMNS) if isinstance(source, Path) else _listed(source)
     # Beside raw replies, `answer` is the gold or somebody's split. It never stands in for a reply that is empty.
-    answer_is_extra = any(row.optional_text("reply") and row.get("answer") for row in rows)
-    replies: dict[ItemId, Reply] = {}
-    repeated = []
+    answer_is_extra = any(row.optional_text("reply") and "answer" in row.filled_names() for row in rows)
+    finder, found, repeated = _ItemFinder(items), dict[ItemId, Reply | None](), []
     for row in rows:
-        _refuse_a_failure(row)
-        reply = _read_reply(row, answer_is_extra)
-        _check_text(row, reply)
-        if reply.id in replies:
-            repeated.append(f"{label(reply.id)} ({row.place.rpartition(', ')[2]})")
-        replies[reply.id] = reply
+        item = finder.find(row)
+        if item in found:
+            repeated.append(f"{label(item)} ({row.place.rpartition(', ')[2]})")
+        found[item] = read_reply(row, item, answer_is_extra)
     if repeated:
-        raise DevicemarkError(f"{path} has repeated keys: {some(repeated)}. Keep one reply for each item.")
+        raise DevicemarkError(f"{name} has repeated keys: {some(repeated)}. Keep one reply for each item.")
+    replies = {item: reply for item, reply in found.items() if reply}
     if not replies:
-        raise DevicemarkError(f"{path} holds no replies. Write one JSON object a line, with test, key and reply.")
-    return replies
+        raise DevicemarkError(f"{name} holds no replies. Give each a row, with `key` and `reply`.")
+    for column in unread_columns(rows):
+        if (meant := _COLUMNS.meant(column)) and not rows[0].has(meant):
+            warnings.append(f"Warning: {name}: {column[:40]!r} is not read. Rename it if it holds `{meant}`.")
+    stated = {_squeezed(one) for one in (system, *(item.system for item in items)) if one}
+    if any(_squeezed(str(row.get("system"))) not in stated for row in rows if not row.is_blank("system")):
+        warnings.append(
+            f"Warning: {name}: `system` holds a prompt that the battery does not, and the folder will not record. "
+            "If the model had it, give it as --system or --system-file."
+        )
+    return ReadReplies(replies, [item for item in found if item not in replies], warnings)
 
 
-def _item_id(fields: Fields) -> ItemId:
-    return fields.one_of("test", spellings()), fields.key()
+def _listed(replies: Iterable[Mapping[str, Any]]) -> Table:
+    rows = []
+    for index, reply in enumerate(replies):
+        if not isinstance(reply, Mapping):
+            raise DevicemarkError(f"replies[{index}] is a {type(reply).__name__}. Give a dict with `key` and `reply`.")
+        # NumPy's numbers, as a data frame gives them, become Python's.
+        plain = {str(name): value.tolist() if hasattr(value, "tolist") else value for name, value in reply.items()}
+        rows.append(Fields(f"replies[{index}]", plain))
+    return Table(rows, [])
 
 
-def _refuse_a_failure(fields: Fields) -> None:
-    for name, value in fields.items():
-        # In a line of items.jsonl it was the check that timed out, not the request.
-        if _tells_of_a_failure(name, value) and not (name == "timedout" and fields.has("content_chars")):
-            raise fields.error(
-                f"{label(_item_id(fields))} records a failure (`{name}` is {str(value)[:60]!r}), which "
-                "is not a wrong answer. Ask the model again and replace the row, or if it is a real reply, remove "
-                "that field."
+class _ItemFinder:
+    """By `key`, or failing that by `prompt`. `test` is needed only where those leave a choice."""
+
+    def __init__(self, items: list[Item]) -> None:
+        self._names, self._only_test = TestNames(item.test for item in items), items[0].test
+        self._by_key = grouped(items, lambda item: item.key)
+        self._by_prompt = grouped(items, lambda item: _squeezed(item.prompt))
+
+    def find(self, row: Fields) -> ItemId:
+        test = None if row.is_blank("test") else self._names.of(row.text("test"))
+        by_key = not row.is_blank("key") or row.is_blank("prompt")
+        prompt = dict(row.items()).get("prompt")
+        with_prompt = self._by_prompt.get(_squeezed(str(prompt)), []) if prompt else []
+        candidates = (
+            (self._by_key.get(row.text("key").strip()) or self._by_key.get(row.key(), [])) if by_key else with_prompt
+        )
+        candidates = [item for item in candidates if test in (None, item.test)]
+        if not candidates and by_key:
+            return test or self._only_test, row.key()
+        if not candidates:
+            raise row.error(
+                "it has no `key`, and its `prompt` is not in the battery. "
+                "Give the same --battery and --limit as to `devicemark prompts`."
             )
+        if len(candidates) > 1:
+            lacking = "test" if by_key else "key"
+            raise row.error(f"it may answer {some([label(item.id) for item in candidates], 3)}. Add `{lacking}`.")
+        [item] = candidates
+        # Keys that are row numbers move when a battery is edited or sorted.
+        if with_prompt and item not in with_prompt:
+            raise row.error(
+                f"its key is that of {label(item.id)}, but its prompt that of {label(with_prompt[0].id)}. "
+                "Use the battery that was asked, or remove `key` to match by the prompt."
+            )
+        return item.id
 
 
-def _tells_of_a_failure(name: str, value: object) -> bool:
-    said = str(value).strip().lower()
-    if name == "timeout" and isinstance(value, int | float) and value > 1:
-        # The seconds that the request was given.
-        return False
-    if name in ("ok", "success"):
-        return said in ("false", "no", "0", "0.0")
-    if _ERROR_COLUMN.fullmatch(name):
-        return bool(value) and said not in ("none", "null", "nan", "false", "no", "n/a", "-", "0", "")
-    return bool(_STATUS_COLUMN.fullmatch(name) and _FAILED.fullmatch(said[:200]))
+def _squeezed(prompt: str) -> str:
+    return " ".join(prompt.split())
 
 
-def _read_reply(fields: Fields, answer_is_extra: bool) -> Reply:
-    test, key = _item_id(fields)
-    raw, tokens, capped = fields.optional_text("reply"), fields.optional_count("generated_tokens"), _is_capped(fields)
-    if raw or (raw is not None and answer_is_extra):
-        return Reply(test, key, raw, generated_tokens=tokens, capped=capped)
-    answer, thinking = fields.optional_text("answer"), fields.optional_text("thinking")
-    if raw is not None and not answer and not thinking:
-        return Reply(test, key, raw, generated_tokens=tokens, capped=capped)
-    for name, value in fields.items():
-        if name not in ("reply", "answer") and _REPLY_COLUMN.fullmatch(name) and isinstance(value, str | list):
-            if value != answer and fields.has("answer"):
-                raise fields.error(
-                    f"it has both `{name}` and `answer`, and `answer` may be the gold. If `{name}` is what the model "
-                    f"wrote, rename it to `reply`. If `answer` is, remove `{name}`."
-                )
-            if answer is None:
-                raise fields.error(f"it has no `reply`. If `{name}` is what the model wrote, rename it to `reply`.")
-    # A null with no thought beside it is more likely a failed request than a model's silence.
-    if answer is None and not thinking and not (fields.has("answer") and capped):
-        raise fields.error(
-            'neither `reply` nor `answer` holds text. Add one; write "" only if the model really wrote nothing.'
-        )
-    return Reply(test, key, answer=answer or "", thinking=thinking, generated_tokens=tokens, capped=capped)
-
-
-def _is_capped(fields: Fields) -> bool | None:
-    """The runtime's own word for how the reply ended is believed before a flag."""
-    stated = fields.optional_flag("capped")
-    return any(str(fields.get(name)).lower() in _AT_THE_CAP for name in _ENDS) or stated
-
-
-def _check_text(fields: Fields, reply: Reply) -> None:
-    scored, tokens = reply.reply or reply.answer or "", reply.generated_tokens
-    if "\boxed{" in scored and "\\boxed" not in scored:
-        raise fields.lost_backslash("reply" if reply.reply else "answer", "boxed")
-    length = len(scored) + len(reply.thinking or "")
-    if tokens is not None and length > tokens * MOST_CHARS_IN_A_TOKEN:
-        raise fields.error(
-            f"`generated_tokens` is {tokens}, too few for {length:,} characters. Correct it, or leave it out."
-        )
-    # An answer is rightly empty after a thought that ran to the cap, or one whose length the row records.
-    after_a_thought = reply.reply is None and (
-        fields.get("thinking_chars") or (tokens or 0) >= PROTOCOL_CAP - CAP_SLACK
-    )
-    if not (length or reply.capped or after_a_thought) and (tokens or 0) > SILENT_TOKENS:
-        raise fields.error(f"the reply is empty, yet has {tokens} tokens, so its text was lost. Ask the model again.")
-
-
-def check_coverage(path: Path, replies: dict[ItemId, Reply], items: list[Item], battery: str) -> None:
-    asked = {item.id for item in items}
-    missing = [label(item.id) for item in items if item.id not in replies]
+def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_wrong: bool) -> list[Reply]:
+    replies, asked = read.replies, {item.id for item in battery.items}
+    missing = [] if missing_as_wrong else [label(item.id) for item in battery.items if item.id not in replies]
     unknown = [label(key) for key in replies if key not in asked]
     problems = [
         f"{len(keys)} {kind}: {some(keys)}" for kind, keys in (("missing", missing), ("unknown", unknown)) if keys
     ]
     if problems:
+        cures = [
+            "Give one reply for each line of `devicemark prompts`, and the same --battery and --limit to both commands."
+        ]
+        if missing and read.blank:
+            cures.append("A blank reply is missing, unless `generated_tokens` shows that the model ran.")
+        if not unknown:
+            cures.append("After a crash, --missing-as-wrong scores the rest as a partial run.")
         raise DevicemarkError(
-            f"The keys in {path} do not match the battery {battery}. {'. '.join(problems)}. Give one reply for each "
-            "line of `devicemark prompts`, and the same --battery and --limit to both commands."
+            f"The keys in {name} do not match the battery {battery.name}. {'. '.join(problems)}. {' '.join(cures)}"
         )
-    golds = {item.id: gold for item in items if (gold := item.row_fields().get("gold"))}
-    if golds and all((replies[key].answer or "").strip() == gold for key, gold in golds.items()):
+    golds = {item.id: gold for item in battery.items if item.id in replies and (gold := item.row_fields().get("gold"))}
+    if golds and all(
+        (replies[key].answer or "").strip() == gold and not replies[key].thinking for key, gold in golds.items()
+    ):
         raise DevicemarkError(
-            f"Every `answer` in {path} is exactly the gold, so that column is not what the model wrote. "
+            f"Every `answer` in {name} is exactly the gold, so that column may not be what the model wrote. "
             "Name the column that is `reply`."
         )
+    return [replies.get(item.id) or Reply(*item.id, answer="", missing=True) for item in battery.items]

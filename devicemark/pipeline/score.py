@@ -18,20 +18,23 @@ from devicemark.folder.writer import Claim, FolderWriter, folder_path
 from devicemark.options import DEFAULT_OUT, BatteryOptions, ModelOptions, RepliesOptions, command_line, public_row_name
 from devicemark.pipeline.choice import chat_battery
 from devicemark.pipeline.grading import finish_folder, graded_row
-from devicemark.pipeline.replies_file import check_coverage, read_replies
+from devicemark.pipeline.replies_file import ReadReplies, Source, in_battery_order, read_replies, source_name
 from devicemark.records import PROTOCOL_CAP, ChatSetup, ItemId, Reply, Setup
-from devicemark.support.data import Json, json_hash
+from devicemark.support.data import Json, json_hash, text_hash
 from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.files import write_whole
+from devicemark.support.reporter import Reporter
 from devicemark.tasks.scorer import Scorer
 
 Replies = dict[ItemId, Reply]
 _IDENTITY = ("model", "backend", "thinking", "chat", "items_sha256", "max_tokens")
 
 
-def score(source: Path, said: RepliesOptions, asked: BatteryOptions) -> Run:
-    if source.is_dir():
-        said.refuse("to a folder, which records its own", "thinking", "max_tokens")
+def score(source: Source, said: RepliesOptions, asked: BatteryOptions, reporter: Reporter | None = None) -> Run:
+    if isinstance(source, Path) and source.is_dir():
+        said.refuse(
+            "to a folder, which records its own", "thinking", "max_tokens", "missing_as_wrong", "system", "system_file"
+        )
         asked.refuse("to a folder, which records its own", "battery", "battery_seed", "limit")
         if said.model or said.prompt_opens_thought:
             raise DevicemarkError(
@@ -47,12 +50,15 @@ def score(source: Path, said: RepliesOptions, asked: BatteryOptions) -> Run:
         )
     if said.prompt_opens_thought and said.thinking != "on":
         raise DevicemarkError("--prompt-opens-thought needs thinking. Add --thinking on.")
-    replies = read_replies(source)
+    battery = chat_battery(asked)
+    read = read_replies(source, battery.items, said.text())
+    for warning in battery.warnings + read.warnings:
+        (reporter or Reporter()).say(warning)
     if said.model:
-        profile = _profile_of_model(said.model, said.thinking == "on", replies)
+        profile = _profile_of_model(said.model, said.thinking == "on", read.replies)
     else:
         profile = Profile("switchable", prompt_opens_thought=said.prompt_opens_thought or None)
-    return _score_replies(source, replies, profile, said, asked)
+    return _score_replies(source, read, battery, profile, said, asked)
 
 
 def _profile_of_model(model: str, thinking: bool, replies: Replies) -> Profile:
@@ -72,17 +78,18 @@ def _profile_of_model(model: str, thinking: bool, replies: Replies) -> Profile:
 
 
 def _score_replies(
-    source: Path,
-    replies: Replies,
+    source: Source,
+    read: ReadReplies,
+    battery: Battery,
     profile: Profile,
     said: RepliesOptions,
     asked: BatteryOptions,
     theirs: Run | None = None,
 ) -> Run:
     """`theirs` is the replica's folder that the replies come from, if they do."""
-    battery = chat_battery(asked)
-    check_coverage(source, replies, battery.items, battery.name)
-    ordered, splitter = [replies[item.id] for item in battery.items], profile.splitter(said.thinking == "on")
+    ordered = in_battery_order(source_name(source), read, battery, said.missing_as_wrong)
+    splitter, system = profile.splitter(said.thinking == "on"), said.text()
+    file = source.name if isinstance(source, Path) else "REPLIES"
     model = public_name(said.model) if said.model else None
     setup = Setup(
         **battery.describe(),
@@ -95,12 +102,16 @@ def _score_replies(
         chat=ChatSetup(**profile.describe()),
         notices=[],
         resumed_items=0,
-        command=command_line(["score", source.name], [said, asked], {"model": model}),
+        command=command_line(["score", file], [said, asked], {"model": model, "system_file": system and "system.txt"}),
     )
+    if system:
+        setup.system, setup.system_sha256 = system, text_hash(system)
     if theirs:
         setup.deviations, setup.counts_from_text = theirs.deviations + _other_prompts(theirs, battery), True
     journal = [reply.row() for reply in ordered]
     identity = {name: setup.as_json()[name] for name in _IDENTITY} | {"replies": json_hash(journal)}
+    if system:
+        identity["system_sha256"] = setup.system_sha256
     claim = Claim(folder_path(Path(said.out or DEFAULT_OUT), said.name, []), identity)
     with Scorer(battery.items, data_folder(asked.data_dir)) as scorer:
         if said.max_tokens != PROTOCOL_CAP and not theirs:
@@ -139,9 +150,10 @@ def _score_folder(run: Run, said: RepliesOptions, asked: BatteryOptions) -> Run:
     if run.setup.chat is None:
         thinking = "on" if run.thinks else "off"
         said = replace(said, name=path.name, thinking=thinking, max_tokens=run.setup.max_tokens or PROTOCOL_CAP)
-        replies = {row.id: split_reply(row) for row in run.rows}
+        read = ReadReplies({row.id: split_reply(row) for row in run.rows}, [], [])
+        asked = replace(asked, battery=run.setup.battery)
         profile = Profile("switchable", prompt_opens_thought=False)
-        return _score_replies(run.path, replies, profile, said, replace(asked, battery=run.setup.battery), run)
+        return _score_replies(run.path, read, chat_battery(asked), profile, said, asked, run)
     journal = read_journal(run.path)
     has_journal = all(row.id in journal for row in run.rows)
     ordered = [Reply.from_row(journal[row.id]) if has_journal else split_reply(row) for row in run.rows]

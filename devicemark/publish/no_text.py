@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from devicemark.folder.causes import may_have_looped
 from devicemark.folder.reader import Run, RunFolder, as_run
 from devicemark.folder.remote import check_distinct_names
 from devicemark.folder.rows import prompt_hash, reply_hash
@@ -17,7 +18,7 @@ from devicemark.support.files import read_object, read_text, write_object, write
 _KEPT = {
     *("test", "key", "group", "n_options", "generated_tokens", "capped", "ended_by_runtime", "prompt_chars"),
     *("thinking_chars", "content_chars", "weight", "item_elo", "subtask", "item_index", "item_id", "split"),
-    *("doc_hash", "n_choices"),
+    *("doc_hash", "n_choices", "check", "missing", "seconds", "thinking_tokens", "thought_cut"),
 }
 _KEPT_OF_ANOTHERS = ("thinking", "backend", "dtype", "quantization", "max_tokens", "deviations")
 
@@ -60,6 +61,8 @@ def _stripped_setup(run: Run) -> Json:
     if setup.chat and setup.chat.rendered:
         setup.chat.rendered_sha256 = text_hash(setup.chat.rendered)
         setup.chat.rendered = None
+    if setup.system is not None:
+        setup.system_sha256, setup.system = text_hash(setup.system), None
     return setup.as_json()
 
 
@@ -70,4 +73,9 @@ def _stripped(row: Row) -> Json:
         # A verdict's long parts follow the short fields.
         kept |= {name: kept.pop(name) for name in verdict if isinstance(kept.get(name), dict | list)}
         kept |= {"thought_unclosed": row.thought_unclosed, "prompt_sha256": prompt_hash(row)}
+        # A loop can be told only from the text, so the copy records it even where the run did not.
+        if not may_have_looped(row):
+            kept["cause"] = row.cause
+        if row.system or row.system_sha256:
+            kept["system_sha256"] = text_hash(row.system) if row.system else row.system_sha256
     return kept | ({"reply_sha256": reply} if (reply := reply_hash(row)) else {})

@@ -1,5 +1,6 @@
 """The fields of one row in a user's file, read leniently where the meaning is plain."""
 
+import functools
 import json
 import re
 from typing import Any
@@ -11,19 +12,31 @@ _YES, _NO = {"true", "yes", "1"}, {"false", "no", "0"}
 # JSON reads "\frac" as a form feed and "rac". These are the LaTeX commands that begin as one of its escapes does.
 _ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 _LOST_IN_PROSE = r"[\x08\f][a-z]{2,}|\r(?:ight|floor|ceil|angle)[a-z]*|\t(?:imes|ext[a-z]*|heta|riangle|frac|ilde)\b"
-_LOST_IN_A_GOLD = r"[\x08\f\r\t][a-z]{2,}|\to\b|\n(?:eq?|u|ot|otin|abla|eg|mid|i)\b"
+_LOST_IN_LATEX = r"[\x08\f\r\t][a-z]{2,}|\to\b|\n(?:eq?|u|ot|otin|abla|eg|mid|i)\b"
 
 
-def _plain(name: str) -> str:
+@functools.lru_cache(1024)
+def plain_name(name: str) -> str:
     """`MMLU-Pro`, `mmlu pro` and `mmluPro` are one name."""
     return re.sub(r"[\s_\-]+", "", name.lower())
 
 
+def _is_blank(value: object) -> bool:
+    """A data frame writes an empty cell as NaN."""
+    return value is None or value != value or (isinstance(value, str) and not value.strip())
+
+
 class Fields:
+    in_table = False
+    # Between the cells of a CSV or TSV file.
+    separator: str | None = None
+
     def __init__(self, place: str, row: Json) -> None:
-        self.place = place
-        self._row = {_plain(name): value for name, value in row.items()}
-        self._row.update({_plain(name): value for name, value in row.items() if name == name.strip().lower()})
+        self.place, self._written = place, row
+        # So that a column which nothing asks for is not dropped in silence.
+        self.names_read: set[str] = set()
+        self._row = {plain_name(name): value for name, value in row.items()}
+        self._row.update({plain_name(name): value for name, value in row.items() if name == name.strip().lower()})
 
     def error(self, problem: str) -> DevicemarkError:
         return DevicemarkError(f"{self.place}: {problem}")
@@ -39,26 +52,40 @@ class Fields:
         return list(self._row.items())
 
     def has(self, name: str) -> bool:
-        return _plain(name) in self._row
+        return plain_name(name) in self._row
 
     def get(self, name: str) -> Any:
-        return self._row.get(_plain(name))
+        self.names_read.add(plain_name(name))
+        return self._row.get(plain_name(name))
+
+    def is_blank(self, name: str) -> bool:
+        return _is_blank(self.get(name))
+
+    def filled_names(self) -> dict[str, str]:
+        """The names that hold something, as they are written, by their plain forms."""
+        return {plain_name(name): name for name, value in self._written.items() if not _is_blank(value)}
+
+    def may_be_grouped(self, number: str) -> bool:
+        """Whether the file's separator leaves it open if this is 1234 or 1.234. Semicolons go with decimal commas."""
+        marks = {None: "", ",": "", ";": ".,"}.get(self.separator, ",")
+        found = re.fullmatch(r"[^\d.,]*[1-9]\d{0,2}([.,])\d{3}\D*", number)
+        return found is not None and found[1] in marks
 
     def one_of(self, name: str, spellings: dict[str, tuple[str, ...]]) -> str:
         written = self.text(name)
         for value, others in spellings.items():
-            if _plain(written) in map(_plain, others):
+            if plain_name(written) in map(plain_name, others):
                 return value
         raise self.error(f"unknown {name} {written!r}. Use one of {', '.join(spellings)}.")
 
     def key(self) -> str:
         return self.text("key").strip()
 
-    def text(self, name: str) -> str:
+    def text(self, name: str, is_latex: bool = False) -> str:
         value = self.optional_text(name)
         if value is None or not value.strip():
             raise self.error(f"`{name}` is missing or empty. Add it.")
-        if lost := re.search(_LOST_IN_A_GOLD if name == "gold" else _LOST_IN_PROSE, value):
+        if not self.in_table and (lost := re.search(_LOST_IN_LATEX if is_latex else _LOST_IN_PROSE, value)):
             raise self.lost_backslash(name, _ESCAPES[lost[0][0]] + lost[0][1:])
         return value
 
@@ -67,7 +94,7 @@ class Fields:
         if value is None or isinstance(value, str):
             return value
         if isinstance(value, bool) or not isinstance(value, int | float):
-            raise self.error(f"`{name}` is {json.dumps(value)[:40]}. Write it as a string.")
+            raise self.error(f"`{name}` is {json.dumps(value, default=str)[:40]}. Write it as a string.")
         if isinstance(value, int):
             return str(value)
         # Spreadsheets and data frames turn 7 into 7.0.
@@ -78,16 +105,28 @@ class Fields:
         return re.sub(r"e([-+]\d+)$", lambda power: rf" \times 10^{{{int(power[1])}}}", repr(value))
 
     def optional_count(self, name: str) -> int | None:
-        written = (self.optional_text(name) or "").strip()
+        written = self._numeral(name)
         if not written:
             return None
         if not re.fullmatch(r"[0-9]{1,12}(\.0{1,2})?", written):
             raise self.error(f"`{name}` is {written[:40]!r}. Write a whole number, 0 or more.")
         return int(float(written))
 
+    def optional_seconds(self, name: str) -> float | None:
+        written = self._numeral(name)
+        if not written:
+            return None
+        found = re.fullmatch(r"([0-9]{1,9}(?:[.,][0-9]*)?|\.[0-9]+)((?:[eE]-[0-9]{1,3})?) ?s?", written)
+        if not found or (self.separator != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", found[1])):
+            raise self.error(f"`{name}` is {written[:40]!r}. Write a number of seconds, such as 1.25.")
+        return float(found[1].replace(",", ".") + found[2])
+
+    def _numeral(self, name: str) -> str:
+        return "" if self.is_blank(name) else str(self.get(name)).strip()
+
     def optional_flag(self, name: str) -> bool | None:
         value = self.get(name)
-        if value is None or value == "":
+        if _is_blank(value):
             return None
         written = str(value).strip().lower().removesuffix(".0")
         if written not in _YES | _NO:
@@ -95,7 +134,10 @@ class Fields:
         return written in _YES
 
     def list_of(self, name: str, kind: type, what: str) -> list[Any]:
-        value = self.get(name)
+        value = self._list(name)
         if not isinstance(value, list) or not value or not all(isinstance(entry, kind) for entry in value):
             raise self.error(f"`{name}` must be a list of {what}. Add or correct it.")
         return value
+
+    def _list(self, name: str) -> Any:
+        return self.get(name)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from devicemark.support.data import Json
@@ -24,13 +25,36 @@ _BYTE_ORDER_MARKS = (
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
 
 
-def read_text(path: Path) -> str:
+def too_big(file: Path | str) -> DevicemarkError:
+    return DevicemarkError(f"{file} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it into parts.")
+
+
+def too_long(place: str, longest: int) -> DevicemarkError:
+    return DevicemarkError(f"{place}: the row is over the limit of {longest:,} characters. Shorten it.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise DevicemarkError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB. Split it into parts.")
-        raw = path.read_bytes()
+            raise too_big(path)
+        yield
     except OSError as error:
         raise DevicemarkError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_utf8(path: Path) -> str:
+    """Without its BOM, and with every line end as a line feed."""
+    try:
+        with _reading(path):
+            return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DevicemarkError(f'{path} is not UTF-8 text. Save it as UTF-8, which Excel calls "CSV UTF-8".') from error
+
+
+def read_text(path: Path) -> str:
+    with _reading(path):
+        raw = path.read_bytes()
     encoding = next((name for mark, name in _BYTE_ORDER_MARKS if raw.startswith(mark)), None)
     if encoding is None:
         encoding = json.detect_encoding(raw) if b"\0" in raw[:4] else "utf-8-sig"
@@ -61,7 +85,7 @@ def read_rows(path: Path, longest: int = MAX_ROW_CHARS) -> Iterator[tuple[str, J
             cure = "Double each backslash" if "escape" in reason else "Write one JSON object a line"
             raise DevicemarkError(f"{place}: not valid JSON ({reason}). {cure}.") from error
         if end - at > longest:
-            raise DevicemarkError(f"{place}: the row is over the limit of {longest:,} characters. Shorten it.")
+            raise too_long(place, longest)
         if not isinstance(row, dict):
             raise DevicemarkError(f"{place}: not a JSON object. Write one object, in braces, a line.")
         yield place, row

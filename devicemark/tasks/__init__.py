@@ -1,11 +1,18 @@
-"""The kinds of test. Each is one file here, and one line of this table, which is in battery order."""
+"""The kinds of test. Each is one file here, and one line of this table, which is in battery order.
+
+A test of any other name holds a user's own questions.
+"""
+
+from collections.abc import Iterable
 
 from devicemark.records import Verdict
-from devicemark.support.data import Json
+from devicemark.support.data import Json, whole_characters
+from devicemark.support.fields import plain_name
 from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.item import Item
 from devicemark.tasks.math import MathItem
 from devicemark.tasks.mmlu_pro import ChoiceItem
+from devicemark.tasks.question import QuestionItem
 
 TASKS: dict[str, type[Item]] = {
     "ifeval": IfevalItem,
@@ -18,15 +25,26 @@ def title(test: str) -> str:
     return TASKS[test].title if test in TASKS else test
 
 
+def kind_of(test: str) -> type[Item]:
+    return TASKS.get(test, QuestionItem)
+
+
 def verdict_type(row: Json) -> type[Verdict]:
-    """Of a line of items.jsonl, which may be another tool's."""
-    return TASKS[row["test"]].verdict_type if row["test"] in TASKS else Verdict
+    """Of a line of items.jsonl. Another tool's may be of a test that we do not know."""
+    return kind_of(row["test"]).verdict_type if row["test"] in TASKS or "check" in row else Verdict
 
 
 def item_from_row(row: Json) -> Item:
-    return TASKS[row["test"]].from_row(row)
+    return kind_of(row["test"]).from_row(row)
 
 
-def spellings() -> dict[str, tuple[str, ...]]:
-    """What users may call each test in their files."""
-    return {test: (test, *kind.aliases) for test, kind in TASKS.items()}
+class TestNames:
+    """One name for each test, however a user's file spaces or capitalises it. The first spelling is kept."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self._built_in = {plain_name(name): test for test, kind in TASKS.items() for name in (test, *kind.aliases)}
+        self._own = {name.casefold(): name for name in known}
+
+    def of(self, written: str) -> str:
+        name = " ".join(whole_characters(written).split())
+        return self._built_in.get(plain_name(name)) or self._own.setdefault(name.casefold(), name)

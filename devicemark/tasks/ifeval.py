@@ -1,12 +1,12 @@
 """IFEval: whether each instruction was followed, by the official checkers, strictly and loosely."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from pydantic import Field
 
-from devicemark.checks.ifeval_arguments import NEEDS_PUNKT, instruction_problem
+from devicemark.checks.ifeval_arguments import NEEDS_PUNKT, instruction_problem, misread_words
 from devicemark.checks.punkt import fetch_punkt, no_punkt
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
@@ -14,7 +14,7 @@ from devicemark.records import Record, Verdict
 from devicemark.support.data import Json, whole_number
 from devicemark.support.fields import Fields
 from devicemark.support.files import user_cache
-from devicemark.tasks.item import Item
+from devicemark.tasks.item import Doubt, Item
 
 SECONDS = 2.0
 _TRIAL: Call = ("followed", ["", "language:response_language", {"language": "en"}, "It is raining.", False, True])
@@ -112,6 +112,10 @@ class IfevalItem(Item):
             ),
             rules=[Rule(id=name, strict=strictly, loose=loosely) for name, strictly, loosely in rules],
         )
+
+    def doubts(self) -> Iterator[Doubt]:
+        for arguments in self.kwargs:
+            yield from (Doubt(problem, word) for problem, word in misread_words(arguments))
 
     def replica_excuse(self, answer: str, theirs: Verdict, ours: Verdict, capped: bool, workers: Workers) -> str | None:
         if capped and theirs.as_json() | {"answered": ours.answered} == ours.as_json():

@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import TypeAdapter
 
@@ -15,6 +15,14 @@ from devicemark.support.data import Json
 from devicemark.support.fields import Fields
 
 _adapter: Any = functools.cache(TypeAdapter)
+
+
+class Doubt(NamedTuple):
+    """Why a user's item may not be scored as its author expects."""
+
+    # With its cure, in the same words for every item that has it.
+    problem: str
+    value: str
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,9 @@ class Item(ABC):
     @classmethod  # noqa: B027
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
         """Proves, before any reply is generated, that these items can be scored."""
+
+    def doubts(self) -> Iterable[Doubt]:
+        return ()
 
     def replica_excuse(self, answer: str, theirs: Verdict, ours: Verdict, capped: bool, workers: Workers) -> str | None:
         """Why the replica's scorer would honestly give its other verdict, if it would."""

@@ -1,6 +1,7 @@
 """MATH: the last box, compared with the gold as mathematics."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,11 +10,23 @@ from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
 from devicemark.records import Verdict
 from devicemark.support.fields import Fields
-from devicemark.tasks.item import Item, ParsedVerdict
+from devicemark.tasks.item import Doubt, Item, ParsedVerdict
 
 SECONDS = 5.0
 # Between them these load all that a check would otherwise load in the middle of an answer.
 _TRIALS: list[Call] = [("equal", ["\\frac{1}{2}", "0.5"]), ("equal", ["(x+1)^2", "x^2+2x+1"])]
+_LATEX_WORDS = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*\}|\\[A-Za-z]+")
+_WORDS_OF_MATHEMATICS = re.compile(
+    r"(?<![A-Za-z])(?:pi|sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp|abs|mod|and|or|[xyz]+|ab?c?d?)(?![A-Za-z])"
+)
+_NOT_MATHEMATICS = re.compile(
+    r"""
+    ^\D*?[^\W\d_]{3} | [^\W\d_]{3}\ \d  # a word, unless it is the unit after a value
+    | ^[^\d=+*/^]*?[^\W\d_]{2}[^\d=+*/^]*$  # a short word, outside a formula
+    | ^[A-Z]{2}-?\d | ^0\d+$ | ^\d+([-/.])\d+\1\d+$  # a code or a date
+    """,
+    re.VERBOSE,
+)
 
 
 def math_worker(workers: Workers) -> Worker:
@@ -31,7 +44,13 @@ class MathItem(Item):
 
     @classmethod
     def read(cls, fields: Fields, test: str, key: str, prompt: str, group: str) -> Self:
-        return cls(test, key, prompt, group, fields.text("gold").strip())
+        gold = fields.text("gold", is_latex=True).strip()
+        if fields.may_be_grouped(gold) or (fields.separator == ";" and re.fullmatch(r"-?\d+,\d+", gold)):
+            raise fields.error(
+                f"`gold` is {gold!r}, which reads in two ways in a file with these separators. Write thousands as "
+                "1234, a decimal as 3.5 or 1.2340, and a list as 3, 5."
+            )
+        return cls(test, key, prompt, group, gold)
 
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
@@ -49,6 +68,20 @@ class MathItem(Item):
         except CheckRaised:
             pass
         return verdict
+
+    def doubts(self) -> Iterator[Doubt]:
+        if _NOT_MATHEMATICS.search(_WORDS_OF_MATHEMATICS.sub("+", _LATEX_WORDS.sub("+", self.gold[:200]))):
+            yield Doubt(
+                'A `math` gold is not mathematics, yet is compared as such: "Pairs" equals "Paris", and 731 equals '
+                "00731. Give `test` another name, and it is compared as text.",
+                self.gold,
+            )
+        if "box" not in f"{self.system} {self.prompt}".lower():
+            yield Doubt(
+                "`math` reads only what is in \\boxed{}, and a prompt does not ask for that. Ask for it, or give "
+                "`test` another name and set `check` to number.",
+                self.prompt,
+            )
 
     def right_without_guards(self, answer: str, workers: Workers) -> bool:
         """The replica's verdict, which is math-verify's alone: none of our spelling, units or guards."""

@@ -6,7 +6,7 @@ from devicemark.analysis.verify.report import Report
 from devicemark.batteries import load_battery
 from devicemark.batteries.battery import items_hash
 from devicemark.folder.reader import Run
-from devicemark.folder.rows import item_of, prompt_hash
+from devicemark.folder.rows import asked_hash, item_of, prompt_hash
 from devicemark.records import ItemId, Row, label
 from devicemark.support.data import text_hash
 from devicemark.tasks.item import Item
@@ -46,7 +46,10 @@ def _differing(run: Run, row: Row, item: Item) -> list[str]:
     differing = [
         name for name in expected if (name in stated or name in required) and stated.get(name) != expected[name]
     ]
-    if prompt_hash(row) != text_hash(item.prompt):
+    system = row.system_sha256 if row.system is None else text_hash(row.system)
+    if system != (item.system and text_hash(item.system)):
+        differing.append("system")
+    elif prompt_hash(row) != asked_hash(item.prompt, item.system):
         differing.append("prompt")
     if not differing and type(item).from_row(stated | expected) != item:
         differing.append("list of instructions")

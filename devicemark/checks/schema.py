@@ -1,0 +1,76 @@
+"""The `schema` check. Validation can take for ever, so it runs in the worker. Nothing is ever fetched."""
+
+import decimal
+from collections.abc import Iterator
+from typing import Any
+
+from jsonschema import Draft202012Validator, SchemaError
+from jsonschema.validators import validator_for
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012, specification_with
+
+from devicemark.checks.json_values import parsed
+
+# Keywords that jsonschema has no function for, since they only describe, hold parts, or modify another.
+_OTHER_KEYWORDS = {
+    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "definitions", "id"),
+    *("then", "else", "minContains", "maxContains", "exclusiveMinimum", "exclusiveMaximum"),
+}
+
+
+def is_valid(schema: str, text: str) -> bool:
+    # Decimals, since in floating point 19.99 is no multiple of 0.01.
+    with decimal.localcontext(prec=1000):
+        return bool(_validator(parsed(schema)).is_valid(parsed(text)))
+
+
+def schema_problem(schema: Any) -> str | None:
+    if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
+        return 'it must be an object, such as {"type": "object"}'
+    try:
+        kind = _kind(schema)
+        kind.check_schema(schema)
+        for part, resolver in _parts(schema):
+            for reference in filter(None, (part.get("$ref"), part.get("$dynamicRef"))):
+                resolver.lookup(reference)
+        _validator(schema).is_valid(None)
+    except SchemaError as error:
+        return f"at {error.json_path}, {error.message[:120]}"
+    except Unresolvable as error:
+        return f"the $ref {error.ref[:80]!r} is not in the schema itself, and nothing is fetched"
+    except RecursionError:
+        return "it refers to itself without end"
+    except (ValueError, TypeError, AttributeError):
+        return "a $ref, $id or $schema in it is malformed"
+    if schema and not schema.keys() & kind.VALIDATORS.keys():
+        return "it has no keyword such as `type` or `properties`, so any JSON would pass"
+    return None
+
+
+def unchecked_keywords(schema: Any) -> list[str]:
+    """A misspelt keyword constrains nothing, and by the standard neither does `format`."""
+    checked = (_kind(schema).VALIDATORS.keys() | _OTHER_KEYWORDS) - {"format"}
+    names = (name for part, _ in _parts(schema) for name in part)
+    return sorted({name for name in names if name not in checked and not name.startswith(("$", "x-"))})
+
+
+def _kind(schema: Any) -> Any:
+    return validator_for(schema, default=Draft202012Validator)
+
+
+def _validator(schema: Any) -> Any:
+    # Without a registry of its own, jsonschema would fetch a $ref.
+    return _kind(schema)(schema, registry=Registry())
+
+
+def _parts(schema: Any) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The schema and each schema within it, with what resolves its references."""
+    root: Resource[Any] = specification_with(schema.get("$schema", ""), default=DRAFT202012).create_resource(schema)
+    waiting = [(root, Registry().resolver_with_root(root))]
+    while waiting:
+        resource, resolver = waiting.pop()
+        if isinstance(resource.contents, dict):
+            yield resource.contents, resolver
+            parts = (part for part in resource.subresources() if isinstance(part.contents, dict))
+            waiting += ((part, resolver.in_subresource(part)) for part in parts)

@@ -1,0 +1,62 @@
+"""The check and the gold of a user's own question. A gold that its check cannot use is refused before the run."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Literal, NoReturn, cast, get_args
+
+from devicemark.checks.choices import sole_letter
+from devicemark.checks.json_values import parsed
+from devicemark.checks.numbers import sole_number
+from devicemark.checks.regex import pattern_problem
+from devicemark.support.fields import Fields
+
+Check = Literal["exact", "contains", "number", "choice", "regex", "json", "schema"]
+CHECKS: tuple[str, ...] = get_args(Check)
+
+
+def read_check(fields: Fields) -> Check:
+    if fields.is_blank("check"):
+        return "exact"
+    return cast(Check, fields.one_of("check", {check: (check,) for check in CHECKS}))
+
+
+def read_gold(fields: Fields, check: Check) -> str:
+    gold = _as_text(fields, check)
+
+    def refuse(problem: str) -> NoReturn:
+        raise fields.error(f"`gold` is {gold[:60]!r}, {problem}")
+
+    if check == "choice":
+        return sole_letter(gold) or refuse("which the check `choice` cannot use. Write one letter, from A to Z.")
+    if check == "number" and not sole_number(gold):
+        refuse("which is not a number. Write one such as 1234.5, with no unit, or choose another `check`.")
+    if check == "number" and fields.may_be_grouped(gold):
+        refuse("which may be a decimal or a number of thousands. Write 1234, or add a zero: 1.2340.")
+    if check == "regex" and (problem := pattern_problem(gold)):
+        refuse(f"which is no regular expression of Python's ({problem}). Correct it, or use the check `contains`.")
+    if check in ("json", "schema"):
+        try:
+            value = parsed(gold)
+        except ValueError as error:
+            refuse(f'which is not JSON ({error}). Put strings in straight double quotes: {{"name": "Ada"}}.')
+    if check == "schema":
+        from devicemark.checks.schema import schema_problem
+
+        if problem := schema_problem(value):
+            refuse(f"which is no JSON Schema that can be used: {problem}. Correct it.")
+    return gold
+
+
+def _as_text(fields: Fields, check: Check) -> str:
+    """A JSON battery may give the value itself, where a table gives its text."""
+    value = fields.get("gold")
+    if isinstance(value, bool) or (check in ("json", "schema") and isinstance(value, dict | list)):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, float) and value == value:
+        return f"{Decimal(repr(value)):f}".removesuffix(".0")
+    if check == "regex" and isinstance(value, str) and "\b" in value:
+        raise fields.lost_backslash("gold", "b")
+    gold = fields.text("gold").strip()
+    # A spreadsheet writes its own booleans in capitals.
+    return gold.lower() if check == "json" and re.fullmatch("TRUE|FALSE|True|False", gold) else gold
