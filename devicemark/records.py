@@ -30,6 +30,8 @@ CAP_SLACK = 2
 MOST_CHARS_IN_A_TOKEN = 128
 # An empty thought and an end token take this many, and leave no text.
 SILENT_TOKENS = 6
+# What a thinking budget adds to a folder's `identity`.
+BUDGET_FIELDS = ("thinking_budget", "budget_message", "budget_markers")
 
 
 def label(item: ItemId) -> str:
@@ -79,6 +81,8 @@ class Reply:
     thought_cut: bool | None = None
     # How long it took, by the word of whoever made it elsewhere.
     seconds: NonNegativeFloat | None = None
+    # True where a file of replies lacked the item, and it is scored as an empty answer.
+    missing: bool | None = None
 
     @staticmethod
     def from_row(row: Json) -> "Reply":
@@ -154,6 +158,7 @@ class Row(Record):
     thinking_tokens: Count | None = None
     thought_cut: bool | None = None
     seconds: Number | None = None
+    missing: bool = False
     cause: str | None = None
     # The item's own system prompt.
     system: str | None = None

@@ -28,18 +28,21 @@ class Switch:
 
 
 THINK = Markers("<think>", "</think>")
+GEMMA = Markers("<|channel>thought\n", "<channel|>")
+EXAONE = Markers("<thought>", "</thought>")
+OPEN_THINKER = Markers("<|begin_of_thought|>", "<|end_of_thought|>")
 MINISTRAL = Markers("[THINK]", "[/THINK]")
 HARMONY = Markers("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
 MARKERS = (
     THINK,
-    Markers("<|channel>thought\n", "<channel|>"),  # Gemma 4
-    Markers("<thought>", "</thought>"),  # EXAONE Deep
+    GEMMA,
+    EXAONE,
     MINISTRAL,
     Markers("<seed:think>", "</seed:think>"),  # Seed-OSS
     HARMONY,  # gpt-oss
     Markers("<|START_THINKING|>", "<|END_THINKING|>"),  # Command A
     Markers("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
-    Markers("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThinker
+    OPEN_THINKER,
     Markers("◁think▷", "◁/think▷"),  # Kimi-VL
 )
 # Granite 3.2. Any model may write these words, so they are markers only where a template or the replies show it.
@@ -57,6 +60,17 @@ SPELLINGS = {
     ),
     PROSE: ((r"Here['’]s my (thought process|response):", r"Here is my \1:"),),
 }
+
+# The space before and after a closing marker, where the template does not show it. Other families have none.
+CLOSING_SPACE = {
+    THINK: ("\n", "\n\n"),
+    GEMMA: ("\n", ""),
+    EXAONE: ("\n", "\n\n"),
+    OPEN_THINKER: ("\n\n", "\n\n"),
+    PROSE: ("\n\n", ""),
+}
+# Granite 3.3 shares its markers with Qwen, and not its spacing.
+CLOSING_SPACE_BY_TEMPLATE = {"<response>": ("", "")}
 
 SWITCHES = (
     Switch("enable_thinking", {"enable_thinking": True}, {"enable_thinking": False}),

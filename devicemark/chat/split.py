@@ -55,6 +55,16 @@ class Splitter:
             return Parts(_without_opener(text, markers), "", unclosed=True)
         return Parts(_without_opener(thought, markers), _unwrapped(answer.strip()))
 
+    def thought_end(self, text: str) -> int | None:
+        """Where the last closing marker begins."""
+        text = self._cut(text)
+        markers = self._markers_in(text)
+        if markers.close in text:
+            return text.rindex(markers.close)
+        # Another spelling moves the marker, but leaves what follows it alone.
+        _, closed, answer = _respelled(text, markers).rpartition(markers.close)
+        return max(0, len(text) - len(closed + answer)) if closed else None
+
     def having_seen(self, replies: Iterable[Reply]) -> "Splitter":
         """Settles from the replies what no template showed: their markers, and whether the prompt opens a thought."""
         if not self.thinking:

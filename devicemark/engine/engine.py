@@ -72,7 +72,8 @@ class Engine:
             if self.packed is None:
                 self._plain_batch = generate_plainly(self.model, job, self._plain_batch)
                 return
-            scheduler = Scheduler(self.packed, job, self._fit_limits(self.packed), self._numerals, self.counts)
+            limits = self._fit_limits(self.packed, job.rows_a_prompt)
+            scheduler = Scheduler(self.packed, job, limits, self._numerals, self.counts)
             scheduler.run()
             self._limits = scheduler.limits
 
@@ -162,13 +163,13 @@ class Engine:
         self._place_bytes, self._row_bytes = cache.bytes_per_place(), cache.bytes_per_row()
         return packed
 
-    def _fit_limits(self, packed: PackedModel) -> Limits:
+    def _fit_limits(self, packed: PackedModel, rows_a_prompt: int) -> Limits:
         share = _CPU_CACHE_SHARE_OF_FREE if packed.device.type == "cpu" else _GPU_CACHE_SHARE_OF_FREE
         budget = self._options.cache_bytes or int(free_bytes(packed.device) * share)
         sequences, step_tokens, longest_draft = (256, 4096, SHORT_CHUNK - 1) if packed.batched else (32, 512, 96)
         drafts = self._options.drafts and packed.checks_drafts
         # A draft is checked with a copy of the state to go back to.
-        row_bytes = self._row_bytes * (2 if drafts else 1)
+        row_bytes = self._row_bytes * (2 if drafts else 1) * rows_a_prompt
         sequences = min(self._options.batch_size or sequences, max(1, budget // 2 // max(1, row_bytes)))
         places = (budget - sequences * row_bytes) // max(1, self._place_bytes)
         return Limits(sequences, step_tokens, longest_draft if drafts else 0, places)

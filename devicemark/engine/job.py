@@ -14,6 +14,21 @@ class Generation:
     capped: bool
     # The model that a server says wrote it.
     model: str | None = None
+    # From a runtime that returns text, without its end token, and counts for itself. `ids` is then empty.
+    text: str | None = None
+    count: int | None = None
+
+
+@dataclass(frozen=True)
+class Branching:
+    """More prompts may join the job, each of which begins as a reply that is being written does."""
+
+    # For each prompt: the lengths of its reply at which that is likely.
+    points: list[tuple[int, ...]]
+    # No branch, with its reply, is longer.
+    longest: int
+    # Given a prompt's index and its reply so far, adds any branches to the job and returns their indices.
+    grow: Callable[[int, list[int]], range]
 
 
 def _unwatched(count: int) -> None: ...
@@ -39,13 +54,21 @@ class Job:
     caps: list[int] | None = None
     # Called, with the cause, for a prompt that a server gives no reply to.
     on_failure: Callable[[int, str], None] = _stop
+    # A runtime that cannot branch from its cache ignores this, and is asked for the branches in a later job.
+    branching: Branching | None = None
 
     def cap(self, index: int) -> int:
         return self.caps[index] if self.caps else self.max_tokens
 
     @property
     def longest(self) -> int:
-        return max(len(prompt) + self.cap(index) for index, prompt in enumerate(self.prompts))
+        sizes = (len(prompt) + self.cap(index) for index, prompt in enumerate(self.prompts))
+        return max(self.branching.longest if self.branching else 0, *sizes)
+
+    @property
+    def rows_a_prompt(self) -> int:
+        """The most sequences that one prompt can become."""
+        return 1 + max(map(len, self.branching.points)) if self.branching else 1
 
     @property
     def is_watched(self) -> bool:

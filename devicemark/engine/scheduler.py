@@ -44,6 +44,8 @@ class Counts:
     drafts_accepted: int = 0
     most_sequences: int = 0
     out_of_memory: int = 0
+    # Copied from the cache to a branch, and so not read again.
+    tokens_branched: int = 0
 
     def add_step(self, chunks: list[Chunk], seconds: float) -> None:
         self.steps += 1
@@ -101,8 +103,11 @@ class Scheduler:
 
     def _open_cache(self) -> None:
         needed = sum(self._full_size(sequence) for sequence in self._waiting)
-        places = min(self.limits.cache_places, needed, self.limits.sequences * self._longest)
-        self._cache = Cache(max(places, self._longest) + len(self._prefix), self.limits.sequences + 1)
+        if self._job.branching:
+            needed = len(self._waiting) * self._job.rows_a_prompt * self._longest
+        rows = self.limits.sequences * self._job.rows_a_prompt
+        places = min(self.limits.cache_places, needed, rows * self._longest)
+        self._cache = Cache(max(places, self._longest) + len(self._prefix), rows + 1)
         # Where every sequence can have its whole room from the start, none is ever moved.
         self._first_room = self._longest if places == needed else _GROWTH
         self._prefix_slot = self._cache.open(len(self._prefix))
@@ -149,16 +154,31 @@ class Scheduler:
             promised += likely_size(sequence)
             if self._running and not (promised <= self._cache.places and self._can_hold(size, 0)):
                 return
-            sequence.slot, sequence.cached, sequence.past_rope_boundary = (
-                self._cache.open(size),
-                len(self._prefix),
-                False,
-            )
-            if self._prefix:
-                self._cache.copy(self._prefix_slot, sequence.slot, len(self._prefix))
-            if self.limits.longest_draft:
-                sequence.drafter = Drafter(sequence.tokens, self._numerals)
-            self._running.append(self._waiting.popleft())
+            self._start(sequence, size, self._prefix_slot, len(self._prefix))
+
+    def _start(self, sequence: _Sequence, size: int, source: Slot, cached: int) -> None:
+        """`source` holds the sequence's first `cached` tokens."""
+        sequence.slot, sequence.cached, sequence.past_rope_boundary = self._cache.open(size), cached, False
+        if cached:
+            self._cache.copy(source, sequence.slot, cached)
+        if self.limits.longest_draft:
+            sequence.drafter = Drafter(sequence.tokens, self._numerals)
+        self._waiting.remove(sequence)
+        self._running.append(sequence)
+
+    def _branch(self, parent: _Sequence) -> None:
+        """A branch takes a copy of its parent's cache. Where that cannot be, it is read in like any prompt."""
+        indices = self._job.branching.grow(parent.index, parent.reply) if self._job.branching else ()
+        branches = [_Sequence(index, list(self._job.prompts[index])) for index in indices]
+        self._waiting.extendleft(branches)
+        for branch in branches:
+            shared = min(parent.cached, len(os.path.commonprefix([parent.tokens, branch.tokens[:-1]])))
+            size = min(self._full_size(branch), len(branch.tokens) + self._first_room)
+            # A recurrent state cannot be taken back to an earlier token.
+            can_copy = not parent.past_rope_boundary and (shared == parent.cached or not self._cache.states)
+            if can_copy and len(self._cache.slots) < self._cache.rows and self._can_hold(size, 0):
+                self._start(branch, size, parent.slot, shared)
+                self._counts.tokens_branched += shared
 
     def _reserve(self, sequence: _Sequence, end: int) -> bool:
         if end > sequence.slot.size:
@@ -170,6 +190,8 @@ class Scheduler:
 
     def _plan(self) -> list[tuple[_Sequence, Chunk]]:
         ready = [sequence for sequence in self._running if self._reserve(sequence, len(sequence.tokens))]
+        # Branches past the limit keep their cache, and wait.
+        ready = ready[: self.limits.sequences]
         # One row cannot mix the two rotations. A sequence that crosses is read in again, whole, as generate() does.
         if beyond := [sequence for sequence in ready if len(sequence.tokens) > self._boundary]:
             for sequence in beyond:
@@ -203,6 +225,10 @@ class Scheduler:
         end = self._full_size(sequence) - 1
         if not sequence.past_rope_boundary:
             end = min(end, self._boundary)
+        if self._job.branching:
+            # The step must end where a branch begins, or a recurrent state would be past it.
+            ahead = [point - len(sequence.reply) for point in self._job.branching.points[sequence.index]]
+            end = min([end, *(length + tokens - 1 for tokens in ahead if tokens > 0)])
         # A CPU step of a few tokens is bound by memory, and a GPU step nearly always is: a wrong guess is then cheap.
         cheap = self._model.batched or company <= 4
         draft = sequence.drafter.propose(min(self.limits.longest_draft, room, end - length), cheap)
@@ -225,9 +251,17 @@ class Scheduler:
         self._job.on_tokens(self._generated - before)
         for sequence in ended:
             self._running.remove(sequence)
-            self._cache.close(sequence.slot)
             self._finished += 1
             self._job.finish(sequence.index, sequence.reply)
+        for sequence, chunk in plan:
+            if sequence.cached < chunk.end and self._cache.states:
+                # The state has taken in a wrong guess. The next step reads the right tokens again, with the new one.
+                self._cache.restore_state(sequence.slot)
+                sequence.cached = chunk.position
+            if chunk.wanted:
+                self._branch(sequence)
+        for sequence in ended:
+            self._cache.close(sequence.slot)
 
     def _advance(self, sequence: _Sequence, chunk: Chunk, chosen: list[int]) -> bool:
         """Keep the model's own choices for as long as the draft foresaw them. Returns whether the reply ended."""
@@ -248,8 +282,4 @@ class Scheduler:
                 break
             sequence.cached += 1
             self._counts.drafts_accepted += 1
-        if sequence.cached < chunk.end and self._cache.states:
-            # The state has taken in a wrong guess. The next step reads the right tokens again, with the new one.
-            self._cache.restore_state(sequence.slot)
-            sequence.cached = chunk.position
         return False

@@ -8,6 +8,7 @@ from devicemark.records import CAP_SLACK, PROTOCOL_CAP, ItemId, Row, Setup, Suit
 from devicemark.support.errors import counted
 from devicemark.version import SCORING_VERSION
 
+_A_BUDGET = "a thinking budget"
 _FULL_BATTERY = 596
 _OF_THAT_SIZE = ("devicemark-replica-v1", "devicemark-v0", "fresh-v1")
 
@@ -20,6 +21,11 @@ class Standing:
     deviations: tuple[str, ...]
     # The rules that gave the verdicts, where they are ours and not today's.
     other_scoring: str | None
+
+    @property
+    def other_deviations(self) -> tuple[str, ...]:
+        """All but a thinking budget."""
+        return tuple(one for one in self.deviations if not one.startswith(_A_BUDGET))
 
     def shares_a_table_with(self, other: "Standing") -> bool:
         same_items = self.battery == other.battery and self.prompts.keys() == other.prompts.keys()
@@ -43,6 +49,11 @@ def judge(setup: Setup, scores: Scores, rows: list[Row]) -> Standing:
     found = [*setup.deviations, *stated_departures(setup.limit, setup.only, cap)]
     if not setup.limit and scores.version.startswith(_OF_THAT_SIZE) and size != _FULL_BATTERY:
         found.append(f"{size} of {_FULL_BATTERY} items")
+    if missing := sum(row.missing for row in rows):
+        found.append(f"{counted(missing, 'missing reply', 'missing replies')} scored as wrong")
+    if (setup.system or setup.system_sha256) and scores.version.startswith(_OF_THAT_SIZE):
+        found.append("a system prompt")
+    found += _budget(setup, rows)
     found += against_the_cap(
         [row for row in rows if not isinstance(row.verdict, SuiteVerdict)], cap, setup.counts_from_text
     )
@@ -50,6 +61,13 @@ def judge(setup: Setup, scores: Scores, rows: list[Row]) -> Standing:
     other_scoring = setup.scoring_version if setup.chat and setup.scoring_version != SCORING_VERSION else None
     prompts = {row.id: prompt_hash(row) for row in rows}
     return Standing(scores.version, prompts, tuple(dict.fromkeys(found)), other_scoring)
+
+
+def _budget(setup: Setup, rows: list[Row]) -> list[str]:
+    if setup.thinking_budget is None:
+        return [f"{_A_BUDGET} that it does not state"] if any(row.thought_cut for row in rows) else []
+    message = ", with a message" if setup.chat and setup.chat.budget_message else ""
+    return [f"{_A_BUDGET} of {counted(setup.thinking_budget, 'token')}{message}"]
 
 
 def stated_departures(limit: int | None, only: str | None, cap: int = PROTOCOL_CAP) -> list[str]:

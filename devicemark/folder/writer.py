@@ -47,11 +47,12 @@ class Claim:
     # The claimant has a finished folder's replies from its rows, and so needs no journal.
     from_rows: bool = False
 
-    def differences(self, theirs: Json) -> list[str]:
+    def differences(self, theirs: Json, apart_from: tuple[str, ...] = ()) -> list[str]:
         return [
             f"{name} was {theirs.get(name)!s:.48}, is {value!s:.48}"
             for name, value in self.identity.items()
-            if not any(_was_written_as(one, theirs.get(name)) for one in (value, self.formerly.get(name, value)))
+            if name not in apart_from
+            and not any(_was_written_as(one, theirs.get(name)) for one in (value, self.formerly.get(name, value)))
         ]
 
 

@@ -1,7 +1,8 @@
 """One attempt at a run, of either kind: lock its folder, do what the journal lacks, and finish it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Protocol
 
 from devicemark.folder.reader import Run
@@ -36,47 +37,85 @@ class Work(Protocol):
     def finish(self, results: list[Json], folder: FolderWriter) -> Run: ...
 
 
-def attempt(work: Work, reporter: Reporter) -> Run:
-    with FolderWriter(work.claim) as folder:
-        setup = work.settle(folder.begun if folder.journal else None)
+class Underway:
+    """A folder that is locked and begun."""
+
+    def __init__(self, work: Work, writer: FolderWriter, reporter: Reporter) -> None:
+        self.work, self.writer = work, writer
+        self.on_result: Callable[[Json], object] = lambda result: None
+        setup = work.settle(writer.begun if writer.journal else None)
         for notice in setup.notices:
             reporter.say(notice)
-        if pending := [key for key in work.ids if key not in folder.journal]:
+        self.pending = dict.fromkeys(key for key in work.ids if key not in writer.journal)
+        if self.pending:
             setup.runtime, setup.hardware, setup.command = work.runtime(), machine.hardware(), work.command
-            setup.resumed_items = len(work.ids) - len(pending)
-            folder.begin(setup)
-            folder.log(f"{len(pending)} items to do, {setup.resumed_items} resumed, thinking {setup.thinking}.")
-            _produce(work, pending, folder, reporter)
-            folder.setup.runtime = work.runtime()
+            setup.resumed_items = len(work.ids) - len(self.pending)
+            writer.begin(setup)
+            writer.log(f"{len(self.pending)} items to do, {setup.resumed_items} resumed, thinking {setup.thinking}.")
         else:
-            reporter.say(f"All {len(work.ids)} replies are already in {folder.path}.")
-            folder.begin(setup)
-        return work.finish([folder.journal[key] for key in work.ids], folder)
+            reporter.say(f"All {len(work.ids)} replies are already in {writer.path}.")
+            writer.begin(setup)
 
-
-def _produce(work: Work, pending: list[ItemId], folder: FolderWriter, reporter: Reporter) -> None:
-    # A slow check must not stall the model. One that fails here is met again at the finish, with every reply safe.
-    grader = ThreadPoolExecutor(max_workers=1)
-
-    def show(result: Json) -> None:
-        row = work.grade(result)
-        reporter.item(row.test, row.tally)
-
-    def keep(results: list[Json]) -> None:
-        new = [result for result in results if row_id(result) not in folder.journal]
-        folder.append(new)
+    def keep(self, results: list[Json]) -> None:
+        new = [result for result in results if row_id(result) not in self.writer.journal]
+        self.writer.append(new)
         for result in new:
-            grader.submit(show, result)
+            self.on_result(result)
 
-    reporter.begin(folder.path.name, len(work.ids), folder.setup.resumed_items)
-    peak = machine.PeakMemory()
+    def finish(self) -> Run:
+        if self.pending:
+            self.writer.setup.runtime = self.work.runtime()
+        return self.work.finish([self.writer.journal[key] for key in self.work.ids], self.writer)
+
+
+def attempt(work: Work, reporter: Reporter) -> Run:
+    def produce(folders: list[Underway]) -> None:
+        work.produce(list(folders[0].pending), folders[0].keep, folders[0].writer)
+
+    return attempt_together([work], produce, reporter, work.claim.path.name, [None])[0]
+
+
+def attempt_together(
+    works: Sequence[Work],
+    produce: Callable[[list[Underway]], None],
+    reporter: Reporter,
+    title: str,
+    names: Sequence[str | None],
+) -> list[Run]:
+    """For folders that are filled at once. The progress line scores each under its name, or else by test."""
+    with ExitStack() as stack:
+        writers = [stack.enter_context(FolderWriter(work.claim)) for work in works]
+        folders = [Underway(work, writer, reporter) for work, writer in zip(works, writers, strict=True)]
+        if pending := sum(len(folder.pending) for folder in folders):
+            total = sum(len(work.ids) for work in works)
+            reporter.begin(title, total, total - pending)
+            _watch(produce, folders, names, reporter)
+            reporter.end()
+        return [folder.finish() for folder in folders]
+
+
+def _watch(
+    produce: Callable[[list[Underway]], None], folders: list[Underway], names: Sequence[str | None], reporter: Reporter
+) -> None:
+    # A slow check must not stall the model. One that fails here is met again at the finish, with every reply safe.
+    grader, peak = ThreadPoolExecutor(max_workers=1), machine.PeakMemory()
+
+    def follow(folder: Underway, name: str | None) -> None:
+        def show(result: Json) -> None:
+            row = folder.work.grade(result)
+            reporter.item(name or row.test, row.tally)
+
+        folder.on_result = lambda result: grader.submit(show, result)
+        for result in folder.writer.journal.values():
+            folder.on_result(result)
+
     try:
-        for result in folder.journal.values():
-            grader.submit(show, result)
+        for folder, name in zip(folders, names, strict=True):
+            follow(folder, name)
         with peak:
-            work.produce(pending, keep, folder)
+            produce(folders)
         grader.shutdown()
     finally:
         grader.shutdown(cancel_futures=True)
-        folder.setup.peak_memory_mb = max(peak.megabytes, folder.setup.peak_memory_mb)
-    reporter.end()
+        for setup in (folder.writer.setup for folder in folders if folder.pending):
+            setup.peak_memory_mb = max(peak.megabytes, setup.peak_memory_mb)

@@ -1,23 +1,56 @@
 """Getting a checked reply to each request. One that cannot be had never blocks the others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from devicemark.backends.speakers.reply_check import LostText, NotAReply, check_reply
 from devicemark.backends.speakers.seam import Listener, Request, Said, Speaker
-from devicemark.records import ItemId, Reply, label
-from devicemark.support.errors import counted, some
+from devicemark.folder.writer import FolderWriter
+from devicemark.records import Reply, label
+from devicemark.support.errors import RunStopped, counted, some
+from devicemark.support.reporter import Reporter
 
 _TRIES_FOR_LOST_TEXT = 3
 _CAUSES_SHOWN = 8
 
 
+class Unfinished(RunStopped):
+    """Every item of a run was asked, and some have no reply."""
+
+
 class Collector:
-    def __init__(self, speaker: Speaker, keep: Callable[[Reply], None], on_tokens: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        speaker: Speaker,
+        keep: Callable[[Request, Reply], None],
+        on_tokens: Callable[[int], None],
+        on_growth: Callable[[Request, list[int]], list[Request]] | None = None,
+    ) -> None:
         self._speaker, self._keep = speaker, keep
-        self._listener = Listener(self._check, self._set_aside, on_tokens)
+        self._listener = Listener(self._check, self._set_aside, on_tokens, on_growth)
         self._again: list[Request] = []
-        # Why each item has no reply.
-        self.failures: dict[ItemId, str] = {}
+        # Why each request has no reply.
+        self._failures: dict[Request, str] = {}
+
+    @contextmanager
+    def reporting(self, folders: list[FolderWriter], reporter: Reporter) -> Iterator[None]:
+        """Around all the collecting for these folders. It names the items that failed, and records them."""
+        name = some([folder.path.name for folder in folders])
+        try:
+            yield
+        except RunStopped as stop:
+            if self._failures:
+                raise RunStopped(f"{stop}\n{_failure_report(name, self._failures)}") from stop
+            raise
+        finally:
+            now = list(dict.fromkeys(label(request.key) for request in self._failures))
+            for setup in (folder.setup for folder in folders):
+                setup.failed_items = [*(item for item in setup.failed_items if item not in now), *now]
+        if self._failures:
+            reporter.end()
+            raise Unfinished(_failure_report(name, self._failures))
+        for folder in folders:
+            folder.setup.failed_items = []
 
     def collect(self, requests: list[Request], thinking: bool) -> None:
         for _ in range(_TRIES_FOR_LOST_TEXT):
@@ -33,14 +66,15 @@ class Collector:
             if isinstance(fault, LostText):
                 self._again.append(request)
         else:
-            self.failures.pop(request.key, None)
-            self._keep(reply)
+            self._failures.pop(request, None)
+            self._keep(request, reply)
 
     def _set_aside(self, request: Request, why: str) -> None:
-        self.failures[request.key] = why
+        self._failures[request] = why
 
 
-def failure_report(row: str, failures: dict[ItemId, str]) -> str:
+def _failure_report(row: str, by_request: dict[Request, str]) -> str:
+    failures = {request.key: why for request, why in by_request.items()}
     by_cause: dict[str, list[str]] = {}
     for key, why in failures.items():
         by_cause.setdefault(why, []).append(label(key))

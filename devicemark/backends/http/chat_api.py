@@ -20,6 +20,11 @@ class Question:
     # The template's, for a server that takes them.
     arguments: Json
 
+    @property
+    def turns(self) -> list[Json]:
+        system = [{"role": "system", "content": self.arguments["system"]}] if "system" in self.arguments else []
+        return [*system, {"role": "user", "content": self.message}]
+
 
 class ChatApi(Protocol):
     def greet(self, question: Question) -> Said:

@@ -69,7 +69,7 @@ class OllamaApi:
     def _ask(self, question: Question, tell: Tell) -> Said:
         body = {
             "model": self._model,
-            "messages": [{"role": "user", "content": question.message}],
+            "messages": question.turns,
             "think": question.thinking and self._can_think,
             "stream": True,
             "shift": False,

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.backends.http.chat_api import Message, Question, Transcript
 from devicemark.backends.http.endpoint import Endpoint
@@ -31,6 +32,9 @@ _ENDS = ("stop", "length", "eos", "eos_token", "stop_sequence")
 class Usage(BaseModel):
     completion_tokens: NonNegativeInt | None = None
     prompt_tokens: NonNegativeInt | None = None
+    reasoning_tokens: NonNegativeInt | None = Field(
+        None, validation_alias=AliasPath("completion_tokens_details", "reasoning_tokens")
+    )
 
 
 class _Choice(BaseModel):
@@ -63,10 +67,9 @@ class OpenAiApi:
         return said
 
     def complete(self, question: Question, tell: Tell) -> Said:
-        turns = [{"role": "user", "content": question.message}]
-        if "system" in question.arguments:
-            turns.insert(0, {"role": "system", "content": question.arguments["system"]})
-        body = {"model": self._model, "messages": turns, "temperature": 0, "stream": False} | self._optional(question)
+        body = {"model": self._model, "messages": question.turns, "temperature": 0, "stream": False} | self._optional(
+            question
+        )
         path = f"{self._endpoint.api}/chat/completions"
         return self._endpoint.exchange(path, body, lambda events: _read(events, tell))
 
@@ -112,4 +115,5 @@ def _read(events: Iterator[Json], tell: Tell) -> Said:
     # A server that does not count may say 0.
     tokens = usage.completion_tokens or None
     thought, text = transcript.close(tokens)
-    return Said(text, "limit" if how == "length" else "model", tokens, thought, None, model, usage.prompt_tokens)
+    said = Said(text, "limit" if how == "length" else "model", tokens, thought, None, model, usage.prompt_tokens)
+    return replace(said, thinking_tokens=usage.reasoning_tokens if thought and usage.reasoning_tokens else None)

@@ -79,6 +79,10 @@ class GgufBackend:
             self._process.stop()
             self._process = None
 
+    def endpoint(self, longest: int) -> Endpoint:
+        """Of a server with room for this many tokens."""
+        return self._server(longest).endpoint
+
     def _client(self) -> LlamaClient:
         return LlamaClient(self._server().endpoint, self._reporter)
 

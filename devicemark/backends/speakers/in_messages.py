@@ -11,6 +11,7 @@ from devicemark.backends.speakers.seam import Listener, Request, Said, Terms, ch
 from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THINK, Switch
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
+from devicemark.chat.system import with_system
 from devicemark.chat.template import Vocabulary
 from devicemark.options import ChatOptions
 from devicemark.records import CAP_SLACK, Reply
@@ -44,10 +45,10 @@ class ChatSpeaker:
         self.profile = self._prove(known, chat.thinking_mode or (known.mode if known.mode != "none" else None))
         self.identity = replace(identity, fingerprint={"mode": self.profile.mode})
 
-    def check_fit(self, requests: Sequence[Request], thinking: bool) -> None:
+    def check_fit(self, requests: Sequence[Request], *thinking: bool) -> None:
         """Only the server can count tokens, so it is asked for one after each of the longest prompts."""
-        longest = sorted(requests, key=lambda request: -len(request.message.encode()))[:_PROMPTS_MEASURED]
-        questions = [_question(self.profile, request.message, 1, thinking) for request in longest]
+        longest = sorted(requests, key=_size, reverse=True)[:_PROMPTS_MEASURED]
+        questions = [_question(self.profile, one.message, 1, on, one.system) for one in longest for on in thinking]
         replies: list[Said] = []
         # A prompt that fails here is named in its turn.
         self._pool.run(
@@ -62,7 +63,7 @@ class ChatSpeaker:
         cap = max(request.cap for request in requests)
         check_context(self._context, prompt, cap, on_server=True)
         self._fitting = (self._context or 0) // (prompt + cap)
-        self._api.make_room(cap + (2 * prompt if len(replies) == len(longest) else len(longest[0].message.encode())))
+        self._api.make_room(cap + (2 * prompt if len(replies) == len(questions) else _size(longest[0])))
 
     def settle(self, thinking: bool, recorded: Json | None) -> Terms:
         unknown = {"template_sha256": None, "rendered": None, "pinned_date": None}
@@ -90,7 +91,7 @@ class ChatSpeaker:
         return self._api.complete(GREETING, lambda count: None)
 
     def _attempt(self, request: Request, thinking: bool, tell: Tell) -> Said:
-        question = _question(self.profile, request.message, request.cap, thinking)
+        question = _question(self.profile, request.message, request.cap, thinking, request.system)
         said = self._api.complete(question, tell)
         if said.ended_by == "limit" and said.tokens is None and self._reached_the_cap(question, said, tell):
             said = replace(said, tokens=request.cap)
@@ -152,8 +153,12 @@ class ChatSpeaker:
         return False, None
 
 
-def _question(profile: Profile, message: str, cap: int, thinking: bool) -> Question:
-    return Question(message, cap, profile.thinks(thinking), profile.arguments(thinking))
+def _question(profile: Profile, message: str, cap: int, thinking: bool, system: str | None = None) -> Question:
+    return Question(message, cap, profile.thinks(thinking), with_system(profile.arguments(thinking), system))
+
+
+def _size(request: Request) -> int:
+    return len(f"{request.system or ''}{request.message}".encode())
 
 
 def _within(cap: int, said: Said) -> Said:

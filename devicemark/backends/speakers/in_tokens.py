@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
-from devicemark.backends.base import AddsStartToken, TokenBackend
+from devicemark.backends.base import AddsStartToken, ExportedContext, LocalBackend, TokenBackend
 from devicemark.backends.speakers.seam import Listener, Request, Said, Terms, check_context
-from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS
+from devicemark.chat.closing import Closing, closing_for
+from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS, THINK
 from devicemark.chat.profile import Profile, chat_template, read_profile
+from devicemark.chat.system import system_arguments
 from devicemark.chat.template import DUMMY_MESSAGE, PINNED_DATE
-from devicemark.engine.job import Generation, Job
+from devicemark.engine.job import Branching, Generation, Job
 from devicemark.options import ChatOptions
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -16,9 +19,10 @@ from devicemark.support.errors import DevicemarkError
 
 class TokenSpeaker:
     def __init__(self, backend: TokenBackend, chat: ChatOptions, on_server: bool) -> None:
-        self._backend, self._chat, self._on_server = backend, chat, on_server
+        self.backend, self._chat, self._on_server = backend, chat, on_server
         model = backend.identity.model
         self._start: list[int] = []
+        self._arguments: dict[tuple[str | None, bool], Json] = {}
         self._template = chat_template(backend.vocabulary, model)
         self.profile = read_profile(self._template, backend.vocabulary, chat.thinking_mode, chat.marker_override)
         fingerprint = {"template": self._template.sha256, **self.profile.fingerprint()}
@@ -28,10 +32,11 @@ class TokenSpeaker:
         if not self._stop_ids:
             raise DevicemarkError(f"{model} names no end token, so no reply would end. Set its `eos_token`.")
 
-    def check_fit(self, requests: Sequence[Request], thinking: bool) -> None:
-        self._start = self._missing_start(thinking)
-        sizes = [(len(self._encode(request.message, thinking)), request.cap) for request in requests]
-        check_context(self._backend.context, *max(sizes, key=sum), self._on_server)
+    def check_fit(self, requests: Sequence[Request], *thinking: bool) -> None:
+        self._start = self._missing_start(thinking[0])
+        sizes = [(len(self.prompt_ids(request, on)), request.cap) for request in requests for on in thinking]
+        prompt, cap = max(sizes, key=sum)
+        check_context(self.backend.context, prompt, cap, self._on_server, isinstance(self.backend, ExportedContext))
 
     def settle(self, thinking: bool, recorded: Json | None) -> Terms:
         missing = self._missing_start(thinking)
@@ -53,44 +58,86 @@ class TokenSpeaker:
         return Terms(self.profile, description, deviations)
 
     def answer(self, requests: Sequence[Request], thinking: bool, listener: Listener) -> None:
-        caps = [request.cap for request in requests]
+        asked: list[Request] = []
+        prompts: list[list[int]] = []
+        caps: list[int] = []
+        points: list[tuple[int, ...]] = []
+
+        def add(more: Sequence[Request]) -> range:
+            for request in more:
+                asked.append(request)
+                prompts.append([*self.prompt_ids(request, thinking), *request.begun])
+                caps.append(request.cap - len(request.begun))
+                points.append(tuple(length - len(request.begun) for length in request.branches_at))
+            return range(len(asked) - len(more), len(asked))
+
+        def on_reply(generation: Generation) -> None:
+            listener.on_reply(asked[generation.index], self._read(generation, asked[generation.index].begun))
+
+        def grow(index: int, ids: list[int]) -> range:
+            more = (
+                listener.on_growth and points[index] and listener.on_growth(asked[index], [*asked[index].begun, *ids])
+            )
+            return add(more or ())
+
+        add(requests)
+        longest = max(len(prompt) - len(request.begun) for prompt, request in zip(prompts, asked, strict=True))
         job = Job(
-            [self._encode(request.message, thinking) for request in requests],
-            max(caps),
+            prompts,
+            self._chat.max_tokens if listener.on_growth else max(caps),
             self._stop_ids,
-            on_reply=lambda generation: listener.on_reply(requests[generation.index], self._read(generation)),
-            on_tokens=listener.on_tokens,
+            on_reply,
+            listener.on_tokens,
             caps=caps,
-            on_failure=lambda index, why: listener.on_failure(requests[index], why),
+            on_failure=lambda index, why: listener.on_failure(asked[index], why),
+            branching=listener.on_growth and Branching(points, longest + self._chat.max_tokens, grow),
         )
-        self._backend.generate(job)
+        self.backend.generate(job)
+
+    def prompt_ids(self, request: Request, thinking: bool) -> list[int]:
+        if (request.system, thinking) not in self._arguments:
+            arguments = system_arguments(self._template, self.profile, thinking, request.system)
+            self._arguments[request.system, thinking] = arguments
+        prompt = self._template.prompt(request.message, self._arguments[request.system, thinking])
+        return self._start + self.backend.encode(prompt)
+
+    def closing(self, message: str) -> Closing:
+        """What is fed in at a thinking budget."""
+        markers, arguments = self.profile.markers or THINK, self.profile.arguments(True)
+        if any(word in message for word in (markers.opener, markers.close, *self.profile.stop_tokens)):
+            raise DevicemarkError("--budget-message holds a marker or an end token. Give it only the sentence.")
+        return closing_for(markers, message, arguments, self.backend.vocabulary, self.backend.encode)
 
     def describe(self) -> Json:
-        self._backend.load()
-        return self._backend.describe()
+        self.backend.load()
+        size = {} if self._on_server else {"bytes_on_disk": cast(LocalBackend, self.backend).bytes_on_disk()}
+        return self.backend.describe() | size
 
     def close(self) -> None:
-        self._backend.close()
+        self.backend.close()
 
     def _missing_start(self, thinking: bool) -> list[int]:
-        start = self._backend.start_token() if isinstance(self._backend, AddsStartToken) else None
-        return [] if start is None or self._as_written(DUMMY_MESSAGE, thinking)[0] == start else [start]
+        start = self.backend.start_token() if isinstance(self.backend, AddsStartToken) else None
+        if start is None:
+            return []
+        written = self.backend.encode(self._template.prompt(DUMMY_MESSAGE, self.profile.arguments(thinking)))
+        return [] if written[0] == start else [start]
 
-    def _as_written(self, message: str, thinking: bool) -> list[int]:
-        return self._backend.encode(self._template.prompt(message, self.profile.arguments(thinking)))
-
-    def _encode(self, message: str, thinking: bool) -> list[int]:
-        return self._start + self._as_written(message, thinking)
-
-    def _read(self, generation: Generation) -> Said:
-        ids, text = generation.ids, self._backend.decode(generation.ids)
+    def _read(self, generation: Generation, begun: tuple[int, ...] = ()) -> Said:
+        said = Said("", "limit" if generation.capped else "model", model=generation.model)
+        if generation.text is not None:
+            text = self.backend.decode(list(begun)) + generation.text
+            return replace(said, text=text, tokens=len(begun) + (generation.count or 0))
+        ids = [*begun, *generation.ids]
+        text = self.backend.decode(ids)
         # llama.cpp ends on tokens of its own choosing too, which the splitter would not know to cut.
         if not generation.capped and not any(token in text for token in self.profile.stop_tokens):
-            text = self._backend.decode(ids[:-1])
-        return Said(text, "limit" if generation.capped else "model", len(ids), token_ids=ids, model=generation.model)
+            text = self.backend.decode(ids[:-1])
+        return replace(said, text=text, tokens=len(ids), token_ids=ids)
 
     def _probe(self) -> str:
-        self._backend.load()
+        self.backend.load()
         replies: list[Generation] = []
-        self._backend.generate(Job([self._encode(PROBE_QUESTION, False)], PROBE_TOKENS, self._stop_ids, replies.append))
-        return self._backend.decode(replies[0].ids)
+        prompt = self.prompt_ids(Request(("", ""), PROBE_QUESTION, PROBE_TOKENS), False)
+        self.backend.generate(Job([prompt], PROBE_TOKENS, self._stop_ids, replies.append))
+        return self._read(replies[0]).text

@@ -39,6 +39,7 @@ def check_reply(request: Request, said: Said, served_as: str | None) -> Reply:
         capped=capped,
         ended_by_runtime=(said.ended_by == "runtime" and not capped) or None,
         token_ids=said.token_ids,
+        thinking_tokens=said.thinking_tokens,
     )
 
 

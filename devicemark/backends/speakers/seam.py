@@ -16,6 +16,11 @@ class Request:
     key: ItemId
     message: str
     cap: int
+    system: str | None = None
+    # Token ids that the reply is made to begin with. They count toward the cap.
+    begun: tuple[int, ...] = ()
+    # The lengths of the reply at which other requests may branch from it.
+    branches_at: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Said:
     prompt_tokens: int | None = None
     # The server is known to keep thoughts to itself.
     hides_thought: bool = False
+    # By a server's own count.
+    thinking_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Listener:
     # With the cause, which may quote a server.
     on_failure: Callable[[Request, str], None]
     on_tokens: Callable[[int], None]
+    # Given a reply's ids so far, returns more requests. Only a runtime that can branch from its cache calls it.
+    on_growth: Callable[[Request, list[int]], list[Request]] | None = None
 
 
 @dataclass(frozen=True)
@@ -60,8 +69,8 @@ class Speaker(Protocol):
     identity: Identity
     profile: Profile
 
-    def check_fit(self, requests: Sequence[Request], thinking: bool) -> None:
-        """Refuses now what would go wrong in the run."""
+    def check_fit(self, requests: Sequence[Request], *thinking: bool) -> None:
+        """Refuses now what would go wrong in a run with the switch in any of these positions."""
 
     def settle(self, thinking: bool, recorded: Json | None) -> Terms:
         """Comes before `answer`. A row that has replies keeps to the description that was `recorded` for them."""
@@ -73,13 +82,15 @@ class Speaker(Protocol):
     def close(self) -> None: ...
 
 
-def check_context(context: int | None, prompt: int, cap: int, on_server: bool) -> None:
+def check_context(context: int | None, prompt: int, cap: int, on_server: bool, exported: bool = False) -> None:
     if context is None or prompt + cap <= context:
         return
     cures = [f"start the server with a context of {prompt + cap:,} or more for each request"] if on_server else []
+    if exported:
+        cures.append(f"export it again with a context of {prompt + cap:,} or more, as docs/phones.md shows")
     if context > prompt:
         cures.append(f"pass --max-tokens {context - prompt} or less, which marks the run as partial")
-    else:
+    elif not exported:
         cures.append("use a model with a longer context, since no --max-tokens leaves room")
     raise DevicemarkError(
         f"The context is {context:,} tokens, but the longest prompt ({prompt:,}) and the cap ({cap:,}) need "
