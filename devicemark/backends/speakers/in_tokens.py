@@ -25,7 +25,7 @@ class TokenSpeaker:
         self._arguments: dict[tuple[str | None, bool], Json] = {}
         self._template = chat_template(backend.vocabulary, model)
         self.profile = read_profile(self._template, backend.vocabulary, chat.thinking_mode, chat.marker_override)
-        fingerprint = {"template": self._template.sha256, **self.profile.fingerprint()}
+        fingerprint = {**backend.identity.fingerprint, "template": self._template.sha256, **self.profile.fingerprint()}
         self.identity = replace(backend.identity, fingerprint=fingerprint)
         ids = (backend.vocabulary.token_id(token) for token in self.profile.stop_tokens)
         self._stop_ids = frozenset(token for token in ids if token is not None)
