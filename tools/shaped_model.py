@@ -41,6 +41,8 @@ _TEMPLATE = (
     "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\nOn {{ messages[-1].content.split(' ')[-1] }}{% endif %}"
 )
+# For a model that thinks: two special tokens that this tokenizer happens to have. The prompt opens the thought.
+MARKERS = ("<issue_start>", "<issue_closed>")
 _WEIGHT_SCALE = 0.02
 _EMBEDDING_GAIN = 2048
 # From here up a bfloat16 is also a float16, as nearly all trained weights are. Runtimes choose kernels by that.
@@ -58,8 +60,10 @@ def draw_paths(tokens: list[int], replies: int, mean_length: int, rng: random.Ra
 
 
 @torch.no_grad()
-def build_model(shape: str, paths: list[list[int]], device: torch.device | str = "cpu"):
-    """In bfloat16. It follows each path, and then ends its turn."""
+def build_model(
+    shape: str, paths: list[list[int]], device: torch.device | str = "cpu", answer: list[int] | None = None
+):
+    """In bfloat16. It follows each path, then the answer if there is one, and ends its turn."""
     fields = {"max_position_embeddings": 32_768, "bos_token_id": 1, "eos_token_id": END, "pad_token_id": END}
     config = transformers.AutoConfig.for_model(**SHAPES[shape], **fields, tie_word_embeddings=False)
     with torch.device("meta"):
@@ -71,9 +75,10 @@ def build_model(shape: str, paths: list[list[int]], device: torch.device | str =
         else:
             model._init_weights(module)
     embeddings, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
-    for path in paths:
+    endings = [(path, answer[0]) for path in paths] + [(answer, END)] if answer else [(path, END) for path in paths]
+    for path, end in endings:
         # To the model all last tokens are one, so that a single row of the head can end every reply.
-        embeddings[path[-1]] = head[END]
+        embeddings[path[-1]] = head[end]
         head[path[1:]] = embeddings[path[:-1]]
     embeddings *= _EMBEDDING_GAIN
     return model.eval().requires_grad_(False)
@@ -85,18 +90,20 @@ def _fill_with_noise(weight: torch.Tensor) -> None:
         rows.copy_(noise.abs().clamp_(min=_SMALLEST_WEIGHT).copysign_(noise))
 
 
-def write_shaped_model(shape: str, folder: Path, replies: int, mean_length: int) -> None:
+def write_shaped_model(shape: str, folder: Path, replies: int, mean_length: int, answer_length: int = 0) -> None:
     """Beside the model go battery.jsonl, and expected.json with each key's reply."""
     rng = random.Random(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
-    tokenizer.chat_template = _TEMPLATE
+    tokenizer.chat_template = _TEMPLATE.replace("On ", f"{MARKERS[0]}On ") if answer_length else _TEMPLATE
     texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
     words = [token for token, text in enumerate(texts) if re.fullmatch(" [A-Za-z]+", text)]
     # A word that ends a prompt must be read back as the one token that it came from.
     encoded = tokenizer([texts[token] for token in words], add_special_tokens=False).input_ids
     words = [token for token, ids in zip(words, encoded, strict=True) if ids == [token]]
     paths = draw_paths(words, replies, mean_length, rng)
-    build_model(shape, paths).save_pretrained(folder, max_shard_size="1GB")
+    unused = sorted(set(words).difference(*paths))
+    answer = [tokenizer.convert_tokens_to_ids(MARKERS[1]), *unused[:answer_length]] if answer_length else None
+    build_model(shape, paths, answer=answer).save_pretrained(folder, max_shard_size="1GB")
     tokenizer.save_pretrained(folder)
     with (folder / "battery.jsonl").open("w", encoding="utf-8") as battery:
         for key, path in enumerate(paths):
@@ -112,6 +119,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--replies", type=int, default=12)
     parser.add_argument("--mean-length", type=int, default=600)
+    parser.add_argument("--answer-length", type=int, default=0, help="Make each reply a thought before such an answer.")
     write_shaped_model(**vars(parser.parse_args()))
 
 

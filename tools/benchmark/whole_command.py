@@ -42,16 +42,22 @@ def expected_replies(model: Path) -> dict[str, str]:
     return json.loads((model / "expected.json").read_text("utf-8"))
 
 
-def run_checkout(model: Path, flags: str, checkout: Path = CHECKOUT) -> Result:
+def time_command(model: Path, words: list[str], checkout: Path = CHECKOUT) -> Result:
     _read_once(*model.glob("*.safetensors"))
+    command = [sys.executable, "-m", "devicemark", "run", "--model", model, "--battery", model / "battery.jsonl"]
+    with _measured([*command, *words], cwd=checkout, env=os.environ | {"PYTHONPATH": str(checkout)}) as (
+        process,
+        result,
+    ):
+        if process.wait():
+            raise ChildProcessError(f"devicemark exited with {process.returncode}")
+    return result
+
+
+def run_checkout(model: Path, flags: str, checkout: Path = CHECKOUT) -> Result:
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "devicemark", "run", "--model", model, "--battery", model / "battery.jsonl"]
-        command += ["--out", out, "--name", "run", *shlex.split(flags)]
-        environment = os.environ | {"PYTHONPATH": str(checkout)}
-        with _measured(command, cwd=checkout, env=environment) as (process, result):
-            if process.wait():
-                raise ChildProcessError(f"devicemark exited with {process.returncode}")
-        setup, rows = json.loads(Path(out, "run/setup.json").read_bytes()), _rows(Path(out, "run/items.jsonl"))
+        result = time_command(model, ["--out", out, "--name", "run", *shlex.split(flags)], checkout)
+        setup, rows = json.loads(Path(out, "run/setup.json").read_bytes()), read_rows(Path(out, "run/items.jsonl"))
     result.dtype, result.runtime = setup["dtype"] or setup["quantization"], setup["runtime"]
     result.replies = {row["key"]: row["answer"] for row in rows}
     result.tokens = sum(row["generated_tokens"] for row in rows)
@@ -71,7 +77,7 @@ def run_commit(model: Path, commit: str) -> Result:
 def run_llama_server(model: Path, setting: str, program: str) -> Result:
     """`setting` is the GGUF, the number of slots, and any flags. A slot has just the room that the replies need."""
     weights, slots, *flags = shlex.split(setting)
-    items = _rows(model / "battery.jsonl")
+    items = read_rows(model / "battery.jsonl")
     room = _PROMPT_ROOM + max(len(reply.split()) for reply in expected_replies(model).values())
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
@@ -144,5 +150,5 @@ def _read_once(*paths: Path) -> None:
                 pass
 
 
-def _rows(path: Path) -> list[dict]:
+def read_rows(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
