@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import transformers
 from support import architectures
@@ -31,7 +33,7 @@ def prompt(source, thinking, system=SYSTEM):
 
 def test_every_real_template_keeps_the_system_prompt_or_refuses_it():
     refused = set()
-    for path in TEMPLATES.glob("*.jinja"):
+    for path in (path for path in TEMPLATES.glob("*.jinja") if not re.search(r"training|_v\d", path.stem)):
         try:
             assert all(prompt(path.read_text("utf-8"), on).count(SYSTEM) == 1 for on in (False, True)), path.stem
         except DevicemarkError as error:

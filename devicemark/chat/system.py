@@ -1,5 +1,7 @@
 """A user's system prompt, put beside whatever the template needs of the system turn."""
 
+import re
+
 from devicemark.chat.families import STANDING_ORDERS
 from devicemark.chat.profile import Profile
 from devicemark.chat.template import DUMMY_MESSAGE, Template
@@ -7,6 +9,7 @@ from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
 _NEUTRAL = "Answer as a librarian would."
+_SWITCH_WORDS = re.compile(r"(?<!<)/(no_)?think\b")
 _CURE = "Put its words at the start of each prompt instead."
 
 
@@ -23,7 +26,8 @@ def system_arguments(template: Template, profile: Profile, thinking: bool, syste
         return profile.arguments(thinking)
     on = with_system(profile.arguments(True), _order_to_think(template, profile) + system)
     off = with_system(profile.arguments(False), system) if profile.mode == "switchable" else on
-    if profile.mode == "switchable" and _prompt(template, on) == _prompt(template, off):
+    has_switch_words = "/no_think" in template.source and _SWITCH_WORDS.search(system)
+    if profile.mode == "switchable" and (has_switch_words or _prompt(template, on) == _prompt(template, off)):
         raise DevicemarkError(
             "The system prompt overrides this model's thinking switch, so the row would be labelled wrongly. "
             "Take words such as /think and /no_think out of it, and use --thinking."
