@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import dataclass
 
-from devicemark.analysis.compare import compare
+from devicemark.analysis.compare import paired_lines
 from devicemark.analysis.comparison import Line
 from devicemark.folder.markdown import Table
 from devicemark.folder.reader import Run
@@ -82,7 +82,7 @@ def _sweep(runs: list[Run], off: Run | None) -> Sweep:
 
 
 def _paired(a: Run, b: Run) -> Line:
-    line = compare(a, b).composite
+    _, line = paired_lines(a, b)
     assert line, "a chat battery always has a composite"
     return line
 
@@ -100,7 +100,7 @@ def _point(run: Run, best: Run) -> Point:
         share_cut=statistics.fmean(bool(row.thought_cut) for row in run.rows) if run.thinks else None,
         difference=line.difference,
         difference_ci=line.ci,
-        clearly_worse=line.ci[1] < 0 and line.mcnemar.p < 0.05,
+        clearly_worse=line.is_clear and line.difference < 0,
     )
 
 

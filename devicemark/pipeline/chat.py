@@ -20,7 +20,7 @@ from devicemark.support.reporter import Reporter
 from devicemark.tasks.scorer import Scorer
 
 
-def run_chat(options: RunOptions, reporter: Reporter) -> list[Run]:
+def run_chat(options: RunOptions, reporter: Reporter, only_check: bool = False) -> list[Run]:
     """The row without thinking, if it was asked for, and then the thinking row under each budget."""
     options.likelihood.refuse("to a chat battery")
     system, battery = options.system.text(), chat_battery(options.battery)
@@ -44,6 +44,8 @@ def run_chat(options: RunOptions, reporter: Reporter) -> list[Run]:
         ):
             speaker, works = plan(replace(options, runtime=replace(options.runtime, dtype=begun)))
         speaker.check_fit(works[0].requests(works[0].ids), *dict.fromkeys(work.thinking for work in works))
+        if only_check:
+            return []
         # What is wrong with a later folder must show before the first one's hours.
         for work in works[1:]:
             with FolderWriter(work.claim) as folder:

@@ -11,6 +11,7 @@ from devicemark.pipeline.branches import Branches, Budget
 from devicemark.pipeline.chat_work import ChatWork
 from devicemark.pipeline.collector import Collector
 from devicemark.records import BUDGET_FIELDS, ItemId, Reply
+from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
 
@@ -24,6 +25,11 @@ def sweep(works: list[ChatWork], speaker: Speaker, reporter: Reporter) -> list[R
 
 def _produce(works: list[ChatWork], speaker: Speaker, reporter: Reporter, folders: list[Underway]) -> None:
     first = works[0]
+    if len({_adds_bos(folder.writer.setup.as_json()) for folder in folders}) > 1:
+        raise DevicemarkError(
+            f"{works[-1].claim.path} was begun with prompts that lack the model's BOS token, so a sweep cannot share "
+            "its thoughts. Choose another --name or --out."
+        )
     by_budget = {work.budget: (work, folder) for work, folder in zip(works, folders, strict=True)}
 
     def keep(budget: Budget, reply: Reply) -> None:
@@ -58,8 +64,7 @@ def _earlier_replies(work: ChatWork, own: Underway, reporter: Reporter) -> Itera
             setup = read_setup(folder)
         except DevicemarkError:
             continue
-        chat, ours = setup.get("chat") or {}, own.writer.setup.as_json()["chat"]
-        same_prompts = bool(chat.get("bos_added")) == ours["bos_added"]
+        same_prompts = _adds_bos(setup) == _adds_bos(own.writer.setup.as_json())
         if same_prompts and not work.claim.differences(setup.get("identity") or {}, apart_from=BUDGET_FIELDS):
             found.append((setup.get("thinking_budget") is not None, folder))
     for has_budget, folder in sorted(found):
@@ -67,3 +72,7 @@ def _earlier_replies(work: ChatWork, own: Underway, reporter: Reporter) -> Itera
         if not has_budget:
             reporter.say(f"The thoughts in {folder} are used, and not written again.")
         yield from map(Reply.from_row, journal.values())
+
+
+def _adds_bos(setup: Json) -> bool:
+    return bool((setup.get("chat") or {}).get("bos_added"))

@@ -70,14 +70,14 @@ class GgufBackend:
     def memory_in_use(self) -> int:
         return self._server().memory_in_use()
 
+    def endpoint(self, longest: int) -> Endpoint:
+        """Of a server with room for this many tokens."""
+        return self._server(longest).endpoint
+
     def close(self) -> None:
         if self._process:
             self._process.stop()
             self._process = None
-
-    def endpoint(self, longest: int) -> Endpoint:
-        """Of a server with room for this many tokens."""
-        return self._server(longest).endpoint
 
     def _client(self) -> LlamaClient:
         return LlamaClient(self._server().endpoint, self._reporter)
