@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
 from devicemark.backends.speakers.seam import Request, Speaker
@@ -12,11 +11,12 @@ from devicemark.chat.profile import Profile
 from devicemark.chat.thought import Thoughts
 from devicemark.folder.reader import Run
 from devicemark.folder.standing import stated_departures
-from devicemark.folder.writer import Claim, FolderWriter, folder_path
+from devicemark.folder.writer import Claim, FolderWriter
 from devicemark.options import RunOptions
 from devicemark.pipeline.attempt import Keep
 from devicemark.pipeline.collector import Collector
 from devicemark.pipeline.grading import finish_folder, graded_row
+from devicemark.pipeline.own_folder import own_folder
 from devicemark.records import BUDGET_FIELDS, PROTOCOL_CAP, ChatSetup, ItemId, Reply, Row, Setup, label
 from devicemark.support.data import Json, text_hash, whole_characters
 from devicemark.support.errors import DevicemarkError, counted
@@ -163,7 +163,7 @@ class ChatWork:
             "system_sha256": system,
             **dict(zip(BUDGET_FIELDS, (self.budget, self._message, markers), strict=True)),
         }
-        path = folder_path(Path(options.folder.out), options.folder.name, parts)
+        path = own_folder(options, parts, model.sha256, model.revision)
         return Claim(path, identity, {"model_sha256": model.former_sha256 or model.sha256})
 
     def _mode_notices(self, profile: Profile) -> list[str]:
