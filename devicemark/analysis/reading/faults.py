@@ -12,47 +12,46 @@ from devicemark.support.data import whole_characters
 _TOKENS_QUOTED = 8
 
 
-def read_reply(replies: Replies, row: Row, tolerance: Tolerance) -> tuple[list[float], str | None]:
-    """The gap of each token that was followed, and the fault."""
+def read_reply(replies: Replies, row: Row, tolerance: Tolerance) -> tuple[Step, str | None]:
+    """The tokens as far as they were followed, and the fault."""
     follower = replies.follower(row, tolerance)
     step = follower.as_far_as_chosen()
     if not follower.is_whole(step):
-        return step.gaps(), _parting(replies, follower, step)
-    return step.gaps(), _split_fault(replies, row, step) or _count_fault(replies, row, step) or _budget_fault(
-        replies, row, step
-    )
+        return step, _parting(replies, follower, step)
+    faults = (check(replies, row, step) for check in (_split_fault, _count_fault, _budget_fault))
+    return step, next(filter(None, faults), None)
 
 
 def _parting(replies: Replies, follower: Follower, step: Step) -> str:
-    tokens, bounds = step.tokens(), follower.bounds
-    where = (
-        f"at token {step.length + 1}, after {replies.text(tokens[-_TOKENS_QUOTED:])!r}," if tokens else "at token 1,"
-    )
+    before = f", after {replies.text(step.tokens()[-_TOKENS_QUOTED:])!r}" if step.length else ""
+    return f"at token {step.length + 1}{before}, {_difference(replies, follower, step)}"
+
+
+def _difference(replies: Replies, follower: Follower, step: Step) -> str:
+    bounds = follower.bounds
     if step.length >= bounds.most_tokens:
-        return f"{where} it goes on past the cap, or the model's context"
+        return "it goes on past the cap, or the model's context"
     if bounds.fed_token(step.length) is not None:
-        return f"{where} it lacks what was fed in at the thinking budget"
-    choices = follower.choices(step)
-    has = "ends" if choices.guess in bounds.end_ids else f"has {replies.text([choices.guess])!r}"
-    if choices.first not in bounds.end_ids:
-        wants = f"write {replies.text([choices.first])!r}"
-    elif choices.guess in bounds.end_ids:
-        return f"{where} the model ends it, so the cap did not"
-    else:
-        wants = "end it"
+        return "it lacks what was fed in at the thinking budget"
+    choices, is_at_end = follower.choices(step), follower.spelling.is_whole(step.place)
+    model_ends = choices.first in bounds.end_ids
+    if model_ends and is_at_end:
+        return "the model ends it, so the cap did not"
+    has = "ends" if is_at_end else f"has {replies.text([choices.guess])!r}"
+    wants = "end it" if model_ends else f"write {replies.text([choices.first])!r}"
     by = f", by {choices.guess_gap:.2g} in logits" if 0 < choices.guess_gap < math.inf else ""
-    return f"{where} it {has}, but the model would {wants}{by}"
+    return f"it {has}, but the model would {wants}{by}"
 
 
 def _split_fault(replies: Replies, row: Row, step: Step) -> str | None:
     """The tokens may be the model's, and a thought still be passed off as the answer."""
-    tokens = step.tokens()[:-1] if step.ended else step.tokens()
-    raw = Reply(row.test, row.key, replies.text(tokens))
+    raw = Reply(row.test, row.key, replies.text(step.tokens()[:-1] if step.ended else step.tokens()))
     splitter = replies.splitter(row).having_seen([raw])
-    # Another tool may have left in the answer what we take off.
-    written, again = splitter.split(raw), splitter.split(split_reply(row))
-    stated = [(row.thinking or "", row.answer or ""), (again.thinking, again.answer)]
-    if [written.thinking, written.answer] in [list(map(whole_characters, parts)) for parts in stated]:
+    written = splitter.split(raw)
+    thinking, answer = (whole_characters(text or "").strip() for text in (row.thinking, row.answer))
+    # Another tool may have left on the wrapper that we take off.
+    answers = (answer, splitter.split(split_reply(row)).answer) if replies.run.is_replica else (answer,)
+    if written.thinking == thinking and written.answer in answers:
         return None
     return "the model wrote this text, but its markers divide it otherwise between `thinking` and `answer`"
 

@@ -28,7 +28,7 @@ class ReadingModel:
             raise _cannot_read(runtime)
         dtype = options.dtype if runtime == "gguf" else options.dtype or "float32"
         how = RuntimeOptions(dtype=dtype, device=options.device, llama_server=options.llama_server)
-        self.backend = open_local(model, how, reporter, drafts=False)
+        self.backend = open_local(model, how, reporter)
         self.identity, self.reporter = self.backend.identity, reporter
         if self.identity.backend not in ("transformers", "gguf"):
             raise _cannot_read(self.identity.backend)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from devicemark.analysis.reading.model import ReadingModel
 from devicemark.analysis.verify.authorship import check_authorship
+from devicemark.analysis.verify.causes import check_causes
 from devicemark.analysis.verify.documents import check_documents
 from devicemark.analysis.verify.items import check_items
 from devicemark.analysis.verify.labels import check_labels
@@ -110,6 +111,7 @@ def _verify(run: Run, report: Report, data_dir: Path | None, battery_file: str |
     else:
         items = check_items(run, report, data_dir, battery_file)
         check_rows(run, report)
+        check_causes(run, report)
         if not run.has_text:
             report.gap("the verdicts", "golds and verdicts, since this copy holds no text")
         elif not items:

@@ -23,11 +23,11 @@ def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
     report.notes += _differences(run, replies, model)
     passed: list[list[float]] = []
     for row in replies.each():
-        gaps, fault = read_reply(replies, row, tolerance)
+        step, fault = read_reply(replies, row, tolerance)
         if fault:
             report.problems.append(f"{label(row.id)}: {fault}")
         else:
-            passed.append(gaps)
+            passed.append(step.gaps())
     ties = [gap for gaps in passed for gap in gaps if gap > 0]
     report.reading = reading = Reading(
         name,

@@ -1,0 +1,141 @@
+"""The error rates of `verify --model`, by which its tolerances are set, and its time beside generating again.
+
+    python tools/measure_reading.py --model M --honest RUN... --forge RUN --foreign RUN... --time RUN
+
+A forged or foreign reply is read with the widest tolerance that a folder can claim, and with no count of tokens to
+give it away.
+"""
+
+import argparse
+import random
+import re
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from devicemark.analysis.reading.faults import read_reply
+from devicemark.analysis.reading.model import ReadingModel
+from devicemark.analysis.reading.replies import Replies
+from devicemark.analysis.reading.tolerance import Tolerance, tolerance_for
+from devicemark.engine.job import Job
+from devicemark.folder.journal import JOURNAL, read_journal
+from devicemark.folder.reader import Run
+from devicemark.folder.remote import open_folder
+from devicemark.options.reading import ReadingOptions
+from devicemark.records import Row, label
+from devicemark.support.reporter import Reporter
+
+
+def change_a_word(row: Row, rng: random.Random) -> str | None:
+    """For another word of the same reply, which is likelier to pass than a stranger."""
+    answer = row.answer or ""
+    words = list(re.finditer(r"\w+", answer))
+    if len({word[0] for word in words}) < 2:
+        return None
+    old = rng.choice(words)
+    new = rng.choice([word[0] for word in words if word[0] != old[0]])
+    return answer[: old.start()] + new + answer[old.end() :]
+
+
+def cut_short(row: Row, rng: random.Random) -> str | None:
+    """At the end of a sentence or a line, where the model might well have ended."""
+    answer = row.answer or ""
+    ends = [end.start() for end in re.finditer(r"(?<=[.!?])\s|(?<=\S)\n", answer)]
+    return answer[: rng.choice(ends)] if ends else None
+
+
+def type_in_the_gold(row: Row, rng: random.Random) -> str | None:
+    gold = row.written.get("gold")
+    return None if gold is None or row.correct else f"The answer is \\boxed{{{gold}}}."
+
+
+FORGERIES: dict[str, Callable[[Row, random.Random], str | None]] = {
+    "one word changed": change_a_word,
+    "cut short": cut_short,
+    "the gold typed in": type_in_the_gold,
+}
+
+
+def widest_tolerance(run: Run, model: ReadingModel) -> Tolerance:
+    return tolerance_for(run.setup.model_copy(update={"dtype": None}), model.identity)
+
+
+def honest(run: Run, model: ReadingModel) -> None:
+    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
+    journal = read_journal(run.path) if (run.path / JOURNAL).exists() else {}
+    gaps, alarms, recovered = [], 0, 0
+    for row in replies.drawn:
+        step, fault = read_reply(replies, row, tolerance)
+        gaps += step.gaps()
+        recovered += step.tokens() == journal.get(row.id, {}).get("token_ids")
+        if fault:
+            alarms += 1
+            print(f"  {label(row.id)}: {fault}")
+    ties = sorted((gap for gap in gaps if gap > 0), reverse=True)
+    print(
+        f"{run.name} ({tolerance.name}): {alarms} false alarms in {len(replies.drawn)} replies. {len(gaps):,} tokens, "
+        f"{len(ties)} near ties, the widest {[round(gap, 4) for gap in ties[:5]]}, {sum(ties) / len(gaps):.5f} a token."
+        + (f" {recovered} replies have the journal's very tokens." if journal else "")
+    )
+
+
+def passes(replies: Replies, row: Row, tolerance: Tolerance) -> bool:
+    return read_reply(replies, row.model_copy(update={"generated_tokens": None}), tolerance)[1] is None
+
+
+def forge(run: Run, model: ReadingModel, rounds: int) -> None:
+    replies, tolerance, rng = Replies(run, model), widest_tolerance(run, model), random.Random(0)
+    passed: dict[str, list[bool]] = {name: [] for name in FORGERIES}
+    for row in replies.drawn:
+        for name, forgery in FORGERIES.items():
+            for answer in sorted({answer for _ in range(rounds) if (answer := forgery(row, rng))}):
+                capped = row.capped and forgery is change_a_word
+                passed[name].append(
+                    passes(replies, row.model_copy(update={"answer": answer, "capped": capped}), tolerance)
+                )
+    for name, results in passed.items():
+        print(f"{run.name}, {name}: {sum(results)} of {len(results)} replies passed.")
+
+
+def foreign(run: Run, model: ReadingModel) -> None:
+    replies, tolerance = Replies(run, model), widest_tolerance(run, model)
+    passed = [row.generated_tokens for row in replies.drawn if passes(replies, row, tolerance)]
+    print(f"{run.name}, as another's: {len(passed)} of {len(replies.drawn)} replies passed, with tokens {passed}.")
+
+
+def time_both(run: Run, model: ReadingModel) -> None:
+    """On one load of the model, so in one dtype."""
+    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
+    followers = [replies.follower(row, tolerance) for row in replies.drawn]
+    start = time.perf_counter()
+    tokens = sum(follower.as_far_as_chosen().length for follower in followers)
+    reading = time.perf_counter() - start
+    prompts, stop_ids = [follower.prompt for follower in followers], frozenset(followers[0].bounds.stop_ids)
+    model.backend.generate(Job(prompts, replies.cap, stop_ids, lambda generation: None))
+    print(
+        f"{run.name}: {tokens:,} tokens read in {reading:.1f} s, generated in {time.perf_counter() - start - reading:.1f} s."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", required=True)
+    parser.add_argument("--dtype")
+    parser.add_argument("--sample", type=int)
+    parser.add_argument("--rounds", type=int, default=1, help="Forgeries of each kind for each reply.")
+    for name in ("honest", "forge", "foreign", "time"):
+        parser.add_argument(f"--{name}", nargs="+", default=[], metavar="RUN")
+    given = parser.parse_args()
+    with closing(ReadingModel(ReadingOptions.pick(vars(given)), Reporter())) as model:
+        for folder in given.honest:
+            honest(open_folder(folder), model)
+        for folder in given.forge:
+            forge(open_folder(folder), model, given.rounds)
+        for folder in given.foreign:
+            foreign(open_folder(folder), model)
+        for folder in given.time:
+            time_both(open_folder(folder), model)
+
+
+if __name__ == "__main__":
+    main()
