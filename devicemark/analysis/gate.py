@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devicemark.analysis.comparison import Comparison, Gate, GateCheck, Line
-from devicemark.analysis.paired import item_scores, rare_loss
+from devicemark.analysis.paired import edge_of_chance, item_scores
 from devicemark.analysis.pairing import by_test, pair, sides
 from devicemark.folder import recompute
 from devicemark.folder.reader import Run
@@ -73,20 +73,14 @@ def check_all(
 
 
 def _check(scored: Scored, margin: float, chance: float) -> GateCheck:
-    changes = scored.b - scored.a
-    changed = ~np.isclose(changes, 0, atol=1e-12)
-    # Had too few items changed to show any loss, more of A's would have had to go.
-    spare = np.sort(scored.a[~changed & (scored.a > 0)])
-
-    def bar_with(more: int) -> float | None:
-        return _bar(np.concatenate([changes[changed], -spare[:more]]), margin, chance)[0]
-
-    bar, failed = _bar(changes[changed], margin, chance)
+    changed = ~np.isclose(scored.a, scored.b, rtol=0, atol=1e-12)
+    changes = (scored.b - scored.a)[changed]
+    bar, failed = _bar(changes, margin, chance)
     if bar is None:
-        bar = bar_with(bisect.bisect_left(range(len(spare)), True, key=lambda more: bar_with(more) is not None))
-    loss = -float(changes.sum())
-    shown = bar if bar is not None and (failed or bar <= scored.a.sum() + 1e-9) else None
-    return GateCheck(round(loss, 4) + 0.0, None if shown is None else round(shown, 4), failed)
+        bar = _least_to_lose(changes, np.sort(scored.a[~changed & (scored.a > 0)]), margin, chance)
+    loss = round(float(scored.a.sum() - scored.b.sum()), 4)
+    within_reach = bar is not None and (failed or bar <= scored.a.sum() + 1e-9)
+    return GateCheck(loss, round(bar, 4) if bar and within_reach else None, failed)
 
 
 def _bar(changes: Shares, margin: float, chance: float) -> tuple[float | None, bool]:
@@ -95,10 +89,25 @@ def _bar(changes: Shares, margin: float, chance: float) -> tuple[float | None, b
         return None, False
     step = np.abs(changes).max() / _STEPS
     sizes = np.maximum(1, np.rint(np.abs(changes) / step)).astype(np.int64)
-    rare = rare_loss(sizes, chance)
-    if rare is None or (bar := rare + round(margin / step)) > sizes.sum():
+    if (edge := edge_of_chance(sizes, chance)) is None:
+        return None, False
+    likely, rare = edge
+    # Few items leave a gap between the two. Counted from its far side, a margin would allow more than was asked.
+    bar = max(rare, round((likely + rare) / 2 + margin / step) + 1)
+    if bar > sizes.sum():
         return None, False
     return float(bar * step), bool(-np.sign(changes) @ sizes >= bar)
+
+
+def _least_to_lose(changes: Shares, spare: Shares, margin: float, chance: float) -> float | None:
+    """Where too few items changed to show any loss: the loss of them all, and of just enough `spare` ones."""
+
+    def with_more(more: int) -> Shares:
+        return -np.abs(np.concatenate([changes, spare[:more]]))
+
+    counts = range(len(spare) + 1)
+    more = bisect.bisect_left(counts, True, key=lambda more: _bar(with_more(more), margin, chance)[1])
+    return -float(with_more(more).sum()) if more in counts else None
 
 
 def _verdict(named: list[tuple[str, GateCheck]], margin: float) -> str:

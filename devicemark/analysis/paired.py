@@ -37,8 +37,9 @@ def item_scores(tallies: list[Tally]) -> NDArray[np.float64]:
     return np.asarray((as_prompts / len(tallies) + as_instructions / counts[:, 4].sum()) / 4, np.float64)
 
 
-def rare_loss(sizes: NDArray[np.int64], chance: float) -> int | None:
-    """The least loss that has at most this chance, were each change of these sizes a gain or a loss by a fair coin.
+def edge_of_chance(sizes: NDArray[np.int64], chance: float) -> tuple[int, int] | None:
+    """Were each change of these sizes a gain or a loss by a fair coin: the greatest loss that is likelier than `chance`
+    to be reached, and the least that is not.
 
     None where even losing them all is likelier than that. With equal sizes, this is McNemar's exact test.
     """
@@ -53,5 +54,8 @@ def rare_loss(sizes: NDArray[np.int64], chance: float) -> int | None:
     for size, count in Counter(sizes.tolist()).items():
         spectrum *= cosines[frequencies * size % (2 * length)] ** count
     chances = np.fft.irfft(spectrum, length)
-    rare_gains = np.flatnonzero((chances.cumsum() <= chance) & (chances > _ROUNDING))
-    return unit * (total - 2 * int(rare_gains[-1])) if len(rare_gains) else None
+    gains = np.flatnonzero(chances > _ROUNDING)
+    rare = int(np.searchsorted(chances[gains].cumsum(), chance, side="right"))
+    if not rare:
+        return None
+    return unit * (total - 2 * int(gains[rare])), unit * (total - 2 * int(gains[rare - 1]))
