@@ -67,6 +67,16 @@ def test_causes_that_only_the_verdict_or_the_runtime_shows():
     assert read_row(line("math", 1, False) | {"capped": False, "ended_by_runtime": True}).cause == "looped"
 
 
+def test_a_missing_reply_is_a_cause_of_its_own_also_without_the_journal(tmp_path):
+    battery = write_rows(tmp_path / "own.jsonl", [{"key": key, "prompt": "Yes?", "gold": "yes"} for key in "ab"])
+    replies = write_rows(tmp_path / "replies.jsonl", [{"test": "questions", "key": "a", "reply": "no"}])
+    folder = api.score(replies, name="crashed", battery=str(battery), missing_as_wrong=True, out=tmp_path).path
+    (folder / "journal.jsonl").unlink()
+    devicemark("score", folder)
+    assert causes(folder) == ["wrong_answer", "missing"]
+    assert "A lacks 1 reply" in devicemark("compare", folder, folder, "--fail-if-worse").stdout
+
+
 def test_the_points_lost_and_the_composite_add_up_to_100_with_part_marks():
     lines = [
         line("ifeval", 1, [True, False, False], loosely=[True, True, False]),

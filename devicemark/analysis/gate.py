@@ -142,6 +142,8 @@ def _warnings(a: Run, b: Run, shared: int) -> list[str]:
         said.append(f"The gate saw nothing of {some(unseen)}.")
     if shared < len(b.rows):
         said.append(f"The gate saw only {shared} of B's {len(b.rows)} items, since A lacks the others.")
+    if missing := sum(row.missing for row in a.rows):
+        said.append(f"A lacks {counted(missing, 'reply', 'replies')}, where no loss can show.")
     if not a.is_likelihood and a.setup.scoring_version != b.setup.scoring_version:
         said.append("The runs were scored by different rules, which can make or hide a loss. Score both again.")
     return said

@@ -8,6 +8,7 @@ from devicemark.records import Row, SuiteVerdict
 
 # An item has the first of these that is true of it.
 CAUSES = {
+    "missing": "there was no reply",
     "thought_unclosed": "the thought never closed",
     "looped": "the reply looped",
     "capped": "the reply hit the cap",
@@ -29,6 +30,8 @@ def cause_of(row: Row) -> str | None:
     """From the row's other fields. Its own `cause` is believed only about a loop, and only where the text is gone."""
     if isinstance(row.verdict, SuiteVerdict) or not any(_shortfall(row)):
         return None
+    if row.missing:
+        return "missing"
     if row.thought_unclosed:
         return "thought_unclosed"
     if row.ended_by_runtime or _looped(row):

@@ -66,6 +66,10 @@ def _protocol(run: Run) -> str:
     if run.is_likelihood:
         return _LIKELIHOOD_PROTOCOL
     said = [_GENERATION_ELSEWHERE if run.setup.backend == "replies" else _GENERATION, _CHAT_SCORING]
+    if run.setup.system or run.setup.system_sha256 or any(row.system or row.system_sha256 for row in run.rows):
+        said.append("A system prompt came before the user message.")
+    if run.setup.thinking_budget is not None:
+        said.append("A thought that reached the budget was closed, and the model went on to its answer.")
     if any("check" in row.written for row in run.rows):
         said.append("Each of the user's own questions is judged by the `check` in its row.")
     return " ".join(said)

@@ -38,6 +38,8 @@ def reply_fields(reply: Reply, parts: Parts) -> Json:
     fields: Json = {"generated_tokens": reply.generated_tokens, "capped": reply.capped}
     if reply.ended_by_runtime:
         fields["ended_by_runtime"] = True
+    if reply.missing:
+        fields["missing"] = True
     fields |= {name: value for name in _WHERE_KNOWN if (value := getattr(reply, name)) is not None}
     return fields | {
         "thought_unclosed": parts.unclosed,
@@ -56,7 +58,9 @@ def item_of(row: Row) -> Item:
 def split_reply(row: Row) -> Reply:
     counts = row.generated_tokens, row.capped, row.ended_by_runtime or None
     known = {name: getattr(row, name) for name in _WHERE_KNOWN}
-    return Reply(row.test, row.key, None, row.answer or "", row.thinking or "", *counts, **known)
+    return Reply(
+        row.test, row.key, None, row.answer or "", row.thinking or "", *counts, **known, missing=row.missing or None
+    )
 
 
 def asked_hash(prompt: str, system: str | None) -> str:
