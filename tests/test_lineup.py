@@ -26,7 +26,7 @@ def test_one_table_against_the_first_with_size_speed_and_memory_where_known(runs
             "run",
             "disk MB",
             "tok/s on Pixel 9",
-            "peak MB there",
+            "peak MB on Pixel 9",
             "items",
             "score",
             "difference",

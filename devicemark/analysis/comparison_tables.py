@@ -71,7 +71,7 @@ def _speed_columns(device: str) -> list[tuple[str, Callable[[Entry], str]]]:
     def rate(entry: Entry) -> str:
         return f"{rate:.1f}" if (rate := on_it(entry).decode_tokens_per_second) else "-"
 
-    return [(f"tok/s on {device}", rate), ("peak MB there", lambda entry: whole(on_it(entry).peak_memory_mb))]
+    return [(f"tok/s on {device}", rate), (f"peak MB on {device}", lambda entry: whole(on_it(entry).peak_memory_mb))]
 
 
 def _score_cells(lineup: Lineup) -> Table:
