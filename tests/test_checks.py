@@ -37,6 +37,7 @@ CASES = [
     ("exact", "U.S.", ["u.s", "U.S."], ["US"]),
     ("exact", "Café Straße", ["CAFE\u0301 STRASSE"], ["Cafe Straße", "Café  Straße"]),
     ("exact", "do\nnot", ["Do\r\nnot"], ["do not"]),
+    ("exact", "New\u00a0York", ["new york"], ["NewYork"]),
     ("exact", "東京", ["東京。"], ["東京都"]),
     ("exact", True, ["True."], ["yes"]),
     ("exact", 1e-7, ["0.0000001"], ["0"]),

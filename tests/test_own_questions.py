@@ -13,6 +13,7 @@ from support.thinker import BATTERY, CAP, SCRIPT
 import devicemark as api
 from devicemark.batteries import load_battery
 from devicemark.options import BatteryOptions, RepliesOptions
+from devicemark.pipeline.replies_file import read_replies
 from devicemark.pipeline.score import score
 from devicemark.tasks.math import MathItem
 
@@ -201,8 +202,6 @@ def test_a_keyword_that_ifeval_would_misread_is_warned_of(instruction, arguments
 @pytest.mark.parametrize(
     ("check", "gold", "cause"),
     [
-        ("exact", "731.0", "compared as text"),
-        ("contains", "1.23457E+11", "compared as text"),
         ("regex", "/yes/i", "slashes"),
         ("schema", {"type": "object", "requierd": ["a"], "items": {"format": "email"}}, "format, requierd"),
     ],
@@ -210,6 +209,20 @@ def test_a_keyword_that_ifeval_would_misread_is_warned_of(instruction, arguments
 )
 def test_a_gold_that_will_not_do_what_it_seems_to_is_warned_of(check, gold, cause, tmp_path):
     assert cause in warnings_for({"check": check, "gold": gold}, tmp_path)
+
+
+def test_what_a_spreadsheet_may_have_rewritten_is_warned_of(tmp_path):
+    def warned(gold, reply):
+        (tmp_path / "b.csv").write_text(f"prompt,gold,reply\n?,{gold},{reply}")
+        battery = load_battery(str(tmp_path / "b.csv"))
+        of_the_gold = any("rewrote" in warning for warning in battery.warnings)
+        return of_the_gold, bool(read_replies(tmp_path / "b.csv", battery.items).warnings)
+
+    for text in ("731.0", "1.23457E+11", "3/1/2024", "01.03.2024", "2024/03/01", "4-Mar", "2024-03-01 00:00:00"):
+        assert (warned(text, text), warned("x", text)) == ((True, False), (False, True))
+    for text in ("731", "00731", "4.75", "2024-03-01", "May", "1.2.3"):
+        assert warned(text, "x") == warned("x", text) == (False, False)
+    assert warned("00731", "731") == warned("x", "NULL") == (False, True)
 
 
 def test_a_model_is_asked_own_questions_from_a_table(thinkers, tmp_path):

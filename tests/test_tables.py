@@ -85,8 +85,9 @@ TEXTS = {
     "a separator after each row": delimited([HEADER, *([*row, ""] for row in ROWS)]),
     "short rows": delimited([HEADER, ROWS[0], ROWS[1][:5], ROWS[2][:5]]),
     "a data frame": delimited([["", *HEADER], *([n, r[0], f"{r[1]}.0", *r[2:]] for n, r in enumerate(ROWS))]),
+    "NA for a blank": delimited([HEADER, *([cell or "NA" for cell in row] for row in ROWS)]),
     "two files joined": delimited([HEADER, ROWS[0]]) + "\ufeff" + delimited([HEADER, *ROWS[1:]]) + "\x1a",
-    "a test's other spelling": delimited([HEADER, ROWS[0], ["geo ", *ROWS[1][1:]], ROWS[2]]),
+    "a test's other spelling": delimited([HEADER, ROWS[0], ["ｇeo. ", *ROWS[1][1:]], ROWS[2]]),
 }
 
 
@@ -244,5 +245,8 @@ def test_replies_are_read_from_a_table_by_key_or_by_prompt(clean, tmp_path):
 
     due = [("1", "Paris", 1.25), ("2", "00731", None)]
     assert read(saved(tmp_path, "Run 4\nKey;Reply;Seconds\n1.0;Paris;1,25\n2;00731;\n3;;")) == due
+    assert read(saved(tmp_path, "key,reply,seconds\n1,Paris,1.25E+00\n2,00731,NaN")) == due
+    for text in ('key,reply,generated_tokens\n1,a,"1,200"', "key;reply;generated_tokens\n1;a;1.200"):
+        assert read_replies(saved(tmp_path, text), clean).replies["Geo", "1"].generated_tokens == 1200
     rows = [["prompt", "reply", "seconds"], [ROWS[0][2], "Paris", 1.25], [ROWS[1][2], "00731"]]
     assert read(workbook(tmp_path, rows, rounded)) == due

@@ -8,10 +8,12 @@ from devicemark.records import ItemId, label
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.fields import Fields, plain_name
 from devicemark.support.tables import read_table, unread_columns
+from devicemark.support.tables.cells import looks_rewritten
 from devicemark.support.tables.columns import Columns
 from devicemark.tasks import TASKS, TestNames, kind_of
 from devicemark.tasks.golds import CHECKS
-from devicemark.tasks.item import Item
+from devicemark.tasks.item import Doubt, Item
+from devicemark.tasks.question import QuestionItem
 
 DEFAULT_TEST = "questions"
 _COLUMNS = Columns(
@@ -25,6 +27,10 @@ _COLUMNS = Columns(
         "key": "(item|question|case|test)?id",
         "test": "test.*|task|suite",
     },
+)
+_REWRITTEN = (
+    "A gold looks like a number or a date that a spreadsheet rewrote, and is compared as text: 731 is not 731.0. "
+    "If the answer should read otherwise, enter it in a Text cell, or set its `check` to number."
 )
 
 
@@ -43,7 +49,7 @@ def read_battery(path: Path) -> Battery:
         items[item.id] = item
     order = {test: place for place, test in enumerate(dict.fromkeys([*TASKS, *(test for test, _ in items)]))}
     ordered = sorted(items.values(), key=lambda item: order[item.test])
-    warnings += _unread(path, rows) + _doubts(ordered)
+    warnings += _unread(path, rows) + _doubts(ordered, rows[0].in_table)
     version = f"file-{items_hash(ordered)[:12]}"
     return Battery(path.name, version, f"{path.name} (a user's file)", ordered, warnings=warnings)
 
@@ -52,13 +58,13 @@ def read_item(fields: Fields, test: str, key: str) -> Item:
     if not fields.has("prompt"):
         raise fields.error(f"`prompt` is missing. Add it, or rename one of: {some(_quoted(fields))}.")
     # Not by `get`: in a JSON battery the field may be its author's own, and is then named as unread.
-    check = plain_name(str(dict(fields.items()).get("check") or ""))
-    if test in TASKS and check and (fields.in_table or check in CHECKS):
+    has_check = plain_name(str(dict(fields.items()).get("check"))) in CHECKS
+    if test in TASKS and (has_check or (fields.in_table and not fields.is_unset("check"))):
         raise fields.error(
             f"`{test}` is a built-in test with a check of its own. Give `test` another name, or leave `check` empty."
         )
     item = kind_of(test).read(fields, test, key, fields.text("prompt"), _group(fields, test))
-    return item if fields.is_blank("system") else replace(item, system=fields.text("system"))
+    return item if fields.is_unset("system") else replace(item, system=fields.text("system"))
 
 
 def _quoted(fields: Fields) -> list[str]:
@@ -89,9 +95,12 @@ def _unread(path: Path, rows: list[Fields]) -> list[str]:
     return [f"Warning: {path}: these columns reach neither the model nor the check: {some(found, 20)}."]
 
 
-def _doubts(items: list[Item]) -> list[str]:
+def _doubts(items: list[Item], in_table: bool) -> list[str]:
     places: dict[str, list[str]] = {}
     for item in items:
-        for problem, value in item.doubts():
+        doubts = list(item.doubts())
+        if in_table and isinstance(item, QuestionItem) and item.is_compared_as_text and looks_rewritten(item.gold):
+            doubts.append(Doubt(_REWRITTEN, item.gold))
+        for problem, value in doubts:
             places.setdefault(problem, []).append(f"{label(item.id)!r} ({value[:40]!r})")
     return [f"Warning: {problem} See {some(where, 4)}." for problem, where in places.items()]

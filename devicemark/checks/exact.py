@@ -1,5 +1,6 @@
 """The `exact` check."""
 
+import re
 import unicodedata
 
 
@@ -9,8 +10,8 @@ def same_text(gold: str, answer: str) -> bool:
 
 
 def composed(text: str) -> str:
-    """An accent may be written as one character or two, and a line may end in two ways. Neither can be seen."""
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n")
+    """Without the differences that cannot be seen: how an accent is stored, how a line ends, and a no-break space."""
+    return re.sub("[\u00a0\u202f]", " ", unicodedata.normalize("NFC", text).replace("\r\n", "\n"))
 
 
 def _plain(text: str) -> str:

@@ -1,19 +1,20 @@
 """Replies that were made elsewhere, in a file or a list, each matched to its item."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from devicemark.batteries.battery import Battery
-from devicemark.batteries.sampling import grouped
+from devicemark.pipeline.item_finder import ItemFinder, squeezed
 from devicemark.pipeline.reply_row import read_reply
 from devicemark.records import ItemId, Reply, label
 from devicemark.support.errors import DevicemarkError, some
-from devicemark.support.fields import Fields
+from devicemark.support.fields import NO_VALUE, Fields
 from devicemark.support.tables import Table, read_table, unread_columns
+from devicemark.support.tables.cells import looks_rewritten
 from devicemark.support.tables.columns import Columns
-from devicemark.tasks import TestNames
 from devicemark.tasks.item import Item
+from devicemark.tasks.question import QuestionItem
 
 Source = Path | Iterable[Mapping[str, Any]]
 
@@ -45,7 +46,7 @@ def read_replies(source: Source, items: list[Item], system: str | None = None) -
     rows, warnings = read_table(source, _COLUMNS) if isinstance(source, Path) else _listed(source)
     # Beside raw replies, `answer` is the gold or somebody's split. It never stands in for a reply that is empty.
     answer_is_extra = any(row.optional_text("reply") and "answer" in row.filled_names() for row in rows)
-    finder, found, repeated = _ItemFinder(items), dict[ItemId, Reply | None](), []
+    finder, found, repeated = ItemFinder(items), dict[ItemId, Reply | None](), []
     for row in rows:
         item = finder.find(row)
         if item in found:
@@ -56,15 +57,10 @@ def read_replies(source: Source, items: list[Item], system: str | None = None) -
     replies = {item: reply for item, reply in found.items() if reply}
     if not replies:
         raise DevicemarkError(f"{name} holds no replies. Give each a row, with `key` and `reply`.")
-    for column in unread_columns(rows):
-        if (meant := _COLUMNS.meant(column)) and not rows[0].has(meant):
-            warnings.append(f"Warning: {name}: {column[:40]!r} is not read. Rename it if it holds `{meant}`.")
-    stated = {_squeezed(one) for one in (system, *(item.system for item in items)) if one}
-    if any(_squeezed(str(row.get("system"))) not in stated for row in rows if not row.is_blank("system")):
-        warnings.append(
-            f"Warning: {name}: `system` holds a prompt that the battery does not, and the folder will not record. "
-            "If the model had it, give it as --system or --system-file."
-        )
+    doubts = [*_unread(rows), *_other_systems(rows, items, system)]
+    if rows[0].in_table:
+        doubts += _spoilt_by_a_table(replies, items)
+    warnings += [f"Warning: {name}: {doubt}" for doubt in doubts]
     return ReadReplies(replies, [item for item in found if item not in replies], warnings)
 
 
@@ -79,45 +75,43 @@ def _listed(replies: Iterable[Mapping[str, Any]]) -> Table:
     return Table(rows, [])
 
 
-class _ItemFinder:
-    """By `key`, or failing that by `prompt`. `test` is needed only where those leave a choice."""
+def _unread(rows: list[Fields]) -> Iterator[str]:
+    for column in unread_columns(rows):
+        if (meant := _COLUMNS.meant(column)) and not rows[0].has(meant):
+            yield f"{column[:40]!r} is not read. Rename it if it holds `{meant}`."
 
-    def __init__(self, items: list[Item]) -> None:
-        self._names, self._only_test = TestNames(item.test for item in items), items[0].test
-        self._by_key = grouped(items, lambda item: item.key)
-        self._by_prompt = grouped(items, lambda item: _squeezed(item.prompt))
 
-    def find(self, row: Fields) -> ItemId:
-        test = None if row.is_blank("test") else self._names.of(row.text("test"))
-        by_key = not row.is_blank("key") or row.is_blank("prompt")
-        prompt = dict(row.items()).get("prompt")
-        with_prompt = self._by_prompt.get(_squeezed(str(prompt)), []) if prompt else []
-        candidates = (
-            (self._by_key.get(row.text("key").strip()) or self._by_key.get(row.key(), [])) if by_key else with_prompt
+def _other_systems(rows: list[Fields], items: list[Item], system: str | None) -> Iterator[str]:
+    stated = {squeezed(one) for one in (system, *(item.system for item in items)) if one}
+    if any(squeezed(str(row.get("system"))) not in stated for row in rows if not row.is_unset("system")):
+        yield (
+            "`system` holds a prompt that the battery does not, and the folder will not record. "
+            "If the model had it, give it as --system or --system-file."
         )
-        candidates = [item for item in candidates if test in (None, item.test)]
-        if not candidates and by_key:
-            return test or self._only_test, row.key()
-        if not candidates:
-            raise row.error(
-                "it has no `key`, and its `prompt` is not in the battery. "
-                "Give the same --battery and --limit as to `devicemark prompts`."
-            )
-        if len(candidates) > 1:
-            lacking = "test" if by_key else "key"
-            raise row.error(f"it may answer {some([label(item.id) for item in candidates], 3)}. Add `{lacking}`.")
-        [item] = candidates
-        # Keys that are row numbers move when a battery is edited or sorted.
-        if with_prompt and item not in with_prompt:
-            raise row.error(
-                f"its key is that of {label(item.id)}, but its prompt that of {label(with_prompt[0].id)}. "
-                "Use the battery that was asked, or remove `key` to match by the prompt."
-            )
-        return item.id
 
 
-def _squeezed(prompt: str) -> str:
-    return " ".join(prompt.split())
+def _spoilt_by_a_table(replies: dict[ItemId, Reply], items: list[Item]) -> Iterator[str]:
+    rewritten, null = [], []
+    for item in (item for item in items if item.id in replies):
+        text = (replies[item.id].reply or replies[item.id].answer or "").strip()
+        gold, where = item.row_fields().get("gold", ""), f"{label(item.id)!r} ({text[:40]!r})"
+        if text.lower() == gold.lower() or not text:
+            continue
+        if text.lower() in NO_VALUE:
+            null.append(where)
+        elif isinstance(item, QuestionItem) and item.is_compared_as_text:
+            if looks_rewritten(text) or text == gold.lstrip("0+"):
+                rewritten.append(where)
+    if rewritten:
+        yield (
+            "a reply looks like a number or a date that a spreadsheet rewrote, and is scored as it stands. If the "
+            f"model wrote it otherwise, import the column as Text, or use the original file. See {some(rewritten, 4)}."
+        )
+    if null:
+        yield (
+            "a reply is a table's word for no value, and is scored as the model's. If the request failed, remove "
+            f"the row. See {some(null, 4)}."
+        )
 
 
 def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_wrong: bool) -> list[Reply]:

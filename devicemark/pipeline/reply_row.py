@@ -29,7 +29,7 @@ def read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply | N
 
 def _may_be_unasked(fields: Fields, reply: Reply) -> bool:
     """A blank cell is the model's silence only where the row shows that the model ran."""
-    ran = reply.generated_tokens is not None or reply.capped or not all(map(fields.is_blank, _ENDS))
+    ran = reply.generated_tokens is not None or reply.capped or not all(map(fields.is_unset, _ENDS))
     return not (ran or reply.reply or reply.answer or reply.thinking)
 
 
@@ -59,6 +59,7 @@ def _tells_of_a_failure(name: str, value: object) -> bool:
             "false",
             "no",
             "n/a",
+            "na",
             "-",
             "0",
             "0.0",

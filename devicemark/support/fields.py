@@ -8,6 +8,7 @@ from typing import Any
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
+NO_VALUE = ("na", "n/a", "nan", "null", "\\n")
 _YES, _NO = {"true", "yes", "1"}, {"false", "no", "0"}
 # JSON reads "\frac" as a form feed and "rac". These are the LaTeX commands that begin as one of its escapes does.
 _ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
@@ -61,6 +62,10 @@ class Fields:
     def is_blank(self, name: str) -> bool:
         return _is_blank(self.get(name))
 
+    def is_unset(self, name: str) -> bool:
+        """For a field in which such words mean nothing else: R and databases write an empty cell as NA or NULL."""
+        return self.is_blank(name) or (self.in_table and self.get(name).strip().lower() in NO_VALUE)
+
     def filled_names(self) -> dict[str, str]:
         """The names that hold something, as they are written, by their plain forms."""
         return {plain_name(name): name for name, value in self._written.items() if not _is_blank(value)}
@@ -108,6 +113,9 @@ class Fields:
         written = self._numeral(name)
         if not written:
             return None
+        marks = "[. \u00a0\u202f]" if self.separator == ";" else "[, \u00a0\u202f]"
+        if re.fullmatch(f"[1-9][0-9]{{0,2}}({marks}[0-9]{{3}})+", written):
+            written = re.sub(marks, "", written)
         if not re.fullmatch(r"[0-9]{1,12}(\.0{1,2})?", written):
             raise self.error(f"`{name}` is {written[:40]!r}. Write a whole number, 0 or more.")
         return int(float(written))
@@ -116,19 +124,18 @@ class Fields:
         written = self._numeral(name)
         if not written:
             return None
-        found = re.fullmatch(r"([0-9]{1,9}(?:[.,][0-9]*)?|\.[0-9]+)((?:[eE]-[0-9]{1,3})?) ?s?", written)
+        found = re.fullmatch(r"([0-9]{1,9}(?:[.,][0-9]*)?|\.[0-9]+)((?:[eE](?:-[0-9]{1,3}|\+?0?[0-2]))?) ?s?", written)
         if not found or (self.separator != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", found[1])):
             raise self.error(f"`{name}` is {written[:40]!r}. Write a number of seconds, such as 1.25.")
         return float(found[1].replace(",", ".") + found[2])
 
     def _numeral(self, name: str) -> str:
-        return "" if self.is_blank(name) else str(self.get(name)).strip()
+        return "" if self.is_unset(name) else str(self.get(name)).strip()
 
     def optional_flag(self, name: str) -> bool | None:
-        value = self.get(name)
-        if _is_blank(value):
+        if self.is_unset(name):
             return None
-        written = str(value).strip().lower().removesuffix(".0")
+        written = str(self.get(name)).strip().lower().removesuffix(".0")
         if written not in _YES | _NO:
             raise self.error(f"`{name}` is {written[:40]!r}. Write true or false.")
         return written in _YES

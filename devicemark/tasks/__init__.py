@@ -3,6 +3,7 @@
 A test of any other name holds a user's own questions.
 """
 
+import unicodedata
 from collections.abc import Iterable
 
 from devicemark.records import Verdict
@@ -43,8 +44,12 @@ class TestNames:
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self._built_in = {plain_name(name): test for test, kind in TASKS.items() for name in (test, *kind.aliases)}
-        self._own = {name.casefold(): name for name in known}
+        self._own = {_folded(name): name for name in known}
 
     def of(self, written: str) -> str:
         name = " ".join(whole_characters(written).split())
-        return self._built_in.get(plain_name(name)) or self._own.setdefault(name.casefold(), name)
+        return self._built_in.get(plain_name(name)) or self._own.setdefault(_folded(name), name)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".:")

@@ -16,7 +16,7 @@ CHECKS: tuple[str, ...] = get_args(Check)
 
 
 def read_check(fields: Fields) -> Check:
-    if fields.is_blank("check"):
+    if fields.is_unset("check"):
         return "exact"
     return cast(Check, fields.one_of("check", {check: (check,) for check in CHECKS}))
 

@@ -70,6 +70,10 @@ class QuestionItem(Item):
                 text = json_text(answer)
                 return self._in_worker(text, workers) if text else _unanswered()
 
+    @property
+    def is_compared_as_text(self) -> bool:
+        return self.check in ("exact", "contains")
+
     def _in_worker(self, answer: str, workers: Workers) -> QuestionVerdict:
         trial = _TRIALS[self.check]
         try:
@@ -80,12 +84,6 @@ class QuestionItem(Item):
             return _answered(False)
 
     def doubts(self) -> Iterator[Doubt]:
-        if self.check in ("exact", "contains") and re.fullmatch(r"-?\d+[.,]0+|\d(?:[.,]\d+)?E\+\d\d", self.gold):
-            yield Doubt(
-                "A gold looks like a number that a spreadsheet rewrote, and is compared as text: 731 is not 731.0. "
-                "Write it as the answer should, or set its `check` to number.",
-                self.gold,
-            )
         if self.check == "regex" and re.fullmatch(r"/.+/[gimsux]*", self.gold):
             yield Doubt("The slashes around a regex are matched too. Remove them, and write /i as (?i).", self.gold)
         if self.check == "schema":

@@ -13,6 +13,14 @@ _DATES = {"yyyy-mm-dd": "{0:%Y-%m-%d}", "hh:mm": "{0:%H:%M}", "h:mm": "{0.hour}:
 # In a number format: a currency, a quoted or escaped literal, and then colours and padding, which show nothing.
 _FORMAT_MARKUP = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|\[[A-Za-z]+\d*\]|[_*].')
 _NUMBER_FORMAT = re.compile(r"([^\d#?.,]*)((?:[#0]+,)*[#0]+)(?:\.(0*)(#*))?([^\d#?.,]*)")
+_REWRITTEN = re.compile(
+    r"""
+    -?\d+[.,]0+ | -?\d(?:[.,]\d+)?E[-+]\d\d
+    | (?:\d\d?([/.])\d\d?\1(?:\d\d){1,2} | \d{4}/\d\d?/\d\d?)(?:\ \d\d?:[\d:]+)? | [\d-]{10}\ 00:00:00
+    | (?=.*\d)(?:\d\d?[- ])?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[- ]\d{2,4})?
+    """,
+    re.VERBOSE,
+)
 
 
 class Cell(NamedTuple):
@@ -28,6 +36,11 @@ class Line(NamedTuple):
     cells: dict[int, Cell]
     # Of a line of text: how many cells its separators make.
     width: int = 0
+
+
+def looks_rewritten(text: str) -> bool:
+    """Whether this is how a spreadsheet or a data frame saves a number or a date that was typed otherwise."""
+    return _REWRITTEN.fullmatch(text) is not None
 
 
 def text_cell(text: str) -> Cell:
