@@ -19,14 +19,14 @@ _DIGITS = r"(?:\d+(?:[.,]\d+)*|(?<![\w.)])\.\d+)"
 _EXPONENT = r"[{(]?[-+]?\d+[})]?"
 _NUMBER = re.compile(
     rf"""
-    (?P<name>(?<=[A-Za-z])(?<!USD|EUR|GBP|INR)(?:_?\d+|\^{_EXPONENT}))  # CO2, x_1 and m^2 hold no number
+    (?P<name>(?<=[A-Za-z])(?<!USD|EUR|GBP|INR)(?:_\{{?)?{_DIGITS} | \^{_EXPONENT})  # CO2, x_1 and m^2 hold no number
     | (?P<minus>(?<![A-Za-z\d)%-])-{_CURRENCY}?)?
       (?P<root>(?:√|sqrt)[ {{(]*)?
       (?:(?P<whole>\d+)\ (?=\d+/\d))?
       (?P<digits>{_DIGITS})
       (?:\ ?/\ ?(?P<divisor>{_DIGITS}))?
       (?:(?:[eE](?=[-+]?\d)|\ ?(?:[x×*·]|\\times|\\cdot)\ ?10\^)(?P<exponent>{_EXPONENT}))?
-      (?P<more>(?:[:/]\d+|\^{_EXPONENT}|\ ?(?:π|\\pi\b))+)?  # a time, a date, a power
+      (?P<more>(?:[:/x]\d+|\^{_EXPONENT}|\ ?(?:π|\\pi\b))+)?  # a time, a date, a size, a power
       (?:\ (?P<scale>(?i:{"|".join(_SCALES)}))\b)?
     """,
     re.VERBOSE,
@@ -58,7 +58,7 @@ def _plain(text: str) -> str:
     text = re.sub("[¼-¾⅐-⅞]", lambda part: " " + unicodedata.normalize("NFKC", part[0]), text)
     text = re.sub(r"(?<=\d)\*\*(?=\d)", "^", INVISIBLE.sub("", text).translate(_SIGNS))
     text = re.sub(r"\\!|\\(?=[$%])|\*\*", "", text.replace("{,}", ","))
-    text = _LATEX_FRACTION.sub(_slashed, text)
+    text = re.sub(r"(\\[A-Za-z]+)(?=\d)", r"\1 ", _LATEX_FRACTION.sub(_slashed, text))
     text = re.sub(r"(?: |\\[,; ])+", " ", text)
     return _SPACED_GROUPS.sub(lambda number: re.sub(r"\D", "", number[0]), text)
 

@@ -97,11 +97,11 @@ def _spoilt_by_a_table(replies: dict[ItemId, Reply], items: list[Item]) -> Itera
         gold, where = item.row_fields().get("gold", ""), f"{label(item.id)!r} ({text[:40]!r})"
         if text.lower() == gold.lower() or not text:
             continue
+        as_text = isinstance(item, QuestionItem) and item.is_compared_as_text
         if text.lower() in NO_VALUE:
             null.append(where)
-        elif isinstance(item, QuestionItem) and item.is_compared_as_text:
-            if looks_rewritten(text) or text == gold.lstrip("0+"):
-                rewritten.append(where)
+        elif as_text and (looks_rewritten(text) or text == gold.lstrip("0+")):
+            rewritten.append(where)
     if rewritten:
         yield (
             "a reply looks like a number or a date that a spreadsheet rewrote, and is scored as it stands. If the "
