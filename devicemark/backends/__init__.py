@@ -54,6 +54,10 @@ def open_local(
         from devicemark.backends.executorch.backend import ExecuTorchBackend
 
         return ExecuTorchBackend(model, tokenizer, runtime, reporter)
+    if chosen == "litert":
+        from devicemark.backends.litert.backend import LiteRtBackend
+
+        return LiteRtBackend(model, runtime, cap, reporter)
     files = open_files(model, runtime.backend)
     if runtime.backend == "mlx" or (runtime.backend is None and files.mlx_bits):
         from devicemark.backends.mlx import MlxBackend
@@ -80,6 +84,10 @@ def read_vocabulary(model: ModelOptions, tokenizer: str | None = None) -> Vocabu
         from devicemark.backends.executorch.backend import tokenizer_files
 
         return tokenizer_files(model, tokenizer).vocabulary
+    if chosen == "litert":
+        from devicemark.backends.litert.file import LiteRtFile
+
+        return LiteRtFile(model).vocabulary
     return open_files(model).vocabulary
 
 

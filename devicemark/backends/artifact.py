@@ -73,7 +73,7 @@ def locate(model: str, revision: str | None, suffix: str) -> Artifact:
             raise DevicemarkError("--revision applies to a Hub id, and this model is on disk. Leave it out.")
         if path.is_dir():
             path /= _only(_names_in(path, "*"), suffix, model, "Give --model one file's path")
-        return Artifact(path, public_name(str(path)))
+        return Artifact(path, public_name(model))
     if address is None or (not address["part"] and model.lower().endswith(suffix)):
         raise DevicemarkError(f"There is no file {model}. Give a {suffix} file's path, or its owner/repo on the Hub.")
     repo = address["repo"]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from devicemark.chat.template import Vocabulary
 from devicemark.engine.job import Job
@@ -74,6 +74,19 @@ class ExportedContext(Protocol):
     """An artifact whose context was fixed when it was exported."""
 
     context_is_exported: bool
+
+
+class Trial(NamedTuple):
+    seconds_to_first_token: float
+    seconds_for_the_rest: float
+    memory_bytes: int
+
+
+@runtime_checkable
+class TimesItself(Protocol):
+    """A runtime that writes past an end token only in a benchmark of its own."""
+
+    def trial(self, prompt: list[int], decoded: int) -> Trial: ...
 
 
 class LocalBackend(TokenBackend, Protocol):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from devicemark.backends import open_local
-from devicemark.backends.base import LocalBackend
+from devicemark.backends.base import LocalBackend, TimesItself, Trial
 from devicemark.engine.job import Job
 from devicemark.folder.reader import Run
 from devicemark.folder.scores import Measurement
@@ -72,8 +72,9 @@ def measure(
         )
 
 
-def _trial(backend: LocalBackend, prompt: list[int], decoded: int) -> tuple[float, float, int]:
-    """Seconds to the first token, seconds for the rest, and the most memory seen."""
+def _trial(backend: LocalBackend, prompt: list[int], decoded: int) -> Trial:
+    if isinstance(backend, TimesItself):
+        return backend.trial(prompt, decoded)
     memory = [0]
 
     def seconds_for(tokens: int) -> float:
@@ -85,4 +86,4 @@ def _trial(backend: LocalBackend, prompt: list[int], decoded: int) -> tuple[floa
         return time.perf_counter() - start
 
     first = seconds_for(1)
-    return first, max(seconds_for(1 + decoded) - first, 1e-6), max(memory)
+    return Trial(first, max(seconds_for(1 + decoded) - first, 1e-6), max(memory))

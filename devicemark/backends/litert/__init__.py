@@ -1,0 +1,1 @@
+"""A .litertlm file, on LiteRT-LM."""
