@@ -9,7 +9,7 @@ import tempfile
 from contextlib import closing
 
 import pytest
-from support.commands import as_json, devicemark, finish, journal_length, refusal, start, write_rows
+from support.commands import as_json, devicemark, finish, journal_length, read_rows, refusal, start, write_rows
 from support.hub_stand_in import REPO
 from support.litert import CONTEXT, THINKER, repacked
 from support.thinker import BATTERY, CAP, END, SCRIPT, STYLES, assert_follows_script
@@ -17,6 +17,7 @@ from support.thinker import BATTERY, CAP, END, SCRIPT, STYLES, assert_follows_sc
 import devicemark as api
 from devicemark.backends import open_local
 from devicemark.backends.litert.tokenizer import Prompts
+from devicemark.chat.template import DUMMY_MESSAGE
 from devicemark.engine.job import Job
 from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.support.reporter import Reporter
@@ -72,6 +73,26 @@ def test_other_ways_of_thinking(style, sentencepiece, tiny_run, tmp_path):
     model = repacked(tmp_path / "model.litertlm", with_style(style), sentencepiece)
     devicemark(*tiny_run, "--model", model, "--thinking", "on")
     assert_follows_script(api.load(tmp_path / "run"), thinking=True)
+
+
+def test_a_budget_closes_the_thought_as_an_app_would(tiny_run, tmp_path):
+    budget, closer = 12, "\n</think>\n\n"
+    devicemark(*tiny_run, "--model", THINKER, "--thinking", "on", "--thinking-budget", budget)
+    runs = [api.load(path.parent) for path in tmp_path.glob("*/scores.json")]
+    [run] = [run for run in runs if run.setup["thinking_budget"] == budget]
+    journalled = {row["key"]: row for row in read_rows(run.path / "journal.jsonl")}
+    with litert_lm.Engine(str(THINKER), cache_dir=str(tmp_path), enable_benchmark=True) as engine:
+        for row in run.items:
+            begun = engine.detokenize(engine.tokenize(f"<think>\n{SCRIPT[row['prompt']][1]}")[:budget]) + closer
+            used = budget + len(engine.tokenize(closer))
+            prompt = run.setup["chat"]["rendered"].replace(DUMMY_MESSAGE, row["prompt"])
+            greedy = {"apply_prompt_template": False, "sampler_config": litert_lm.SamplerConfig(top_k=1)}
+            with engine.create_session(max_output_tokens=CAP - used, **greedy) as session:
+                session.run_prefill([prompt + begun])
+                [rest], info = session.run_decode().texts, session.get_benchmark_info()
+            reply = journalled[row["key"]]
+            assert (reply["reply"], reply["generated_tokens"]) == (begun + rest, used + info.last_decode_token_count)
+            assert row["thought_cut"] and "token_ids" not in reply
 
 
 def test_an_older_file_with_affixes_in_place_of_a_template(tiny_run, tmp_path):
