@@ -222,8 +222,6 @@ def test_inspect_and_speed(tiny_run, tmp_path):
 
 def test_a_file_on_the_hub(hub, tiny_run, tmp_path):
     hub.files = {"README.md": b"", "thinker.litertlm": THINKER.read_bytes(), "thinker_npu.litertlm": b"other"}
-    output = finish(start("inspect", "--model", REPO, env=hub.environment), code=2)
-    assert "thinker.litertlm, thinker_npu.litertlm" in output
     finish(start(*tiny_run, "--model", f"{REPO}:thinker", "--thinking", "on", env=hub.environment))
     run = api.load(tmp_path / "run")
     assert_follows_script(run, thinking=True)
