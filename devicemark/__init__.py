@@ -10,7 +10,7 @@ from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from devicemark.api import load, prompts, run, score, verify
+    from devicemark.api import compare, load, prompts, run, score, verify
     from devicemark.folder.reader import RunFolder
 else:
 
@@ -24,4 +24,15 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["DevicemarkError", "RunFolder", "RunStopped", "__version__", "load", "prompts", "run", "score", "verify"]
+__all__ = [
+    "DevicemarkError",
+    "RunFolder",
+    "RunStopped",
+    "__version__",
+    "compare",
+    "load",
+    "prompts",
+    "run",
+    "score",
+    "verify",
+]

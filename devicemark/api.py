@@ -1,16 +1,18 @@
 """The Python API: one function for each command that a training script or a test would call."""
 
 import inspect
+import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, overload
 
 from devicemark.batteries.battery import DEFAULT_BATTERY
 from devicemark.folder.reader import RunFolder
 from devicemark.folder.remote import open_folder
-from devicemark.options import BatteryOptions, Options, RepliesOptions, RunOptions
+from devicemark.options import BatteryOptions, BudgetOptions, Options, RepliesOptions, RunOptions, SystemOptions
 from devicemark.options.reading import ReadingOptions
 from devicemark.pipeline import choice
 from devicemark.pipeline.run import run_battery, run_in_memory
@@ -28,6 +30,10 @@ class _Warnings(Reporter):
 
 
 @overload
+def run(  # type: ignore[overload-overlap]
+    model: object, *, thinking_budget: str | Iterable[int | None], **options: Any
+) -> RunFolder | list[RunFolder]: ...
+@overload
 def run(model: object, *, thinking: Literal["off", "on"] = "off", **options: Any) -> RunFolder: ...
 @overload
 def run(model: object, *, thinking: Literal["both"], **options: Any) -> list[RunFolder]: ...
@@ -37,6 +43,7 @@ def run(model: object, **options: Any) -> RunFolder | list[RunFolder]:
     `model` may also be a transformers or PEFT model in memory, given with its `tokenizer`. It is only read.
 
     With `thinking="both"` it returns a list: the rows off and on, or the one row of a model that has no switch.
+    So it does with several thinking budgets: the row off if that was asked for, then the budgets from the smallest.
     """
     arguments = inspect.signature(run).bind(model, **options).arguments
     if model is None or isinstance(model, str | os.PathLike):
@@ -47,16 +54,17 @@ def run(model: object, **options: Any) -> RunFolder | list[RunFolder]:
         tokenizer = arguments.pop("tokenizer", None)
         runs = run_in_memory(arguments.pop("model"), tokenizer, RunOptions.pick(arguments), _Warnings())
     folders = [one.files for one in runs]
-    return folders if options.get("thinking") == "both" else folders[0]
+    is_sweep = len(BudgetOptions.pick(arguments).budgets) > 1
+    return folders if is_sweep or options.get("thinking") == "both" else folders[0]
 
 
-def score(replies: str | Path, **options: Any) -> RunFolder:
-    """Score a file of replies, or a run folder again. The options are those of `devicemark score`."""
+def score(replies: Iterable[Mapping[str, Any]] | RunFolder | str | Path, **options: Any) -> RunFolder:
+    """Score a file of replies, a list of its rows, or a run again. The options are those of `devicemark score`."""
     from devicemark.pipeline.score import score as score_replies
 
     arguments = inspect.signature(score).bind(replies, **options).arguments
-    source = Path(replies).expanduser()
-    return score_replies(source, RepliesOptions.pick(arguments), BatteryOptions.pick(arguments)).files
+    source = Path(_address(replies)).expanduser() if isinstance(replies, RunFolder | str | os.PathLike) else replies
+    return score_replies(source, RepliesOptions.pick(arguments), BatteryOptions.pick(arguments), _Warnings()).files
 
 
 def load(folder: str | Path) -> RunFolder:
@@ -67,7 +75,17 @@ def load(folder: str | Path) -> RunFolder:
 def prompts(battery: str | Path = DEFAULT_BATTERY, **options: Any) -> list[Json]:
     """A battery's prompts, to ask a model elsewhere: the lines and the options of `devicemark prompts`."""
     arguments = inspect.signature(prompts).bind(battery, **options).arguments
-    return choice.prompts(BatteryOptions.pick(arguments), _Warnings())
+    return choice.prompts(BatteryOptions.pick(arguments), _Warnings(), SystemOptions.pick(arguments).text())
+
+
+def compare(*runs: RunFolder | str | Path, fail_if_worse: bool = False, margin: float | None = None) -> Json:
+    """Set runs against the first. It returns what `devicemark compare --json` prints.
+
+    With `fail_if_worse`, `result["gate"]["failed"]` says whether the command would exit with 1.
+    """
+    from devicemark.analysis.lineup import compare_runs
+
+    return _as_printed(asdict(compare_runs([open_folder(_address(one)) for one in runs], fail_if_worse, margin)))
 
 
 def verify(
@@ -83,11 +101,17 @@ def verify(
     inspect.signature(verify).bind(folder, **options)
     if not isinstance(options.get("model") or "", str | os.PathLike):
         raise DevicemarkError("`verify` reads a model from its files. Give `model` a Hub id or a path.")
-    return verify_folder(_address(folder), battery=battery, data_dir=data_dir, **options).as_json()
+    return _as_printed(verify_folder(_address(folder), battery=battery, data_dir=data_dir, **options).as_json())
 
 
-def _address(run: RunFolder | str | Path) -> str:
-    return str(run.path if isinstance(run, RunFolder) else run)
+def _address(run: object) -> str:
+    if not isinstance(run, RunFolder | str | os.PathLike):
+        raise DevicemarkError(f"A {type(run).__name__} is not a run. Give each run, or its folder, as an argument.")
+    return os.fspath(run.path if isinstance(run, RunFolder) else run)
+
+
+def _as_printed(result: Json) -> Json:
+    return dict(json.loads(json.dumps(result)))
 
 
 def _name_the_options(function: Callable[..., object], groups: list[type[Options]]) -> None:
@@ -105,5 +129,5 @@ def _name_the_options(function: Callable[..., object], groups: list[type[Options
 
 _name_the_options(run, RunOptions.groups())
 _name_the_options(score, [RepliesOptions, BatteryOptions])
-_name_the_options(prompts, [BatteryOptions])
+_name_the_options(prompts, [BatteryOptions, SystemOptions])
 _name_the_options(verify, [ReadingOptions])

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import random
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -96,6 +97,9 @@ def process_left_alone() -> Iterator[None]:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
+        # The likelihood suites switch these off.
+        if (datasets := sys.modules.get("datasets")) and datasets.is_progress_bar_enabled():
+            stack.callback(datasets.enable_progress_bars)
         if torch.get_default_device().type != "cpu":
             stack.enter_context(torch.device("cpu"))
         for kind in ("cpu", "cuda", "mps"):

@@ -1,7 +1,6 @@
 """One battery on several models, one after another. A model that fails does not stop the rest."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -52,21 +51,16 @@ def _refuse_bad_list(models: list[str], shared: RunOptions) -> None:
 
 
 def _trial(shared: RunOptions) -> Callable[[RunOptions], object]:
-    """Reads the battery. What it returns opens a model as its run will, short of loading the weights."""
+    """Reads what the models share. What it returns opens a model as its run will, short of loading the weights."""
     if is_likelihood(shared.battery.battery):
         from devicemark.pipeline.likelihood import open_for_suite, suite_asked_for
 
         suite_asked_for(shared)
         return open_for_suite
-    from devicemark.backends import open_speaker
+    from devicemark.pipeline.chat import run_chat
 
-    def open_for_chat(options: RunOptions) -> None:
-        with closing(open_speaker(options.model, options.runtime, options.server, options.chat, Reporter())):
-            pass
-
-    shared.likelihood.refuse("to a chat battery")
     chat_battery(shared.battery)
-    return open_for_chat
+    return lambda options: run_chat(options, Reporter(), only_check=True)
 
 
 def _outcome(work: Callable[[RunOptions], object], options: RunOptions) -> Outcome:
