@@ -177,3 +177,57 @@ def test_a_real_models_run_by_an_earlier_release_passes():
     report = Report(files.name)
     check_authorship(as_run(files), report, ReadingModel(ReadingOptions(SMOLLM), Reporter()))
     assert (report.status, report.reading.tolerance, report.reading.passed) == ("sound", "float32", 3)
+
+
+@pytest.fixture(scope="module")
+def sweep(built_once, thinkers, battery):
+    options = {"thinking": "on", "thinking_budget": "1,10", "budget_message": " So", "system": "Greet me."}
+    out = built_once(
+        "cut", lambda out: api.run(thinkers / "plain", battery=battery, max_tokens=CAP, out=out, **options)
+    )
+    return {
+        files.setup["thinking_budget"]: files for files in (api.load(one.parent) for one in out.glob("*/scores.json"))
+    }
+
+
+def test_runs_with_a_budget_and_a_system_prompt_are_sound_and_what_was_fed_in_is_shown(sweep, thinkers, battery):
+    folders = [files.path for files in sweep.values()]
+    reports = as_json("verify", *folders, "--battery", battery, "--model", thinkers / "plain")["folders"]
+    assert [(report["gaps"], report["reading"]["passed"]) for report in reports] == [([], 2)] * 2
+    assert any(row["thought_cut"] for row in sweep[10].items) and "' So'" in " ".join(reports[0]["notes"])
+
+
+def test_the_closing_tokens_are_skipped_at_the_budget_and_only_there(sweep, honest, model):
+    cut, uncut = sweep[10], api.load(honest / "run__thinking")
+    assert "a budget of 12 does not cut it" in read(cut, model, thinking_budget=12).problems[0]
+    assert "the model would write" in read(cut, model, thinking_budget=None).problems[0]
+    assert "runs on past the budget" in read(uncut, model, thinking_budget=10).problems[0]
+    hint = cut.setup["chat"] | {"budget_message": " So\n</think>\n\n\\boxed{B}"}
+    assert read(cut, model, chat=hint).status == "unproven"
+    assert read(cut, model, system=None).problems
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        (
+            {"thinking_budget": None, "deviations": [f"a cap of {CAP} tokens"]},
+            "a thinking budget that it does not state",
+        ),
+        ({"thinking_budget": 20}, "the command in setup.json has another thinking budget"),
+        ({"system": None, "system_sha256": None}, "the command in setup.json has another system prompt"),
+        ({"system": None}, "not the one whose hash it records"),
+        ({"system": "Be brief."}, "not the one whose hash it records"),
+    ],
+)
+def test_a_budget_or_a_system_prompt_that_is_relabelled_is_caught_with_no_model(fields, said, sweep, tmp_path):
+    folder = shutil.copytree(sweep[10].path, tmp_path / "run")
+    edit_json(folder / "setup.json", **fields)
+    assert said in devicemark("verify", folder, code=1).stdout
+
+
+def test_an_item_that_was_scored_as_missing_is_not_read(thinkers, battery, tmp_path):
+    replies = write_rows(tmp_path / "replies.jsonl", [{"test": "mmlu_pro", "key": "sky", "reply": "\\boxed{A}"}])
+    files = api.score(replies, name="phone", battery=battery, missing_as_wrong=True, out=tmp_path)
+    report = api.verify(files, battery=battery, model=thinkers / "plain")
+    assert (report["status"], report["gaps"], report["reading"]["items"]) == ("sound", [], ["mmlu_pro sky"])

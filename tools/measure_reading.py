@@ -107,14 +107,12 @@ def time_both(run: Run, model: ReadingModel) -> None:
     """On one load of the model, so in one dtype."""
     replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
     followers = [replies.follower(row, tolerance) for row in replies.drawn]
+    prompts, stop_ids = [follower.prompt for follower in followers], frozenset(followers[0].bounds.stop_ids)
     start = time.perf_counter()
     tokens = sum(follower.as_far_as_chosen().length for follower in followers)
-    reading = time.perf_counter() - start
-    prompts, stop_ids = [follower.prompt for follower in followers], frozenset(followers[0].bounds.stop_ids)
+    read = time.perf_counter()
     model.backend.generate(Job(prompts, replies.cap, stop_ids, lambda generation: None))
-    print(
-        f"{run.name}: {tokens:,} tokens read in {reading:.1f} s, generated in {time.perf_counter() - start - reading:.1f} s."
-    )
+    print(f"{run.name}: {tokens:,} tokens read in {read - start:.1f} s, written in {time.perf_counter() - read:.1f} s.")
 
 
 def main() -> None:

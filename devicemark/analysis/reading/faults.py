@@ -5,6 +5,7 @@ import math
 from devicemark.analysis.reading.follow import Follower, Step
 from devicemark.analysis.reading.replies import Replies
 from devicemark.analysis.reading.tolerance import Tolerance
+from devicemark.chat.thought import Start, Thoughts
 from devicemark.folder.rows import split_reply
 from devicemark.records import Reply, Row
 from devicemark.support.data import whole_characters
@@ -64,13 +65,15 @@ def _count_fault(replies: Replies, row: Row, step: Step) -> str | None:
 
 
 def _budget_fault(replies: Replies, row: Row, step: Step) -> str | None:
-    budget, splitter = replies.run.setup.thinking_budget, replies.splitter(row)
+    """The closing tokens must have been fed in wherever a run would feed them, and nowhere else."""
+    budget, tokens = replies.run.setup.thinking_budget, step.tokens()
     if budget is None:
         return None
-    within = replies.text(step.tokens()[:budget])
+    thoughts = Thoughts(replies.splitter(row), replies.model.tokenizer.tokens, replies.text)
+    start, latest = Start(tokens, len(tokens), is_whole=True), replies.cap - len(replies.closing_ids) - 1
     if not row.thought_cut:
-        ran_on = step.length > budget + step.slack and splitter.split_text(within).unclosed
-        return f"its thought runs on past the budget of {budget} tokens" if ran_on else None
-    if step.length <= budget or (splitter.has_markers(within) and not splitter.split_text(within).unclosed):
-        return f"it has `thought_cut`, but no thought was open at the budget of {budget} tokens"
-    return None if replies.only_closes_a_thought else "what was fed in at the budget does more than close the thought"
+        is_uncut = thoughts.cut(start, budget + step.forks, latest) == "uncut"
+        return None if is_uncut else f"its thought runs on past the budget of {budget} tokens"
+    if thoughts.cut(start, budget, latest) == row.thinking_tokens:
+        return None
+    return f"its thought is said to be cut at token {row.thinking_tokens}, where a budget of {budget} does not cut it"

@@ -9,17 +9,20 @@ from devicemark.backends.base import Identity
 from devicemark.chat.families import KNOWN_MARKERS
 from devicemark.folder.reader import Run
 from devicemark.records import Setup, label
-from devicemark.support.errors import counted, some
+from devicemark.support.errors import DevicemarkError, counted, some
 
 _UNQUANTIZED = ("none", "f32", "f16", "bf16")
 
 
 def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
     name = model.identity.model
-    if why := why_unreadable(run) or _other_weights(run.setup, model.identity):
-        report.unproven.append(f"that {name} wrote the replies. {why}")
+    try:
+        if why := why_unreadable(run) or _other_weights(run.setup, model.identity):
+            raise DevicemarkError(why)
+        replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
+    except DevicemarkError as error:
+        report.unproven.append(f"that {name} wrote the replies. {error}")
         return
-    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
     report.notes += _differences(run, replies, model)
     passed: list[list[float]] = []
     for row in replies.each():

@@ -9,6 +9,7 @@ from devicemark.chat.profile import Profile
 from devicemark.folder.reader import SPEED, Run, read_speed
 from devicemark.folder.speeds import other_artifact
 from devicemark.records import PROTOCOL_CAP, ChatSetup, Setup
+from devicemark.support.data import text_hash
 
 # Each field of `identity`, and the field beside it that says the same.
 _SAID_TWICE = {"items": "items_sha256", "battery": "battery_version", "add_bos": "add_bos_token"} | {
@@ -18,6 +19,8 @@ _SAID_TWICE = {"items": "items_sha256", "battery": "battery_version", "add_bos":
         *("thinking", "limit", "max_tokens", "items_sha256", "context"),
     )
 }
+# Earlier releases had neither, so one that `identity` lacks was not set.
+_UNSET_IF_ABSENT = ("thinking_budget", "system_sha256")
 _ONLY_OURS = ("identity", "items_sha256", "battery_version")
 
 
@@ -40,6 +43,9 @@ def check_labels(run: Run, report: Report) -> None:
     pairs = {
         field: (run.files.setup.get(field), identity[name]) for name, field in _SAID_TWICE.items() if name in identity
     }
+    pairs |= {name: (getattr(setup, name), identity.get(name)) for name in _UNSET_IF_ABSENT}
+    if setup.system_sha256 != (setup.system and text_hash(setup.system)) and (setup.text or setup.system):
+        report.problems.append("the system prompt in setup.json is not the one whose hash it records")
     if not (identity and (setup.chat or run.is_likelihood)):
         report.problems.append("setup.json has lost its `identity` or its `chat`")
     elif setup.chat:
@@ -65,6 +71,7 @@ def _said_of_chat(setup: Setup, chat: ChatSetup) -> dict[str, tuple[object, obje
         identity.get("thinking switched on", identity.get("thinking") == "on")
     )
     pairs: dict[str, tuple[object, object]] = {"the thinking label": (setup.thinking, label)}
+    pairs["the budget's message"] = chat.budget_message, identity.get("budget_message")
     if "template" in identity:
         pairs["the template"] = chat.template_sha256, identity["template"]
     # Where the template shows no thinking, the mode is settled only after the run has begun.
@@ -82,6 +89,8 @@ def _check_command(run: Run, report: Report) -> None:
         "cap": int(given.get("--max-tokens", PROTOCOL_CAP)) == (run.setup.max_tokens or PROTOCOL_CAP),
         "model": given.get("--model", given.get("--name", "")).startswith(run.setup.model),
         "thinking": run.setup.thinking not in ("on", "off") or given.get("--thinking", "off") == run.setup.thinking,
+        "thinking budget": given.get("--thinking-budget", "none") == str(run.setup.thinking_budget).lower(),
+        "system prompt": ("--system-file" in given) == bool(run.setup.system_sha256),
     }
     report.problems += [f"the command in setup.json has another {what}" for what, same in agrees.items() if not same]
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from devicemark.analysis.verify.report import Report
 from devicemark.chat.profile import Profile
+from devicemark.chat.thought import OPENING_TOKENS
 from devicemark.folder.journal import JOURNAL, read_journal
 from devicemark.folder.markdown import one_line
 from devicemark.folder.reader import Run
 from devicemark.folder.rows import reply_fields, reply_hash
-from devicemark.records import MOST_CHARS_IN_A_TOKEN, ChatSetup, ItemId, Reply, Row, label
+from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, ChatSetup, ItemId, Reply, Row, Setup, label
 from devicemark.support.data import Json, json_hash
 from devicemark.support.files import read_text
 from devicemark.tasks.item import ParsedVerdict
@@ -56,6 +57,19 @@ def _contradictions(row: Row, run: Run) -> Iterator[str]:
         yield "it has an answer after a thought that never closed"
     if isinstance(verdict, ParsedVerdict) and verdict.answered != bool(verdict.parsed_how):
         yield "`answered` does not follow from `parsed_how`"
+    if tokens is not None and (row.thinking_tokens or 0) > tokens:
+        yield "its thought has more tokens than its whole reply"
+    if _passes_the_budget(row, run.setup):
+        yield f"its thought has {row.thinking_tokens} tokens, though the budget is {run.setup.thinking_budget}"
+
+
+def _passes_the_budget(row: Row, setup: Setup) -> bool:
+    if setup.thinking_budget is None or setup.chat is None or row.thinking is None:
+        return False
+    # A thought that opens late, or a second one, is not cut.
+    if Profile.from_description(setup.chat.as_json()).splitter(True).has_markers(row.thinking):
+        return False
+    return (row.thinking_tokens or 0) > max(setup.thinking_budget, OPENING_TOKENS) + CAP_SLACK
 
 
 def check_journal(run: Run, report: Report) -> None:
@@ -77,6 +91,8 @@ def check_journal(run: Run, report: Report) -> None:
             report.problems.append(f"{label(row.id)}: its `{differing[0]}` is not that of the journal")
         if (ids := journal[row.id].get("token_ids")) and len(ids) != row.generated_tokens:
             report.problems.append(f"{label(row.id)}: its token count is not that of its ids in the journal")
+        if row.thought_cut and chat and (chat.closing_text or "") not in journal[row.id].get("reply", ""):
+            report.problems.append(f"{label(row.id)}: its reply in the journal lacks what was fed in at the budget")
     scored, in_order = run.setup.identity.get("replies"), [journal[row.id] for row in run.rows if row.id in journal]
     if scored and len(in_order) == len(run.rows) == run.setup.n_items and scored != json_hash(in_order):
         report.problems.append("the journal does not hold the replies whose hash setup.json records")
