@@ -37,7 +37,7 @@ class LiteRtBackend:
         self._room, self._threads, self._open = 0, thread_count(), ExitStack()
         self.vocabulary, self.context = file.vocabulary, file.context
         artifact, graph = file.artifact, file.graph
-        suffixes = tuple(filter(None, ("litert", graph.quantization)))
+        variant = self._path.stem if artifact.part else graph.quantization
         self.identity = Identity(
             artifact.name,
             "litert",
@@ -45,7 +45,7 @@ class LiteRtBackend:
             file_hash(self._path),
             graph.dtype,
             graph.quantization,
-            suffixes,
+            ("litert", variant) if variant and variant not in artifact.name else ("litert",),
             artifact.flags,
         )
 
