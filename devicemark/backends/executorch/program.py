@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass
 from pathlib import Path
 
-from devicemark.backends.executorch.flatbuffer import Table, number_at
+from devicemark.backends.flatbuffer import Table, number_at
 from devicemark.support.errors import DevicemarkError
 
 # The fields of each table.

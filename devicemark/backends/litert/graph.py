@@ -1,10 +1,10 @@
 """What a TFLite graph shows of itself: the types of its weights, and the size of its cache."""
 
 import math
-import struct
 from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+
+from devicemark.backends.flatbuffer import Table
 
 # The numbers of fields and types in TFLite's schema, which no package that the runtime needs holds.
 _MODEL_SUBGRAPHS, _MODEL_BUFFERS = 2, 4
@@ -27,7 +27,7 @@ class Graph:
 
 
 def read_graph(data: memoryview) -> Graph:
-    model = _Table(data, struct.unpack_from("<I", data)[0])
+    model = Table.pointed_to(data, 0)
     filled = [buffer.has(_BUFFER_DATA) or buffer.has(_BUFFER_OFFSET) for buffer in model.tables(_MODEL_BUFFERS)]
     # By where each is stored, since prefill and decode share them.
     weights: dict[tuple[int, int], tuple[int, int]] = {}
@@ -39,8 +39,8 @@ def read_graph(data: memoryview) -> Graph:
             if (filled[buffer] or external) and len(shape := tensor.numbers(_TENSOR_SHAPE, "i")) > 1:
                 weights[buffer, external] = tensor.number(_TENSOR_TYPE, "b"), math.prod(shape)
         for index in subgraph.numbers(_SUBGRAPH_INPUTS, "i"):
-            name = bytes(tensors[index].numbers(_TENSOR_NAME, "B"))
-            if b"kv_cache" in name or b"mask" in name:
+            name = tensors[index].text(_TENSOR_NAME)
+            if "kv_cache" in name or "mask" in name:
                 sides += tensors[index].numbers(_TENSOR_SHAPE, "i")
     sizes: Counter[int] = Counter()
     for kind, size in weights.values():
@@ -49,40 +49,3 @@ def read_graph(data: memoryview) -> Graph:
     quantization = "+".join(sorted({_QUANTIZED[kind] for kind in kinds if kind in _QUANTIZED}))
     dtype = None if quantization else next((_FLOATS[kind] for kind in kinds if kind in _FLOATS), None)
     return Graph(dtype, quantization or None, max(sides, default=None))
-
-
-class _Table:
-    """A FlatBuffers table, read by the numbers of its fields."""
-
-    def __init__(self, data: memoryview, at: int) -> None:
-        self._data, self._at = data, at
-
-    def has(self, field: int) -> bool:
-        return self._place(field) is not None
-
-    def number(self, field: int, kind: str) -> int:
-        place = self._place(field)
-        return 0 if place is None else self._read(kind, place)
-
-    def numbers(self, field: int, kind: str) -> tuple[int, ...]:
-        start, count = self._vector(field)
-        return struct.unpack_from(f"<{count}{kind}", self._data, start)
-
-    def tables(self, field: int) -> list[Self]:
-        start, _ = self._vector(field)
-        return [type(self)(self._data, start + 4 * nth + jump) for nth, jump in enumerate(self.numbers(field, "I"))]
-
-    def _vector(self, field: int) -> tuple[int, int]:
-        place = self._place(field)
-        if place is None:
-            return 0, 0
-        vector = place + self._read("I", place)
-        return vector + 4, self._read("I", vector)
-
-    def _place(self, field: int) -> int | None:
-        index, entry = self._at - self._read("i", self._at), 4 + 2 * field
-        offset = self._read("H", index + entry) if entry < self._read("H", index) else 0
-        return self._at + offset if offset else None
-
-    def _read(self, kind: str, at: int) -> int:
-        return int(struct.unpack_from("<" + kind, self._data, at)[0])

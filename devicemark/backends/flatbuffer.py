@@ -1,18 +1,23 @@
-"""As much of the FlatBuffers format as reading a .pte takes. A field is known by its place in its table's schema."""
+"""As much of the FlatBuffers format as a .pte or a TFLite graph needs. A field is known by its place in its schema."""
 
 import mmap
 import struct
 from dataclasses import dataclass
 
+Bytes = mmap.mmap | memoryview
+
 
 @dataclass(frozen=True)
 class Table:
-    data: mmap.mmap
+    data: Bytes
     at: int
 
     @classmethod
-    def pointed_to(cls, data: mmap.mmap, pointer: int) -> "Table":
+    def pointed_to(cls, data: Bytes, pointer: int) -> "Table":
         return cls(data, pointer + number_at(data, pointer, "I"))
+
+    def has(self, field: int) -> bool:
+        return bool(self._place(field))
 
     def number(self, field: int, layout: str) -> int:
         place = self._place(field)
@@ -45,5 +50,5 @@ class Table:
         return offset and self.at + offset
 
 
-def number_at(data: mmap.mmap, place: int, layout: str) -> int:
+def number_at(data: Bytes, place: int, layout: str) -> int:
     return int(struct.unpack_from("<" + layout, data, place)[0])
