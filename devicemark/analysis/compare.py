@@ -17,7 +17,7 @@ from devicemark.analysis.notes import notes_on
 from devicemark.analysis.paired import mcnemar_p, resampled_differences
 from devicemark.analysis.pairing import Pairs
 from devicemark.folder import recompute
-from devicemark.folder.causes import losses, may_have_looped
+from devicemark.folder.causes import blind_to_loops, losses, may_have_looped
 from devicemark.folder.reader import Run
 from devicemark.folder.rows import reply_hash
 from devicemark.records import Row, Tally
@@ -128,11 +128,8 @@ def _side(run: Run, rows: list[Row]) -> Side:
 
 
 def _causes(of_a: list[Row], of_b: list[Row], loops_known: bool) -> dict[str, CauseChange]:
-    def alike(row: Row) -> Row:
-        """Loops that only one side can tell would look like a change."""
-        return row.model_copy(update={"cause": "capped"}) if row.cause == "looped" and not loops_known else row
-
-    a, b = (losses(list(map(alike, rows))) for rows in (of_a, of_b))
+    # Loops that only one side can tell would look like a change.
+    a, b = (losses(rows if loops_known else list(map(blind_to_loops, rows))) for rows in (of_a, of_b))
     return {
         cause: CauseChange(a[cause].items, b[cause].items, round(a[cause].points - b[cause].points, 4)) for cause in a
     }

@@ -30,5 +30,7 @@ def notes_on(a: Run, b: Run, result: Comparison, loops_known: bool) -> list[str]
             f"points of the change, and the other items {100 * capped.difference_elsewhere:+.1f}."
         )
     if not loops_known:
-        notes.append("A loop cannot be told in a copy with neither replies nor causes, so loops count as capped.")
+        notes.append(
+            "A loop cannot be told in a copy with neither replies nor causes, so none is counted in either run."
+        )
     return notes

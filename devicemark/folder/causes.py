@@ -59,6 +59,11 @@ def may_have_looped(row: Row) -> bool:
     return row.capped is not False and row.content_chars != 0
 
 
+def blind_to_loops(row: Row) -> Row:
+    """With the cause that it would have if a loop could not be told."""
+    return row.model_copy(update={"cause": cause_of(row.model_copy(update={"answer": None, "cause": None}))})
+
+
 def losses(rows: list[Row]) -> dict[str, Loss]:
     """For a chat battery's rows: every cause, in order."""
     by_test: dict[str, list[Row]] = {}

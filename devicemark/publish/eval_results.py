@@ -15,15 +15,17 @@ from devicemark.tasks import title
 
 def export_eval_results(runs: list[Run], out: Path) -> list[Path]:
     check_distinct_names(runs)
-    files: dict[Path, object] = {}
+    files: dict[Path, str] = {}
     for run in runs:
         card = ModelCardData(model_name=run.setup.model, eval_results=_card_results(run))
-        files[out / f"{run.name}.model-index.yaml"] = card.to_dict()
+        files[out / f"{run.name}.model-index.yaml"] = card.to_yaml() + "\n"
         if entries := _entries(run):
-            files[out / ".eval_results" / f"{run.name}.yaml"] = eval_result_entries_to_yaml(entries)
+            files[out / ".eval_results" / f"{run.name}.yaml"] = yaml.safe_dump(
+                eval_result_entries_to_yaml(entries), sort_keys=False, allow_unicode=True
+            )
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+        write_whole(path, content)
     return list(files)
 
 
