@@ -136,6 +136,20 @@ def test_missing_as_wrong_excuses_nothing_else(replies, cause, scoring):
     assert cause in refusal(*scoring(replies), "--missing-as-wrong")
 
 
+def test_a_folder_made_without_seconds_is_still_found_by_its_command(scoring):
+    devicemark(*scoring(REPLIES.replace("seconds", "other")))
+    assert "made without `seconds`" in devicemark(*scoring()).stdout
+
+
+def test_a_folder_scored_again_keeps_the_counts_that_its_journal_lacks(scoring, tmp_path):
+    devicemark(*scoring())
+    counts = {"thinking_tokens": 1, "thought_cut": True}
+    write_rows(tmp_path / "phone/items.jsonl", [row | counts for row in read_rows(tmp_path / "phone/items.jsonl")])
+    assert all(counts.items() <= row.items() for row in api.score(tmp_path / "phone").items)
+    (tmp_path / "phone/journal.jsonl").unlink()
+    assert all(counts.items() <= row.items() for row in api.score(tmp_path / "phone").items)
+
+
 def test_a_blank_reply_is_silence_where_the_model_ran(scoring, tmp_path):
     devicemark(*scoring(REPLIES.replace("(A),2.5,2", ",2.5,1")))
     run = api.load(tmp_path / "phone")

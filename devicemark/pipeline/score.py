@@ -10,7 +10,7 @@ from devicemark.batteries.sources import data_folder
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.folder.journal import read_journal
-from devicemark.folder.reader import Run, read_folder
+from devicemark.folder.reader import Run, read_folder, read_setup
 from devicemark.folder.rows import item_of, reply_hash, split_reply
 from devicemark.folder.speeds import carry_over
 from devicemark.folder.standing import against_the_cap
@@ -19,7 +19,7 @@ from devicemark.options import DEFAULT_OUT, BatteryOptions, ModelOptions, Replie
 from devicemark.pipeline.choice import chat_battery
 from devicemark.pipeline.grading import finish_folder, graded_row
 from devicemark.pipeline.replies_file import ReadReplies, Source, in_battery_order, read_replies, source_name
-from devicemark.records import PROTOCOL_CAP, ChatSetup, ItemId, Reply, Setup
+from devicemark.records import PROTOCOL_CAP, ChatSetup, ItemId, Reply, Row, Setup
 from devicemark.support.data import Json, json_hash, text_hash
 from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.files import write_whole
@@ -108,11 +108,15 @@ def _score_replies(
         setup.system, setup.system_sha256 = system, text_hash(system)
     if theirs:
         setup.deviations, setup.counts_from_text = theirs.deviations + _other_prompts(theirs, battery), True
+    path, untimed = folder_path(Path(said.out or DEFAULT_OUT), said.name, []), _untimed(ordered)
+    # Earlier releases did not read `seconds`, and the same command must still find its folder.
+    if untimed != ordered and _was_made_from(path, untimed):
+        ordered, setup.notices = untimed, ["This folder was made without `seconds`. Give a new --name to record them."]
     journal = [reply.row() for reply in ordered]
     identity = {name: setup.as_json()[name] for name in _IDENTITY} | {"replies": json_hash(journal)}
     if system:
         identity["system_sha256"] = setup.system_sha256
-    claim = Claim(folder_path(Path(said.out or DEFAULT_OUT), said.name, []), identity)
+    claim = Claim(path, identity)
     with Scorer(battery.items, data_folder(asked.data_dir)) as scorer:
         if said.max_tokens != PROTOCOL_CAP and not theirs:
             _check_stated_cap(battery, ordered, splitter, scorer, said.max_tokens)
@@ -120,6 +124,15 @@ def _score_replies(
             folder.begin(setup)
             folder.append([row for reply, row in zip(ordered, journal, strict=True) if reply.id not in folder.journal])
             return finish_folder(folder, battery.items, ordered, splitter, scorer)
+
+
+def _untimed(replies: list[Reply]) -> list[Reply]:
+    return [replace(reply, seconds=None) for reply in replies]
+
+
+def _was_made_from(path: Path, replies: list[Reply]) -> bool:
+    identity = read_setup(path).get("identity", {}) if (path / "setup.json").exists() else {}
+    return bool(identity.get("replies") == json_hash([reply.row() for reply in replies]))
 
 
 def _other_prompts(theirs: Run, battery: Battery) -> list[str]:
@@ -156,7 +169,7 @@ def _score_folder(run: Run, said: RepliesOptions, asked: BatteryOptions) -> Run:
         return _score_replies(run.path, read, chat_battery(asked), profile, said, asked, run)
     journal = read_journal(run.path)
     has_journal = all(row.id in journal for row in run.rows)
-    ordered = [Reply.from_row(journal[row.id]) if has_journal else split_reply(row) for row in run.rows]
+    ordered = [_journalled(row, journal[row.id]) if has_journal else split_reply(row) for row in run.rows]
     items = [item_of(row) for row in run.rows]
     splitter = Profile.from_description(run.setup.chat.as_json()).splitter(run.setup.thinking == "on")
     claim = Claim(path, run.setup.identity, from_rows=True)
@@ -173,6 +186,11 @@ def _score_folder(run: Run, said: RepliesOptions, asked: BatteryOptions) -> Run:
             if (run.path / "log.txt").exists():
                 write_whole(path / "log.txt", (run.path / "log.txt").read_bytes())
         return finish_folder(folder, items, ordered, splitter, scorer)
+
+
+def _journalled(row: Row, line: Json) -> Reply:
+    """The row may have what the run worked out at its finish, with a tokenizer that is not at hand here."""
+    return Reply.from_row({"thinking_tokens": row.thinking_tokens, "thought_cut": row.thought_cut} | line)
 
 
 def _holds_other_replies(folder: FolderWriter, run: Run, journal: dict[ItemId, Json]) -> bool:
