@@ -93,8 +93,7 @@ class ExecuTorchBackend:
             raise
 
     def describe(self) -> Json:
-        settings = {"device": "cpu", "threads": self._threads, "context": self.context}
-        return self._worker().facts | settings | {"size_bytes": self.bytes_on_disk()}
+        return self._worker().facts | {"device": "cpu", "threads": self._threads, "context": self.context}
 
     def bytes_on_disk(self) -> int:
         return self._path.stat().st_size

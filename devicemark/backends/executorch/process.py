@@ -23,8 +23,8 @@ _INSTALL = (
     f"then pass --executorch-python et/bin/python, or set ${_VARIABLE}."
 )
 _HAS_EXECUTORCH = "import importlib.metadata as m; print(m.distribution('executorch').name)"
-# The first line that the runtime logs names the cause. Its exception holds only a code.
-_LOGGED = re.compile(r"^\[\w+\.(?:cpp|h):\d+\] (.+)", re.MULTILINE)
+# After counting the cores, the runtime logs only faults, the cause first. Its exception holds only a code.
+_LOGGED = re.compile(r"^\[(?!cpuinfo|threadpool)\w+\.(?:cpp|h):\d+\] (.+)", re.MULTILINE)
 
 
 def find_python(given: str | None) -> str:

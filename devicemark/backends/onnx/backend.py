@@ -114,8 +114,7 @@ class OnnxBackend:
             raise RuntimeFailed(f"ONNX Runtime GenAI failed: {first_line(error)}") from error
 
     def describe(self) -> Json:
-        device = self._model.device_type.lower()
-        return {"device": device, "threads": self._threads, "context": self.context, "size_bytes": self.bytes_on_disk()}
+        return {"device": self._model.device_type.lower(), "threads": self._threads, "context": self.context}
 
     def bytes_on_disk(self) -> int:
         return sum(path.stat().st_size for path in self._weights.files.values())
