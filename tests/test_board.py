@@ -1,95 +1,61 @@
 import csv
-import json
 import shutil
 
 import pyarrow.parquet
-import pytest
-from playwright import sync_api
-from playwright.sync_api import expect
-from support.commands import devicemark, refusal
-from support.folders import HOSTILE
-
-PUBLISHED = {"model": "Theirs", "composite": {"value": 0.5, "ci": [0.4, 0.6]}, "iphone_tok_s": 30, "mem_mb": 900}
-PUBLISHED["quality"] = dict.fromkeys(("ifeval_mean4", "mmlu_acc", "math_acc"), 0.5)
-PUBLISHED["quality"] |= dict.fromkeys(("ifeval_ci", "mmlu_ci", "math_ci"), (0.4, 0.6))
+from support.boards import budget_runs, phone_board, quiz_run
+from support.commands import as_json, devicemark, refusal
 
 
-@pytest.fixture(scope="module")
-def site(made_up_runs, tmp_path_factory):
-    out = tmp_path_factory.mktemp("board")
-    runs = shutil.copytree(made_up_runs, out / "runs")
-    for name, memory in (("weak", 300), ("strong", 2000)):
-        devicemark("speed", "--reported-on", "Pixel", "--decode", 20, "--memory-mb", memory, "--add-to", runs / name)
-    (out / "board.json").write_text(json.dumps([PUBLISHED]))
-    devicemark("board", runs, "--out", out, "--reference", out / "board.json")
-    return out
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_api.sync_playwright() as playwright:
-        program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-        try:
-            yield playwright.chromium.launch(executable_path=program)
-        except sync_api.Error:
-            pytest.skip("Chromium is not installed")
-
-
-@pytest.fixture
-def page(browser, site):
-    page, errors = browser.new_page(offline=True), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.goto((site / "index.html").as_uri())
-    yield page
-    assert errors == [] and page.evaluate("window.hacked") is None
-    page.close()
-
-
-def test_full_runs_are_ranked_with_ties_and_the_others_stand_apart(page):
-    full, partial, published = page.locator("#tables section").all()
-    expect(full.locator("tbody td:first-child")).to_have_text(["1", "=2", "=2"])
-    expect(partial).to_contain_text("Partial, and so not ranked")
-    expect(partial).to_contain_text("too narrow to trust")
-    expect(full).not_to_contain_text("too narrow")
-    expect(published).to_contain_text("CC-BY-4.0")
-    full.get_by_role("button", name="Composite").dblclick()
-    expect(full.locator("tbody tr").last).to_contain_text("strong")
-
-
-def test_the_browser_filters_and_keeps_replies_as_text(page):
-    page.select_option("#run-b", label="weak")
-    page.select_option("#test", "math")
-    expect(page.locator("#count")).to_contain_text("100 of 596")
-    expect(page.locator("#items")).to_contain_text(HOSTILE)
-    assert page.locator("#items img, #items script, #items details[open]").count() == 0
-    page.check("#capped")
-    expect(page.locator("#count")).to_contain_text("10 of 596")
-    page.select_option("#verdict", "right")
-    expect(page.locator("#count")).to_have_text("0 of 596 items")
-
-
-def test_the_charts_are_drawn_and_memory_filters_the_speed_chart(page):
-    expect(page.locator("#composites circle")).to_have_count(3)
-    expect(page.locator("#frontier polyline")).to_have_count(3)
-    expect(page.locator("#categories")).to_contain_text("MATH: Geometry")
-    expect(page.locator("#speed circle")).to_have_count(2)
-    page.fill("#memory", "1000")
-    expect(page.locator("#speed circle")).to_have_count(1)
-
-
-def test_a_phone_needs_no_sideways_scrolling(page):
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.reload()
-    expect(page.locator("#count")).to_contain_text("596")
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-
-
-def test_the_tables_agree_and_no_cell_is_a_formula(site):
+def test_the_downloads_agree_and_hold_what_a_choice_needs(made_up_runs, tmp_path):
+    site = phone_board(made_up_runs, tmp_path)
     rows = list(csv.DictReader((site / "board.csv").read_text().splitlines()))
     assert [row["name"] for row in rows] == ["strong", "'=weak too", "weak", "partial", "Theirs"]
     table = pyarrow.parquet.read_table(site / "board.parquet").to_pydict()
+    assert list(table) == list(rows[0])
     assert table["composite"] == [float(row["composite"]) for row in rows] and table["rank"] == [1, 2, 2, None, 1]
-    assert "| =2 | weak |" in (site / "board.md").read_text()
+    assert table["peak_memory_mb on Pixel 9"] == [2000, None, 300, None, None]
+    assert table["decode_tokens_per_second on iPhone"] == [None, None, 55, None, 30]
+    assert (table["size_on_disk_mb"][0], table["lost_thought_unclosed"][0]) == (1800, 60)
+    assert table["lost_to_thinking"][:2] == [round(60 / 596, 4), None]
+
+    page = (site / "board.md").read_text()
+    assert "| =2 | weak |" in page and "| 1 | Big-3B Q4_K_M | on |" in page
+    assert "| 1,800 | 12.2 | 2,000 | - | - | 10.1% |" in page and "60 thought unclosed" in page
+
+
+def test_a_test_of_any_name_keeps_its_figures_and_overwrites_none(tmp_path):
+    tests = ("rank", "composite", "test_rank", "a", "a_low", "lost_looped", "=1+1")
+    [row] = as_json("board", quiz_run(tmp_path, "run", 1, 4, tests), "--out", tmp_path / "site")["rows"]
+    assert (row["rank"], row["lost_looped"], row["a_low"] < 0.25) == (1, 0, True)
+    columns = ("test_rank", "test_composite", "test_test_rank", "a", "test_a_low", "test_lost_looped", "=1+1")
+    assert [row[column] for column in columns] == [0.25] * len(tests)
+    assert ",'=1+1," in (tmp_path / "site/board.csv").read_text()
+
+
+def test_rows_of_one_budget_are_ranked_among_themselves(tmp_path):
+    rows = as_json("board", budget_runs(tmp_path), "--out", tmp_path / "site")["rows"]
+    assert {row["name"]: (row["rank"], row["thinking_budget"], bool(row["partial"])) for row in rows} == {
+        "none": (1, None, False),
+        "off": (1, None, False),
+        "b0": (1, 0, True),
+        "b256": (1, 256, True),
+    }
+
+
+def test_a_rebuild_leaves_no_text_that_was_taken_out(small_run, tmp_path):
+    def holds_a_reply():
+        return any(b"hacked" in path.read_bytes() for path in (tmp_path / "site").rglob("*.*"))
+
+    devicemark("board", small_run, "--out", tmp_path / "site")
+    assert holds_a_reply()
+    devicemark("export", small_run, "--no-text", "--out", tmp_path / "bare")
+    devicemark("board", tmp_path / "bare", "--out", tmp_path / "site")
+    assert not holds_a_reply()
+
+
+def test_folders_of_one_name_each_have_a_row(small_run, tmp_path):
+    copy = shutil.copytree(small_run, tmp_path / "elsewhere" / small_run.name)
+    assert [row["name"] for row in as_json("board", small_run, copy, "--out", tmp_path)["rows"]] == ["partial"] * 2
 
 
 def test_another_site_is_not_overwritten(small_run, tmp_path):

@@ -1,129 +1,86 @@
-"""Runs as entries of the board, in tables within which they may be ranked. The page reads these fields."""
+"""Which runs are ranked together, and which stand in one table of the page."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
-from devicemark.batteries.sampling import grouped
-from devicemark.folder import recompute
-from devicemark.folder.reader import Run, read_speed
-from devicemark.folder.scores import Figure, Frontier
-from devicemark.folder.summary import composite_caution, whose_word
-from devicemark.records import Row, SuiteVerdict
+from devicemark.folder.reader import Run
+from devicemark.folder.standing import Standing
+from devicemark.folder.summary import composite_caution, loop_caution, whose_word
+from devicemark.publish.board.entries import Entry, best_first, entry_of
+from devicemark.publish.board.naming import names_of
 from devicemark.support.errors import some
 from devicemark.tasks import title
 
-
-@dataclass
-class Speed:
-    device: str
-    decode: float
-    memory: float | None
-
-
-@dataclass
-class Entry:
-    name: str
-    model: str
-    runtime: str
-    composite: Figure | None
-    tests: dict[str, Figure]
-    median_tokens: float | None
-    frontier: list[tuple[float, float]]
-    speeds: list[Speed]
-    # The run's place among those given, which names its file of items.
-    index: int | None = None
-    thinking: str | None = None
-    n: int | None = None
-    answered: float | None = None
-    # Each one's score and number of items.
-    categories: dict[str, tuple[float, int]] = field(default_factory=dict)
-    rank: int | None = None
-    tied: bool = False
+T = TypeVar("T")
 
 
 @dataclass
 class Group:
+    """Runs with the same items, prompts and deviations."""
+
     title: str
     rows: list[Entry]
     partial: str = ""
     caution: str = ""
     credit: str = ""
+    # How its runs stand, a thinking budget aside.
+    standing: Standing | None = None
     tests: dict[str, str] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.rows.sort(key=lambda row: -row.composite.value if row.composite else 0)
+        self.rows = best_first(self.rows)
         self.tests = {name: title(name) for row in self.rows for name in row.tests}
         intervals = [row.composite.ci for row in self.rows if row.composite]
-        if not self.partial and len(intervals) == len(self.rows):
+        if not (self.standing and self.standing.deviations) and len(intervals) == len(self.rows):
             ranks = [1 + sum(other[0] > own[1] for other in intervals) for own in intervals]
             for row, rank in zip(self.rows, ranks, strict=True):
                 row.rank, row.tied = rank, ranks.count(rank) > 1
 
+    @property
+    def budget(self) -> int | None:
+        return self.rows[0].thinking_budget
+
 
 def groups(runs: list[Run]) -> list[Group]:
     """Full runs come first."""
-    tables: dict[int, list[int]] = {}
-    for index, run in enumerate(runs):
-        first = next((other for other in tables if runs[other].standing.shares_a_table_with(run.standing)), index)
-        tables.setdefault(first, []).append(index)
-    found = [
-        Group(
-            runs[first].setup.battery_title,
-            [_entry(index, runs[index]) for index in indices],
-            partial="; ".join(runs[first].deviations),
-            caution=" ".join(_cautions([runs[index] for index in indices])),
-        )
-        for first, indices in tables.items()
-    ]
+    found = []
+    for members in _alike(list(zip(runs, names_of(runs), strict=True)), lambda member: member[0].standing):
+        first, entries = members[0][0], [entry_of(*member) for member in members]
+        standing = replace(first.standing, deviations=first.standing.other_deviations)
+        partial = "; ".join(first.deviations)
+        found.append(Group(first.setup.battery_title, entries, partial, cautions(entries), standing=standing))
     return sorted(found, key=lambda group: (bool(group.partial), group.title != "replica-v1", group.title))
 
 
-def _cautions(runs: list[Run]) -> list[str]:
+def across_budgets(found: list[Group]) -> list[list[Group]]:
+    """Groups that differ only in their thinking budget, the protocol's own first."""
+    tables = _alike(found, lambda group: group.standing)
+    return [sorted(table, key=lambda group: -1 if group.budget is None else group.budget) for table in tables]
+
+
+def _alike(members: list[T], standing_of: Callable[[T], Standing | None]) -> list[list[T]]:
+    def belong_together(one: T, other: T) -> bool:
+        first, second = standing_of(one), standing_of(other)
+        return first is not None and second is not None and first.shares_a_table_with(second)
+
+    sets: list[list[T]] = []
+    for member in members:
+        if home := next((found for found in sets if belong_together(found[0], member)), None):
+            home.append(member)
+        else:
+            sets.append([member])
+    return sets
+
+
+def cautions(entries: list[Entry]) -> str:
     """Each is said once, with the runs that it concerns unless that is all of them."""
+    runs = [(entry.called.label, entry.run) for entry in entries if entry.run]
     concerned: dict[str, list[str]] = {}
-    for run in runs:
-        for caution in composite_caution(run) + run.standing.scoring_caution("The run"):
-            concerned.setdefault(caution, []).append(run.name)
+    for name, run in runs:
+        for caution in composite_caution(run) + run.standing.scoring_caution("The run") + loop_caution(run.rows):
+            concerned.setdefault(caution, []).append(name)
     said = [caution if len(names) == len(runs) else f"{some(names)}: {caution}" for caution, names in concerned.items()]
-    if reported := [run.name for run in runs if whose_word(run)]:
+    if reported := [name for name, run in runs if whose_word(run)]:
         said.append(f"From replies made elsewhere, with model and decoding on their owner's word: {some(reported)}.")
-    return said
-
-
-def _entry(index: int, run: Run) -> Entry:
-    setup, scores = run.setup, run.scores
-    headline = ("score", "score_ci") if run.is_likelihood else ("acc", "ci")
-    return Entry(
-        index=index,
-        name=run.name,
-        model=setup.model,
-        thinking=setup.thinking,
-        runtime=" ".join(filter(None, (setup.backend, setup.quantization, setup.dtype))),
-        n=len(run.rows),
-        composite=scores.composite,
-        tests={
-            name: Figure(value=getattr(test, headline[0]), ci=getattr(test, headline[1]))
-            for name, test in scores.tests.items()
-        },
-        answered=scores.answered_pct,
-        median_tokens=scores.median_tokens,
-        frontier=points_of(scores.time_frontier),
-        speeds=[
-            Speed(f"{entry.device}, {entry.source}", entry.decode_tokens_per_second, entry.peak_memory_mb)
-            for entry in read_speed(run.path)
-            if entry.decode_tokens_per_second
-        ],
-        categories={
-            name: (round(recompute.accuracy([row.tally for row in rows]), 4), len(rows))
-            for name, rows in grouped(run.rows, _category).items()
-        },
-    )
-
-
-def points_of(curve: Frontier | None) -> list[tuple[float, float]]:
-    return [(budget, share) for budget, share in zip(curve.b, curve.acc, strict=False) if budget] if curve else []
-
-
-def _category(row: Row) -> str:
-    facets = row.verdict.facets if isinstance(row.verdict, SuiteVerdict) else {}
-    group = row.group or facets.get("topic") or next(reversed(facets.values()), "")
-    return f"{title(row.test)}: {group.replace('_', ' ') or 'all'}"
+    return " ".join(said)

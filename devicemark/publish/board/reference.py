@@ -5,14 +5,17 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from devicemark.folder.scores import Figure, Frontier
-from devicemark.publish.board.ranking import Entry, Group, Speed, points_of
+from devicemark.publish.board.devices import Speed
+from devicemark.publish.board.entries import Entry, points_of
+from devicemark.publish.board.naming import Name
+from devicemark.publish.board.ranking import Group
 from devicemark.records import Interval, Number, first_fault
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import read_rows
 
 _CREDIT = (
     "Published by DeviceMark (Daisuke Majima, devicemark.github.io) under CC-BY-4.0. Measured there, on its own "
-    "battery and runtime, so these rows are not ranked with the ones above."
+    "battery and runtime, so these rows are not ranked with the others."
 )
 
 
@@ -40,7 +43,7 @@ def reference_group(path: Path) -> Group:
     entries = []
     for place, row in read_rows(path):
         try:
-            entries.append(_entry(_Published.model_validate(row)))
+            entries.append(_entry(_Published.model_validate(row), len(entries)))
         except ValidationError as error:
             raise DevicemarkError(
                 f"{place}: not a row of DeviceMark's board ({first_fault(error)}). "
@@ -49,10 +52,13 @@ def reference_group(path: Path) -> Group:
     return Group("DeviceMark's published board", entries, credit=_CREDIT)
 
 
-def _entry(row: _Published) -> Entry:
+def _entry(row: _Published, place: int) -> Entry:
     quality = row.quality
     return Entry(
+        # No folder's name holds a slash.
+        called=Name(f"published/{place}", row.model, row.quant or ""),
         name=row.model,
+        quantization=row.quant,
         model=row.model,
         runtime=row.quant or "",
         composite=row.composite,
@@ -63,5 +69,5 @@ def _entry(row: _Published) -> Entry:
         },
         median_tokens=quality.gen_tokens_median,
         frontier=points_of(quality.time_frontier),
-        speeds=[Speed("iPhone, reported", row.iphone_tok_s, row.mem_mb)] if row.iphone_tok_s else [],
+        speeds=[Speed("iPhone", "reported", row.iphone_tok_s, row.mem_mb)] if row.iphone_tok_s or row.mem_mb else [],
     )

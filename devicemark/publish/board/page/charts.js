@@ -1,88 +1,57 @@
-// The three charts, drawn at the width that they are shown.
+// The charts of the chosen table.
 
-function roundTicks(low, high) {
-  const rough = (high - low || 0.1) / 5;
-  const unit = 10 ** Math.floor(Math.log10(rough));
-  const step = unit * [1, 2, 5, 10].find((factor) => factor * unit >= rough);
-  const first = Math.floor(low / step);
-  const count = Math.max(Math.ceil(high / step) - first, 1) + 1;
-  return Array.from({ length: count }, (_, nth) => +((first + nth) * step).toPrecision(6));
-}
+const AXES = {
+  speed: (device) => `decode tokens a second on ${device.title}`,
+  memory: (device) => `peak memory on ${device.title}, MB`,
+  size: () => "size on disk, MB",
+};
 
-function scale(ticks, from, to, warp = (value) => value) {
-  const [low, high] = [warp(ticks[0]), warp(ticks.at(-1))];
-  return (value) => from + ((warp(value) - low) / (high - low)) * (to - from);
-}
-
-const percentTick = (share) => `${+(100 * share).toFixed(1)}%`;
-
-function plotOf(id, shown) {
-  find(id).hidden = !shown;
-  return find(`${id} .plot`);
-}
-
-function frame(width, title, xTicks, yTicks, warp) {
-  const x = scale(xTicks, 46, width - 20, warp);
-  const y = scale(yTicks, 250, 12);
-  const chart = svg("svg", { width, height: 292, role: "img", "aria-label": title },
-    yTicks.map((tick) => svg("line", { class: "grid", x1: 46, x2: width - 20, y1: y(tick), y2: y(tick) })),
-    yTicks.map((tick) => svg("text", { x: 40, y: y(tick) + 4, "text-anchor": "end" }, percentTick(tick))),
-    xTicks.map((tick) => svg("text", { x: x(tick), y: 268, "text-anchor": "middle" }, String(tick))),
-    svg("text", { x: width / 2, y: 287, "text-anchor": "middle" }, title));
-  return { chart, x, y };
-}
-
-const legend = (entries) => html("div", { class: "legend" },
-  entries.map(([row, text]) => html("span", {}, html("i", { style: `background: ${row.colour}` }), text)));
-
-function drawComposites(rows) {
-  const plot = plotOf("#composites", rows.length);
-  if (!rows.length) return;
-  const [width, height] = [plot.clientWidth, 40 * rows.length + 22];
-  const ends = rows.flatMap((row) => row.composite.ci);
-  const ticks = roundTicks(Math.min(0, ...ends), Math.max(...ends));
-  const x = scale(ticks, 14, width - 20);
-  const marks = rows.map(({ name, composite, colour }, nth) => {
-    const [y, low, high] = [40 * nth + 27, ...composite.ci.map(x)];
-    return svg("g", {}, svg("title", {}, `${name}: ${points(composite.value)} (${interval(composite)})`),
-      svg("text", { class: "label", x: 14, y: y - 12 }, `${points(composite.value)} · ${name}`),
-      svg("path", { d: `M${low} ${y - 5}v10m0 -5H${high}m0 -5v10`, style: `stroke: ${colour}`, "stroke-width": 2 }),
-      svg("circle", { cx: x(composite.value), cy: y, r: 5, style: `fill: ${colour}` }));
-  });
-  plot.replaceChildren(svg("svg", { width, height, role: "img", "aria-label": "Composites with 95% intervals" },
-    ticks.map((tick) => svg("line", { class: "grid", x1: x(tick), x2: x(tick), y1: 0, y2: height - 20 })),
-    ticks.map((tick) => svg("text", { x: x(tick), y: height - 4, "text-anchor": "middle" }, percentTick(tick))),
-    marks));
-}
-
-function drawFrontier(rows) {
-  const plot = plotOf("#frontier", rows.length);
-  if (!rows.length) return;
-  const yTicks = roundTicks(0, Math.max(0.05, ...rows.flatMap((row) => row.frontier.map(([, share]) => share))));
-  const { chart, x, y } = frame(plot.clientWidth, "token budget", [128, 256, 512, 1024, 2048, 4096], yTicks, Math.log);
-  for (const row of rows) {
-    const corners = row.frontier.map(([budget, share]) => `${x(budget)},${y(share)}`).join(" ");
-    const style = `fill: none; stroke: ${row.colour}; stroke-width: 2.5; stroke-linejoin: round`;
-    chart.append(svg("polyline", { points: corners, style }, svg("title", {}, row.name)));
+function drawCosts({ table, device, limits, obstacles }) {
+  const scored = table.runs.filter((run) => run.score);
+  const known = LIMITS.filter(({ of }) => scored.some((run) => of(run, device)));
+  // Size stands in for memory where that is not known. A chart's width depends on which others are shown.
+  const charted = known.filter(({ name }) => name !== "size" || (scored.length > 1 && !known.some((kind) => kind.name === "memory")));
+  LIMITS.forEach((kind) => showSection(`#by-${kind.name}`, charted.includes(kind)));
+  for (const { name, noun, of } of charted) {
+    const plot = find(`#by-${name} .plot`);
+    const points = scored.filter((run) => of(run, device)).map((run) => (
+      { at: of(run, device), score: run.score, name: run.label, colour: run.colour, isOut: obstacles.get(run) }));
+    scatter(plot, AXES[name](device), points, limits.find((kind) => kind.name === name)?.limit ?? null);
+    const absent = scored.filter((run) => !of(run, device)).map((run) => run.label);
+    const where = name === "size" ? "" : ` on ${device.title}`;
+    if (absent.length) plot.append(html("p", { class: "absent" }, `Not drawn, with no ${noun}${where}: ${absent.join("; ")}.`));
   }
-  plot.replaceChildren(chart, legend(rows.map((row) => [row, row.name])));
 }
 
-function drawSpeed(rows) {
-  const all = rows.flatMap((row) => row.speeds.map((speed) => ({ row, ...speed })));
-  const plot = plotOf("#speed", all.length);
-  if (!all.length) return;
-  offer(find("#device"), [...new Set(all.map(({ device }) => device))].map((device) => [device, device]));
-  const onDevice = all.filter(({ device }) => device === find("#device").value);
-  const most = find("#memory").valueAsNumber;
-  const shown = onDevice.filter(({ memory }) => Number.isNaN(most) || (memory !== null && memory <= most));
-  const xTicks = roundTicks(0, Math.max(...onDevice.map(({ decode }) => decode)));
-  const yTicks = roundTicks(0, Math.max(0.05, ...onDevice.map(({ row }) => row.composite.value)));
-  const { chart, x, y } = frame(plot.clientWidth, "decode tokens a second, one sequence", xTicks, yTicks);
-  const caption = ({ row, decode, memory }) => `${row.name}: ${decode} tok/s${memory ? `, ${memory} MB` : ""}`;
-  for (const entry of shown) {
-    const at = { cx: x(entry.decode), cy: y(entry.row.composite.value), r: 6, style: `fill: ${entry.row.colour}` };
-    chart.append(svg("circle", at, svg("title", {}, caption(entry))));
+function drawSweeps({ table }) {
+  fill(find("#sweeps"));
+  for (const { title, verdict, points } of table.sweeps) {
+    const plot = html("div", { class: "plot" });
+    const rows = points.map((point) => [point.name, ...[point.score, point.difference, point.tokens, point.cut].map(cellOf)]);
+    find("#sweeps").append(html("section", { class: "sweep" }, html("h2", {}, `How long should ${title} think?`),
+      html("p", {}, verdict), html("div", { class: "halves" }, plot,
+        html("div", { class: "scroll" }, tableOf(["Thinking", "Composite", "Against the best", "Mean tokens", "Thoughts cut, %"], rows)))));
+    const drawn = points.filter(({ tokens }) => tokens).map(({ name, score, tokens, thinks }) => (
+      { at: tokens, score, name, isJoined: thinks, colour: thinks ? "var(--accent)" : "var(--other)" }));
+    if (drawn.length) scatter(plot, "mean tokens a reply, thought included", drawn);
   }
-  plot.replaceChildren(chart, legend(shown.map((entry) => [entry.row, caption(entry)])));
+}
+
+function drawFrontier({ table }) {
+  const runs = table.runs.filter((run) => run.frontier.length);
+  if (!showSection("#frontier", runs.length)) return;
+  const plot = find("#frontier .plot");
+  const yTicks = roundTicks(0, Math.max(0.05, ...runs.flatMap((run) => run.frontier.map(([, share]) => share))));
+  const { chart, x, y } = frame(plot, "generated tokens", [128, 256, 512, 1024, 2048, 4096], yTicks, Math.log);
+  for (const run of runs) {
+    const points = run.frontier.map(([budget, share]) => [x(budget), y(share)]).join(" ");
+    chart.append(svg("polyline", { class: "curve", points, style: `stroke: ${run.colour}` }, svg("title", {}, run.label)));
+  }
+  plot.append(legend(runs.map(({ colour, label }) => ({ colour, name: label }))));
+}
+
+function drawCharts(view) {
+  drawSweeps(view);
+  drawCosts(view);
+  drawFrontier(view);
 }

@@ -1,0 +1,46 @@
+"""Sweeps of thinking budgets, as the page draws them."""
+
+from dataclasses import dataclass
+
+from devicemark.analysis.sweep import Point, Sweep, sweeps
+from devicemark.publish.board.cells import Cell, difference_cell, score_cell, share_cell, whole_cell
+from devicemark.publish.board.entries import Entry
+
+
+@dataclass
+class ShownPoint:
+    name: str
+    thinks: bool
+    score: Cell
+    difference: Cell
+    tokens: Cell | None
+    cut: Cell | None
+
+
+@dataclass
+class ShownSweep:
+    title: str
+    verdict: str
+    points: list[ShownPoint]
+
+
+def sweeps_of(rows: list[Entry]) -> list[ShownSweep]:
+    shown = []
+    for sweep in sweeps([row.run for row in rows if row.run]):
+        called = next(row.called for row in rows if row.run is sweep.best.run)
+        points = [_point(point, sweep) for point in (sweep.off, *sweep.points) if point]
+        shown.append(ShownSweep(called.artifact, sweep.verdict, points))
+    return shown
+
+
+def _point(point: Point, sweep: Sweep) -> ShownPoint:
+    thinks = point is not sweep.off
+    budget = "no budget" if point.budget is None else f"budget {point.budget}"
+    return ShownPoint(
+        name=budget if thinks else "thinking off",
+        thinks=thinks,
+        score=score_cell(point.score, point.ci),
+        difference=Cell("best", 0) if point is sweep.best else difference_cell(point.difference, point.difference_ci),
+        tokens=whole_cell(point.mean_tokens),
+        cut=share_cell(point.share_cut),
+    )
