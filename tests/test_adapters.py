@@ -12,9 +12,13 @@ from support.checkpoints import write_checkpoint
 from support.commands import as_json, edit_json, finish, refusal, start, write_rows
 from support.hub_stand_in import REPO
 from support.makers import LFM_2_5, QWEN_3_5
-from support.tuning import CAP, QUESTIONS, generated, load, lora, replies, shaken
+from support.tuning import CAP, QUESTIONS, generated, load, lora, prompt_ids, replies, shaken
 
 import devicemark as api
+from devicemark.backends.in_memory import ModelInMemory
+from devicemark.backends.model_sources import open_files
+from devicemark.engine.selfcheck import agree
+from devicemark.options import ModelOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 TEXT = {"task_type": "CAUSAL_LM"}
@@ -26,7 +30,8 @@ KINDS = {
     "on embeddings": (lora(target_modules=["embed_tokens", "lm_head"]), "compiled"),
     "pissa": (lora(init_lora_weights="pissa"), "compiled"),
     "ia3": (peft.IA3Config(**TEXT), "compiled"),
-    "dora": (lora(use_dora=True), "in place"),
+    "dora": (lora(use_dora=True), "compiled"),
+    "tokens": (lora(trainable_token_indices=list(range(40, 300))), "compiled"),
     "on weights": (lora(target_modules=[], target_parameters=["up_proj.weight"]), None),
     "activated": (lora(alora_invocation_tokens=[1]), None),
     "prompt": (peft.PromptTuningConfig(num_virtual_tokens=1000, **TEXT), None),
@@ -67,8 +72,14 @@ def test_each_kind_gives_pefts_replies_from_its_folder_and_in_memory(kind, base,
     assert [run.setup["runtime"].get("attention") for run in runs] == [attention, attention]
 
 
-@pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("settings", [{}, {"modules_to_save": ["embed_tokens"]}])
+@pytest.mark.parametrize(
+    ("stored", "settings"),
+    [
+        (torch.float32, {}),
+        (torch.bfloat16, {"modules_to_save": ["embed_tokens"]}),
+        (torch.bfloat16, {"trainable_token_indices": [64, 95]}),
+    ],
+)
 def test_what_an_adapter_writes_into_a_tied_base_is_neither_rounded_nor_lost(stored, settings, base, asked, tmp_path):
     model, tokenizer = load(base)
     model.config.tie_word_embeddings, model.lm_head.weight = True, model.model.embed_tokens.weight
@@ -112,6 +123,17 @@ def test_added_tokens_and_a_template_of_its_own_are_used(way, base, asked, words
     assert replies(run) == generated(model, tokenizer) and run.setup["chat"]["rendered"].startswith("<|shop|>")
 
 
+def test_in_bfloat16_the_adapter_stays_in_float32_from_its_folder_and_in_memory(base, tmp_path):
+    model, tokenizer = load(base)
+    model = shaken(model, lora(use_dora=True), spread=0.1).eval()
+    model.save_pretrained(tmp_path / "adapter")
+    ids, cpu = torch.tensor([prompt_ids(tokenizer, QUESTIONS[0])]), torch.device("cpu")
+    sources = open_files(ModelOptions(str(tmp_path / "adapter"))), ModelInMemory(model, tokenizer, None)
+    saved, held = (source.load("bfloat16", cpu)(input_ids=ids).logits for source in sources)
+    assert saved.dtype == torch.bfloat16 and torch.equal(saved, held)
+    assert agree(saved, model(input_ids=ids).logits, torch.bfloat16)
+
+
 def test_a_token_that_the_model_lacks_is_refused_only_if_it_is_used(adapter, base, asked, words):
     tokenizer = load(base)[1]
     tokenizer.add_special_tokens({"pad_token": "<|pad|>"})
@@ -153,7 +175,7 @@ def test_an_adapter_on_the_hub_runs(adapter, base, asked, words, hub):
 
 def test_a_base_on_the_hub_is_pinned_and_a_suite_gets_pefts_figures(asked, tmp_path):
     model, tokenizer = load("EleutherAI/pythia-14m", dtype=torch.float32)
-    model = shaken(model, lora(), spread=0.02).eval()
+    model = shaken(model, lora(use_dora=True), spread=0.02).eval()
     model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
     battery = write_rows(tmp_path / "ends.jsonl", [{"ctx": "The sky is", "endings": [" blue", " cheese"], "label": 0}])
     run = api.run(tmp_path / "adapter", battery=battery, out=tmp_path)

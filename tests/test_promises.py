@@ -15,12 +15,23 @@ from support.interface import interface
 import devicemark as api
 from devicemark.cli import cli
 
-# What release 0.1.0 itself wrote, with the commands that began its runs.
-RELEASE = CASES / "release-0.1.0"
+# What each release itself wrote, with the commands that began its runs.
+RELEASES = [CASES / "release-0.1.0", CASES / "release-0.2.0"]
+FIRST = RELEASES[0]
 BEGUN_WITH = {
     "chat": ["--model", SMOLLM, "--battery", "fresh", "--limit", 3, "--max-tokens", 24, "--batch-size", 1],
     "likelihood": ["--model", "EleutherAI/pythia-14m", "--battery", "arith-fresh", "--limit", 12, "--batch-size", 2],
 }
+
+
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+# Later releases add these to a row.
+ADDED = ("cause",)
+
+
+def as_released(path):
+    rows = ({name: value for name, value in row.items() if name not in ADDED} for row in read_rows(path))
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
 @pytest.fixture
@@ -55,50 +66,53 @@ def test_an_unfinished_run_of_format_1_carries_on(format_1):
 
 
 def test_a_program_written_against_the_release_still_runs(tmp_path):
-    said = subprocess.run([sys.executable, RELEASE / "program.py", tmp_path], capture_output=True, text=True)
+    said = subprocess.run([sys.executable, FIRST / "program.py", tmp_path], capture_output=True, text=True)
     assert (said.returncode, said.stdout) == (0, f"ran on {api.__version__}\n"), said.stderr
 
 
 def test_every_flag_exit_code_and_json_field_of_the_release_is_kept(tmp_path):
-    promised = json.loads((RELEASE / "interface.json").read_text())
+    promised = [line for release in RELEASES for line in json.loads((release / "interface.json").read_text())]
     assert len(promised) > 800 and sorted(set(promised) - set(interface(tmp_path))) == []
 
 
+@each_release
 @pytest.mark.parametrize("kind", BEGUN_WITH)
-def test_the_releases_finished_folder_opens_verifies_and_is_not_made_again(kind, tmp_path):
-    folder = shutil.copytree(RELEASE / kind, tmp_path / kind)
+def test_the_releases_finished_folder_opens_verifies_and_is_not_made_again(release, kind, tmp_path):
+    folder = shutil.copytree(release / kind, tmp_path / kind)
     before = api.load(folder)
     assert before.items == read_rows(folder / "items.jsonl")
     assert before.setup == json.loads((folder / "setup.json").read_text())
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
     assert "already in" in devicemark("run", *BEGUN_WITH[kind], "--out", tmp_path, "--name", kind).output
-    for name in ("items.jsonl", "scores.json"):
-        assert (folder / name).read_bytes() == (RELEASE / kind / name).read_bytes()
+    assert as_released(folder / "items.jsonl") == (release / kind / "items.jsonl").read_bytes()
+    assert (folder / "scores.json").read_bytes() == (release / kind / "scores.json").read_bytes()
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
 
 
 @pytest.mark.parametrize("kind", BEGUN_WITH)
 def test_a_copy_without_text_has_the_bytes_of_the_releases(kind, tmp_path):
-    devicemark("export", RELEASE / kind, "--no-text", "--out", tmp_path)
-    assert (tmp_path / kind / "items.jsonl").read_bytes() == (RELEASE / f"{kind}-no-text.jsonl").read_bytes()
+    devicemark("export", FIRST / kind, "--no-text", "--out", tmp_path)
+    assert as_released(tmp_path / kind / "items.jsonl") == (FIRST / f"{kind}-no-text.jsonl").read_bytes()
 
 
+@each_release
 @pytest.mark.parametrize("kind", BEGUN_WITH)
-def test_the_releases_unfinished_folder_carries_on_in_the_dtype_that_it_began_with(kind, tmp_path, monkeypatch):
-    # The chat run began in float32, and the likelihood run in bfloat16. Neither is the default here.
+def test_the_releases_unfinished_folder_carries_on_in_its_own_dtype(release, kind, tmp_path, monkeypatch):
+    # The chat runs began in float32, and the first likelihood run in bfloat16. Neither is the default here.
     monkeypatch.setattr("devicemark.backends.transformers.pick_dtype", lambda given, *_: given or "bfloat16")
-    folder = shutil.copytree(RELEASE / f"{kind}-unfinished", tmp_path / kind)
-    kept, whole = read_rows(folder / "journal.jsonl"), api.load(RELEASE / kind)
+    folder = shutil.copytree(release / f"{kind}-unfinished", tmp_path / kind)
+    kept, whole = read_rows(folder / "journal.jsonl"), api.load(release / kind)
     devicemark("run", *BEGUN_WITH[kind], "--out", tmp_path, "--name", kind)
     run = api.load(folder)
     assert (run.setup["resumed_items"], run.setup["dtype"]) == (2, whole.setup["dtype"])
     assert read_rows(folder / "journal.jsonl")[:2] == kept and len(run.items) == len(whole.items)
-    assert run.items == whole.items if kind == "chat" else run.items[:2] == whole.items[:2]
+    items = list(map(json.loads, as_released(folder / "items.jsonl").splitlines()))
+    assert items == whole.items if kind == "chat" else items[:2] == whole.items[:2]
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
 
 
 def test_python_takes_every_option_of_the_command():
-    for function in (api.run, api.score):
+    for function in (api.run, api.score, api.prompts):
         assert set(inspect.signature(function).parameters) == {
             one.name for one in cli.commands[function.__name__].params
         }

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from devicemark.backends.artifact import missing_runtime
+from devicemark.engine.adapter_layers import drop_replaced_modules, settle_adapter
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
-from devicemark.engine.twin import bare_model, drop_replaced_modules
+from devicemark.engine.twin import bare_model
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line
 
@@ -36,7 +37,7 @@ class Adapter:
         self.knows_towers = any(".language_model." in key for key in weights)
         # PiSSA and its like take their start out of the base's weights.
         starts_apart = settings.get("init_lora_weights") in (True, False, "gaussian")
-        only_lora = all(re.search(r"\.lora_[AB]\.weight$", key) for key in weights)
+        only_lora = all(re.search(r"\.lora_(A\.weight|B\.weight|magnitude_vector)$", key) for key in weights)
         self.writes_to_base = keeps_wrapper or not (starts_apart and only_lora)
 
     def apply(self, base: Any) -> Any:
@@ -57,6 +58,8 @@ class Adapter:
                 "Check that its `base_model_name_or_path` is the model that it was trained on."
             ) from error
         drop_replaced_modules(wrapped)
+        if not self._keeps_wrapper:
+            settle_adapter(wrapped)
         if resized and any(table.weight.isnan().any() for table in _tables(base)):
             raise DevicemarkError(
                 f"The adapter {self._name} lacks its added tokens' embeddings. "

@@ -9,6 +9,7 @@ import torch
 import transformers
 from torch.nn import Module, Parameter
 
+from devicemark.engine.adapter_layers import drop_replaced_modules, is_adapted, settle_adapter
 from devicemark.engine.narrow import compute_in_float32
 
 Tensor = torch.Tensor
@@ -76,6 +77,8 @@ def runnable_twin(model: Any, dtype: torch.dtype, device: torch.device, shares: 
                 module._buffers[name] = buffer.detach().to(device, copy=True)
     if stays_narrow:
         compute_in_float32(twin)
+    if bare is twin:
+        settle_adapter(twin)
     # Flash attention takes no float32.
     if bare.config._attn_implementation not in ("sdpa", "eager"):
         bare.set_attn_implementation("sdpa" if bare._supports_sdpa else "eager")
@@ -89,21 +92,12 @@ def bare_model(model: Any) -> Any:
     return next((module for module in model.modules() if isinstance(module, transformers.PreTrainedModel)), None)
 
 
-def drop_replaced_modules(model: Any) -> None:
-    """Of each of PEFT's `modules_to_save`, keeps the one copy that is in use."""
-    for parent in list(model.modules()):
-        for name, child in parent._modules.items():
-            if child is not None and "modules_to_save" in child._modules:
-                saved = [child.modules_to_save[one] for one in child.active_adapters if one in child.modules_to_save]
-                parent._modules[name] = saved[0] if saved and not child.disable_adapters else child.original_module
-
-
 def _kept_in_float32(model: Any, dtype: torch.dtype) -> set[int]:
     """The weights that transformers and PEFT load in float32, whatever the dtype of the rest."""
     patterns = [pattern.replace("*", ".*") for pattern in model._get_dtype_plan(dtype)]
     weights = [weight for name, weight in model.named_parameters() if any(re.search(one, name) for one in patterns)]
     for module in model.modules():
-        if hasattr(type(module), "merged"):
+        if is_adapted(module):
             parts = (getattr(module, name) for name in module.adapter_layer_names)
             weights += [weight for part in parts if isinstance(part, Module) for weight in part.parameters()]
     return set(map(id, weights))
@@ -111,5 +105,5 @@ def _kept_in_float32(model: Any, dtype: torch.dtype) -> set[int]:
 
 def _written_by_a_forward_pass(model: Any) -> set[int]:
     """A merged adapter that is switched off takes itself out of the base's weights when it is next called."""
-    layers = (module for module in model.modules() if hasattr(type(module), "merged") and module.merged)
+    layers = (module for module in model.modules() if is_adapted(module) and module.merged)
     return {id(weight) for layer in layers if layer.disable_adapters for weight in layer.parameters()}

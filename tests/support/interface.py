@@ -1,6 +1,7 @@
 """What a program can lean on: the flags, exit codes and JSON fields of whichever devicemark is imported.
 
-`python tests/support/interface.py > tests/cases/release-X/interface.json` records a release's.
+`python tests/support/interface.py > tests/cases/release-X/interface.json` records a release's. Only the lines that
+no earlier release has need be kept.
 """
 
 import inspect
@@ -37,7 +38,7 @@ def flags():
 
 
 def arguments():
-    for function in (devicemark.run, devicemark.score, devicemark.load):
+    for function in filter(inspect.isfunction, (getattr(devicemark, name) for name in devicemark.__all__)):
         for name, parameter in inspect.signature(function).parameters.items():
             yield f"{function.__name__}({name}) is {parameter.kind.description}"
 
