@@ -16,6 +16,9 @@ from devicemark.engine.twin import bare_model
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line
 
+# With the embeddings, PEFT saves a second copy of what it trained in them, under a name that it never reads.
+_SAVED_TWICE = re.compile(r"\.(modules_to_save|token_adapter)\.")
+
 
 class Adapter:
     def __init__(self, name: str, folder: Path, settings: Json, has_tokenizer: bool, keeps_wrapper: bool) -> None:
@@ -75,8 +78,8 @@ class Adapter:
         with warnings.catch_warnings(action="ignore"):
             wrapped = peft.get_peft_model(base, copy.deepcopy(self._config))
             report = wrapped.load_adapter(self._folder, "default", torch_device=str(base.device), key_mapping=renamed)
-        # PEFT passes over these, and the base alone might be scored. It saves a resized embedding a second time.
-        if spare := [key for key in report.unexpected_keys if ".modules_to_save." not in key]:
+        # PEFT passes over these, and the base alone might be scored.
+        if spare := [key for key in report.unexpected_keys if not _SAVED_TWICE.search(key)]:
             raise ValueError(f"no layer takes its {spare[0]}.")
         if report.missing_keys:
             raise ValueError(f"it lacks {report.missing_keys[0]}.")

@@ -81,6 +81,9 @@ class ModelInMemory(ModelFiles):
     def describe(self) -> Json:
         return {"in_memory": True}
 
+    def bytes_on_disk(self) -> int:
+        return sum(weight.nbytes for weight in self._model.parameters())
+
     def licence(self) -> None:
         return None
 
