@@ -39,7 +39,7 @@ def logits_as_generated(model, prompt, reply):
 def test_a_reader_that_goes_back_and_forth_sees_the_logits_of_generate(name, monkeypatch):
     monkeypatch.setattr(on_engine, "_FIRST_ROOM", 32)
     rng, plain = random.Random(0), tiny_model(name)
-    reader = EngineReader(Engine(lambda: tiny_model(name), EngineOptions(kernels=name == "lfm2")))
+    reader = EngineReader(Engine(lambda: tiny_model(name), EngineOptions(kernels=name == "lfm2")), lambda tokens: None)
     for length in (14, 45):
         prompt, reply = ([rng.randrange(4, VOCABULARY) for _ in range(count)] for count in (length, 36))
         expected = logits_as_generated(plain, prompt, reply)

@@ -51,7 +51,7 @@ class ReadingModel:
         from devicemark.backends.transformers import TransformersBackend
 
         assert isinstance(self.backend, TransformersBackend)
-        return EngineReader(self.backend.engine)
+        return EngineReader(self.backend.engine, self.backend.check_tokens)
 
     def token_ids(self, tokens: tuple[str, ...]) -> tuple[int, ...]:
         return tuple(one for one in map(self.backend.vocabulary.token_id, tokens) if one is not None)

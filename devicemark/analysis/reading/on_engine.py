@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Callable
 
 import torch
 
@@ -24,12 +25,13 @@ _SETTLED_GUESSES = 8
 
 
 class EngineReader:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._boundary = engine, rope_boundary(engine.model)
+    def __init__(self, engine: Engine, check_tokens: Callable[[list[list[int]]], None]) -> None:
+        self._engine, self._check_tokens, self._boundary = engine, check_tokens, rope_boundary(engine.model)
         self._sequence = engine.packed and _CachedSequence(engine.packed)
         self.most_guesses = 1 if self._sequence and self._sequence.token_by_token else _MOST_GUESSES
 
     def read(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Choices]:
+        self._check_tokens([prompt, guesses])
         known = prompt + reply
         if self._boundary and len(known) <= self._boundary:
             # One pass cannot mix the rotations of the two sides.

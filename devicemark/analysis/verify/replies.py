@@ -103,5 +103,6 @@ def _split_again(journal: dict[ItemId, Json], chat: ChatSetup, thinking: bool) -
     replies = {key: Reply.from_row(row) for key, row in journal.items()}
     splitter = Profile.from_description(chat.as_json()).splitter(thinking).having_seen(replies.values())
     return {
-        key: {"ended_by_runtime": False} | reply_fields(reply, splitter.split(reply)) for key, reply in replies.items()
+        key: {"ended_by_runtime": False, "missing": False} | reply_fields(reply, splitter.split(reply))
+        for key, reply in replies.items()
     }
