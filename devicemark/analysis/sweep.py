@@ -78,7 +78,8 @@ def _sweep(runs: list[Run], off: Run | None) -> Sweep:
     unseen = [_paired(chosen.run, point.run).ci[1] for point in points[place + 1 :]]
     loss = min(1, max(*unseen, 3 / len(chosen.run.rows))) if unseen else 0
     too_small = loss > _TOLERABLE_LOSS
-    return Sweep(points, off and _point(off, best_run), best, chosen, too_small, _verdict(best, chosen, loss))
+    without = _point(off, best_run) if off else None
+    return Sweep(points, without, best, chosen, too_small, _verdict(best, chosen, loss))
 
 
 def _paired(a: Run, b: Run) -> Line:

@@ -86,12 +86,14 @@ def attempt_together(
     with ExitStack() as stack:
         writers = [stack.enter_context(FolderWriter(work.claim)) for work in works]
         folders = [Underway(work, writer, reporter) for work, writer in zip(works, writers, strict=True)]
+        # One that lacks nothing is finished first, or it would record the others' time as its own.
+        done = [None if folder.pending else folder.finish() for folder in folders]
         if pending := sum(len(folder.pending) for folder in folders):
             total = sum(len(work.ids) for work in works)
             reporter.begin(title, total, total - pending)
             _watch(produce, folders, names, reporter)
             reporter.end()
-        return [folder.finish() for folder in folders]
+        return [run or folder.finish() for run, folder in zip(done, folders, strict=True)]
 
 
 def _watch(

@@ -67,13 +67,14 @@ class ChatWork:
             for one in terms.deviations
         ]
         notices = self._mode_notices(terms.profile) + kept + self._system_notices()
+        system: Json = {"system": self._system, "system_sha256": text_hash(self._system)} if self._system else {}
         return Setup(
             **self._speaker.identity.describe(),
             **self._battery.describe(),
             thinking=terms.profile.label(self.thinking),
             max_tokens=self._chat.max_tokens,
             thinking_budget=self.budget,
-            **({"system": self._system, "system_sha256": text_hash(self._system)} if self._system else {}),
+            **system,
             chat=ChatSetup(**terms.description, **self._closing_fields(begun)),
             deviations=[*stated_departures(self._battery.limit, None, self._chat.max_tokens), *terms.deviations],
             notices=notices,

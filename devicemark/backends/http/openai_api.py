@@ -33,7 +33,7 @@ class Usage(BaseModel):
     completion_tokens: NonNegativeInt | None = None
     prompt_tokens: NonNegativeInt | None = None
     reasoning_tokens: NonNegativeInt | None = Field(
-        None, validation_alias=AliasPath("completion_tokens_details", "reasoning_tokens")
+        default=None, validation_alias=AliasPath("completion_tokens_details", "reasoning_tokens")
     )
 
 
