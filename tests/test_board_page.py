@@ -270,6 +270,7 @@ def test_a_sweep_is_drawn_against_tokens_with_thinking_off_beside_it(tab, tmp_pa
     places = {
         title.partition(":")[0]: point.bounding_box()["x"] for point in points.all() for title in [point.text_content()]
     }
-    assert sorted(places, key=places.get) == ["thinking off", "budget 0", "budget 256", "no budget"]
+    assert sorted(places, key=places.get) == ["off", "0", "256", "none"]
+    expect(tab.locator(".sweep text.label")).to_have_count(4)
     expect(tab.locator("#runs tr.block")).to_have_count(3)
-    expect(tab.locator("#answer")).to_contain_text("Not clearly ahead of thinker · thinking budget 256 (-2.5)")
+    expect(tab.locator("#answer")).to_contain_text("Not clearly ahead of thinking budget 256 (-2.5)")

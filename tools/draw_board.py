@@ -10,14 +10,21 @@ from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
 
+from devicemark.analysis.sweep import sweeps
+from devicemark.folder.reader import Run
 from devicemark.folder.remote import open_folders
+from devicemark.publish.board.ranking import across_budgets, groups
 from devicemark.publish.board.site import write_board
 
 ROOT = Path(__file__).parents[1]
-WIDTH = 1120
+WIDTH = 1080
 CHART_WIDTH = 720
-# The table with a sweep, or else the one with the most runs.
-TABLE = "BOARD.tables.toSorted((a, b) => b.sweeps.length - a.sweeps.length || b.runs.length - a.runs.length)[0].id"
+
+
+def worth_a_picture(runs: list[Run]) -> list[Run]:
+    """The table with a sweep, or else the one with the most runs."""
+    tables = [[row.run for group in table for row in group.rows] for table in across_budgets(groups(runs))]
+    return max(tables, key=lambda table: (len(sweeps(table)), len(table)))
 
 
 def draw_opening(page: Page, path: Path) -> None:
@@ -34,11 +41,10 @@ def draw_sweep(page: Page, path: Path) -> None:
 
 def main(runs: Path = ROOT / "runs/reference", out: Path = ROOT / "docs") -> None:
     with tempfile.TemporaryDirectory() as site, sync_playwright() as playwright:
-        write_board(open_folders((str(runs),)), Path(site), None)
+        write_board(worth_a_picture(open_folders((str(runs),))), Path(site), None)
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": WIDTH, "height": 800}, device_scale_factor=1.5)
         page.goto(Path(site, "index.html").as_uri())
-        page.check(f'#tables input[value="{page.evaluate(TABLE)}"]')
         draw_opening(page, out / "board.png")
         if not page.locator(".sweep").count():
             sys.exit(f"{runs} holds no sweep of thinking budgets, so only board.png was drawn.")

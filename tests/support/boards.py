@@ -29,9 +29,9 @@ def phone_board(made_up_runs, out):
 def quiz_run(out, name, right, items=16, tests=("mmlu_pro",), thinking="off", **fields):
     """In each test, the first `right` answers are right. Every reply is signed with the run's name."""
     keys = [{"test": test, "key": f"q{nth}"} for test in tests for nth in range(items)]
-    battery = write_rows(
-        out / f"{name}.battery", [key | {"prompt": f"Is {key['key']} A?", "gold": "A", "n_options": 2} for key in keys]
-    )
+    battery = [key | {"prompt": f"Is {key['key']} A?", "gold": "A"} for key in keys]
+    battery = [row | {"n_options": 2} if row["test"] == "mmlu_pro" else row for row in battery]
+    battery = write_rows(out / f"{name}.battery", battery)
     replies = []
     for nth, key in enumerate(keys):
         letter = "A" if nth % items < right else "B"

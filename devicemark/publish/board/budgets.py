@@ -9,6 +9,7 @@ from devicemark.publish.board.entries import Entry
 
 @dataclass
 class ShownPoint:
+    # `off`, a number, or `none`.
     name: str
     thinks: bool
     score: Cell
@@ -34,11 +35,9 @@ def sweeps_of(rows: list[Entry]) -> list[ShownSweep]:
 
 
 def _point(point: Point, sweep: Sweep) -> ShownPoint:
-    thinks = point is not sweep.off
-    budget = "no budget" if point.budget is None else f"budget {point.budget}"
     return ShownPoint(
-        name=budget if thinks else "thinking off",
-        thinks=thinks,
+        name=point.name,
+        thinks=point is not sweep.off,
         score=score_cell(point.score, point.ci),
         difference=Cell("best", 0) if point is sweep.best else difference_cell(point.difference, point.difference_ci),
         tokens=whole_cell(point.mean_tokens),

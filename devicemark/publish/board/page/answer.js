@@ -7,11 +7,17 @@ function someRuns(runs, describe = (run) => run.label) {
   return joined([...runs.slice(0, MOST_NAMED).map(describe), ...rest], "; ");
 }
 
+// Another run of the same model is named by what differs.
+function nameBeside(best, run) {
+  const shared = best.label.split(" · ");
+  return (run.title === best.title && run.label.split(" · ").filter((part) => !shared.includes(part)).join(" · ")) || run.label;
+}
+
 function leadOf(best, others, items) {
   const paired = others.filter((run) => pairOf(best, run));
   if (!paired.length) return null;
   const close = paired.filter((run) => !pairOf(best, run).is_clear);
-  const withGap = (run) => `${run.label} (${pairOf(best, run).overall.difference.text})`;
+  const withGap = (run) => `${nameBeside(best, run)} (${pairOf(best, run).overall.difference.text})`;
   if (close.length) {
     return html("p", {}, html("b", { class: "unclear" }, "Not clearly ahead"), " of ", someRuns(close, withGap),
       `, on ${counted(items, "item")}.`);

@@ -27,13 +27,17 @@ function drawSweeps({ table }) {
   fill(find("#sweeps"));
   for (const { title, verdict, points } of table.sweeps) {
     const plot = html("div", { class: "plot" });
-    const rows = points.map((point) => [point.name, ...[point.score, point.difference, point.tokens, point.cut].map(cellOf)]);
+    const rows = points.map((point) => [point.thinks ? point.name : "thinking off", ...[point.score, point.difference, point.tokens, point.cut].map(cellOf)]);
     find("#sweeps").append(html("section", { class: "sweep" }, html("h2", {}, `How long should ${title} think?`),
       html("p", {}, verdict), html("div", { class: "halves" }, plot,
-        html("div", { class: "scroll" }, tableOf(["Thinking", "Composite", "Against the best", "Mean tokens", "Thoughts cut, %"], rows)))));
+        html("div", { class: "scroll" }, tableOf(["Budget", "Composite", "Against the best", "Mean tokens", "Thoughts cut, %"], rows)))));
     const drawn = points.filter(({ tokens }) => tokens).map(({ name, score, tokens, thinks }) => (
       { at: tokens, score, name, isJoined: thinks, colour: thinks ? "var(--accent)" : "var(--other)" }));
-    if (drawn.length) scatter(plot, "mean tokens a reply, thought included", drawn);
+    if (!drawn.length) continue;
+    scatter(plot, "mean tokens a reply, thought included", drawn);
+    const key = [{ colour: "var(--accent)", name: "Composite and its 95% interval, by thinking budget" }];
+    if (points.some(({ thinks }) => !thinks)) key.push({ colour: "var(--other)", name: "thinking off" });
+    plot.prepend(legend(key));
   }
 }
 

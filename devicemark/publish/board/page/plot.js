@@ -1,6 +1,6 @@
 // Axes, and points with their intervals and names. A chart is drawn at the width that it is shown.
 
-const PLOT = { left: 44, right: 18, top: 14, bottom: 270, height: 314 };
+const PLOT = { left: 44, right: 18, top: 20, bottom: 270, height: 314 };
 
 function roundTicks(low, high, most = 5) {
   const rough = (high - low || 0.1) / most;
@@ -31,19 +31,21 @@ function frame(plot, title, xTicks, yTicks, warp) {
 
 const overlap = (a, b) => a.x < b.x + b.width && b.x < a.x + a.width && a.y < b.y + b.height && b.y < a.y + a.height;
 
-// Tries the places around a point, and says whether one was free.
-function placeName(chart, { name: text, colour }, [x, y], taken) {
-  const name = chart.appendChild(svg("text", { class: "label", style: `color: ${colour}` }, text));
-  const [width, height] = [name.getComputedTextLength(), 14];
-  const places = [-7, -20, 6].flatMap((down) => [9, -9 - width].map((along) => ({ x: x + along, y: y + down, width, height })));
-  const fits = (box) => box.x >= PLOT.left && box.x + width <= chart.clientWidth && box.y >= 0 && box.y + height <= PLOT.bottom;
-  const free = places.find((box) => fits(box) && !taken.some((other) => overlap(box, other)));
+// Tries beside a point and then at its interval's ends, clear of `lines` if it can. Says whether a place was free.
+function placeName(chart, { name, colour }, { cx, cy, top, bottom }, taken, lines) {
+  const text = chart.appendChild(svg("text", { class: "label", style: `color: ${colour}` }, name));
+  const [width, height] = [text.getComputedTextLength(), 14];
+  const beside = [-7, -20, 6].flatMap((down) => [[cx + 9, cy + down], [cx - 9 - width, cy + down]]);
+  const places = [...beside, [cx - width / 2, top - 17], [cx - width / 2, bottom + 3]].map(([x, y]) => ({ x, y, width, height }))
+    .filter(({ x, y }) => x >= PLOT.left && x + width <= chart.clientWidth && y >= 0 && y + height <= PLOT.bottom);
+  const clearOf = (boxes) => places.find((place) => !boxes.some((box) => overlap(place, box)));
+  const free = clearOf([...taken, ...lines]) ?? clearOf(taken);
   if (!free) {
-    name.remove();
+    text.remove();
     return false;
   }
   taken.push(free);
-  make(name, { x: free.x, y: free.y + 11 }, [text]);
+  make(text, { x: free.x, y: free.y + 11 }, [name]);
   return true;
 }
 
@@ -53,24 +55,25 @@ const legend = (entries) =>
 // A point has `at`, `score`, `name` and `colour`. Those that are `isJoined` lie on one line. `limit` is drawn upright.
 function scatter(plot, title, points, limit = null) {
   const ends = points.flatMap(({ score }) => score.ci);
-  const xTicks = roundTicks(0, 1.05 * Math.max(...points.map(({ at }) => at.value)), plot.clientWidth < 450 ? 4 : 6);
+  const xTicks = roundTicks(0, Math.max(...points.map(({ at }) => at.value)), plot.clientWidth < 450 ? 5 : 8);
   const { chart, x, y } = frame(plot, title, xTicks, roundTicks(Math.min(...ends), Math.max(...ends), 6));
-  const centre = ({ at, score }) => [x(at.value), y(score.value)];
+  const spot = ({ at, score }) => ({ cx: x(at.value), cy: y(score.value), top: y(score.ci[1]), bottom: y(score.ci[0]) });
   if (limit !== null && limit >= 0 && limit <= xTicks.at(-1)) {
     chart.append(svg("line", { class: "mark", x1: x(limit), x2: x(limit), y1: PLOT.top, y2: PLOT.bottom }));
   }
-  const corners = points.filter(({ isJoined }) => isJoined).map(centre);
+  const corners = points.filter(({ isJoined }) => isJoined).map(spot).map(({ cx, cy }) => [cx, cy]);
   const curve = chart.appendChild(svg("polyline", { class: "curve", points: corners.join(" ") }));
   for (const point of points) {
-    const [[cx, cy], [low, high]] = [centre(point), point.score.ci.map(y)];
+    const { cx, cy, top, bottom } = spot(point);
     chart.append(svg("g", { class: point.isOut ? "point out" : "point", style: `color: ${point.colour}` },
       svg("title", {}, `${point.name}: ${point.score.text} (${point.score.note}) at ${point.at.text}`),
-      svg("path", { d: `M${cx - 4} ${low}h8m-4 0V${high}m-4 0h8` }), svg("circle", { cx, cy, r: 5.5 })));
+      svg("path", { d: `M${cx - 4} ${bottom}h8m-4 0V${top}m-4 0h8` }), svg("circle", { cx, cy, r: 5.5 })));
   }
-  const taken = points.map(centre).map(([cx, cy]) => ({ x: cx - 6, y: cy - 6, width: 12, height: 12 }));
+  const taken = points.map(spot).map(({ cx, cy }) => ({ x: cx - 6, y: cy - 6, width: 12, height: 12 }));
+  const lines = points.map(spot).map(({ cx, top, bottom }) => ({ x: cx - 7, y: top, width: 14, height: bottom - top }));
   for (let along = 0; along < curve.getTotalLength(); along += 6) {
     const passed = curve.getPointAtLength(along);
-    taken.push({ x: passed.x, y: passed.y, width: 1, height: 1 });
+    lines.push({ x: passed.x - 2, y: passed.y - 2, width: 4, height: 4 });
   }
-  plot.append(legend(points.filter((point) => !placeName(chart, point, centre(point), taken))));
+  plot.append(legend(points.filter((point) => !placeName(chart, point, spot(point), taken, lines))));
 }
