@@ -30,7 +30,7 @@ class _Warnings(Reporter):
 
 
 @overload
-def run(  # type: ignore[overload-overlap]
+def run(
     model: object, *, thinking_budget: str | Iterable[int | None], **options: Any
 ) -> RunFolder | list[RunFolder]: ...
 @overload

@@ -103,7 +103,7 @@ def _least_to_lose(changes: Shares, spare: Shares, margin: float, chance: float)
     """Where too few items changed to show any loss: the loss of them all, and of just enough `spare` ones."""
 
     def with_more(more: int) -> Shares:
-        return -np.abs(np.concatenate([changes, spare[:more]]))
+        return np.concatenate([-np.abs(changes), -np.abs(spare[:more])])
 
     counts = range(len(spare) + 1)
     more = bisect.bisect_left(counts, True, key=lambda more: _bar(with_more(more), margin, chance)[1])

@@ -75,6 +75,10 @@ def _choices(logits: torch.Tensor, guesses: list[int]) -> list[Choices]:
 class _CachedSequence:
     """One sequence in the engine's cache. Whatever the next has in common with it is not read again."""
 
+    _held: list[int]
+    # The length at which a recurrent state was last saved.
+    _saved: int
+
     def __init__(self, packed: PackedModel) -> None:
         self._packed, self._recurrent = packed, bool(packed.anatomy.mixers)
         # Mamba-2's bounds on its time step hold for a stretch, but not for the single tokens of a reply.
@@ -128,4 +132,4 @@ class _CachedSequence:
     def _open(self, room: int) -> None:
         self._cache = Cache(room, 1)
         self._slot, self._saved = self._cache.open(room), 0
-        self._held: list[int] = []
+        self._held = []

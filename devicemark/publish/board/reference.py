@@ -40,7 +40,7 @@ class _Published(BaseModel):
 
 
 def reference_group(path: Path) -> Group:
-    entries = []
+    entries: list[Entry] = []
     for place, row in read_rows(path):
         try:
             entries.append(_entry(_Published.model_validate(row), len(entries)))
