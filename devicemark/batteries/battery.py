@@ -33,6 +33,13 @@ class Battery:
         return text_hash("\0".join(item.prompt for item in self.items))
 
     @property
+    def hash_without_systems(self) -> str | None:
+        """None if no item has a system prompt."""
+        if all(item.system is None for item in self.items):
+            return None
+        return items_hash([replace(item, system=None) for item in self.items])
+
+    @property
     def suffixes(self) -> list[str]:
         """What sets this battery's folder apart from a full run of the default one."""
         return battery_suffixes(self.name, self.seed, self.limit)

@@ -46,6 +46,8 @@ class Claim:
     formerly: Json = field(default_factory=dict)
     # The claimant has a finished folder's replies from its rows, and so needs no journal.
     from_rows: bool = False
+    # The hash of these items without their own system prompts, which releases before 0.3.0 passed over.
+    items_without_systems: str | None = None
 
     def differences(self, theirs: Json, apart_from: tuple[str, ...] = ()) -> list[str]:
         return [
@@ -159,6 +161,11 @@ class FolderWriter:
                 self.begun, self.journal = Setup.model_validate(setup), rows
         elif rows or self.finished or not theirs:
             why = "; ".join(differences[:4]) if theirs else "it was made elsewhere"
+            if (bare := self._claim.items_without_systems) and bare == theirs.get("items"):
+                raise DevicemarkError(
+                    f"{self.path} holds a run that was not given the battery's `system` column. Take the column out "
+                    "to carry that run on, or choose another folder with --name or --out."
+                )
             raise DevicemarkError(
                 f"{self.path} holds a different run ({why}). Choose another folder with --name or --out, "
                 "or give that run's own settings to carry it on."
