@@ -4,10 +4,12 @@ import os
 import shutil
 import venv
 from contextlib import closing
+from unittest.mock import ANY
 
 import psutil
 import pytest
 from support.commands import CASES, as_json, devicemark, journal_length, read_rows, refusal
+from support.journals import ids_by_run
 from support.thinker import CAP, assert_follows_script
 from transformers import AutoTokenizer
 
@@ -35,23 +37,20 @@ def workers():
     return [child for child in psutil.Process().children() if any("worker.py" in word for word in child.cmdline())]
 
 
-def ids_by_run(out):
-    journals = out.glob("*/journal.jsonl")
-    return {path.parent.name: {row["key"]: row["token_ids"] for row in read_rows(path)} for path in journals}
-
-
 def test_a_program_tells_its_context_chunk_and_quantization():
     size = len(AutoTokenizer.from_pretrained(THINKER))
-    assert read_program(PTE) == Program(400, 7, False, size, "float32", None)
-    assert read_program(SMALL_PTE) == Program(64, 1, False, size, "float32", "int4")
-    assert read_program(PROGRAMS / "convolving.pte") == Program(64, 4, True, size, "float32", None)
+    assert read_program(PTE) == Program(400, 7, False, size, "float32", None, ANY)
+    assert read_program(SMALL_PTE) == Program(64, 1, False, size, "float32", "int4", ANY)
+    assert read_program(PROGRAMS / "convolving.pte") == Program(64, 4, True, size, "float32", None, ANY)
+    # Keys and values, for 2 layers of width 64.
+    assert 1 <= read_program(PTE).working_bytes / (2 * 2 * 64 * 400 * 4) < 2
 
 
 def test_thinking_off_on_and_under_a_budget_is_transformers_own(run, tiny_run, tmp_path):
     (folder := tmp_path / "model").mkdir()
     shutil.copy(PTE, folder)
     sweep = ["--thinking", "both", "--thinking-budget", "6,none"]
-    devicemark(*run, "--model", folder, *sweep)
+    devicemark(*run, "--model", folder, *sweep, "--batch-size", 2)
     devicemark(*tiny_run, "--model", THINKER, "--dtype", "float32", *sweep, "--out", tmp_path / "original")
     assert ids_by_run(tmp_path) == ids_by_run(tmp_path / "original") and len(ids_by_run(tmp_path)) == 3
     assert_follows_script(api.load(tmp_path / "run"), thinking=False)

@@ -6,6 +6,7 @@ import sys
 import pytest
 from support.commands import as_json, devicemark, edit_json, finish, journal_length, refusal, start
 from support.hub_stand_in import REPO
+from support.journals import ids_by_run
 from support.thinker import CAP, assert_follows_script
 
 import devicemark as api
@@ -52,11 +53,12 @@ def test_it_is_greedy_whatever_its_config_says_and_writes_nothing(export, tiny_r
     steering = {"repetition_penalty": 50.0, "num_beams": 3, "min_length": 60, "no_repeat_ngram_size": 2}
     edit_config(export, "search", do_sample=True, temperature=5.0, max_length=30, **steering)
     before = contents(export)
-    devicemark(*tiny_run, "--model", export, "--thinking", "both")
+    devicemark(*tiny_run, "--model", export, "--thinking", "both", "--batch-size", 2)
     assert_follows_script(api.load(tmp_path / "run"), thinking=False)
     assert_follows_script(run := api.load(tmp_path / "run__thinking"), thinking=True)
     assert (run.setup["backend"], run.setup["dtype"], run.setup["quantization"]) == ("onnx", "float32", None)
     assert run.setup["runtime"]["bytes_on_disk"] == sum(path.stat().st_size for path in export.glob("model.onnx*"))
+    assert run.setup["runtime"]["sequences_at_once"] == 2
     assert contents(export) == before
     devicemark("verify", run.path)
 
@@ -81,6 +83,15 @@ def test_tokens_are_transformers_own_to_the_end_of_the_context_and_past_end_toke
         replies.append({reply.index: reply.ids for reply in done})
     assert replies[0] == replies[1] and [len(replies[0][index]) for index in (0, 1)] == caps
     assert backend.vocabulary.token_id("<|im_end|>") in replies[0][0][:-1]
+
+
+def test_budgets_give_transformers_tokens(export, thinkers, tiny_run, tmp_path):
+    sweep = ["--thinking", "on", "--thinking-budget", "0,6,none"]
+    devicemark(*tiny_run, *sweep, "--model", export, "--batch-size", 3, "--out", tmp_path / "onnx")
+    devicemark(*tiny_run, *sweep, "--model", thinkers / "special", "--dtype", "float32", "--out", tmp_path / "original")
+    assert (
+        ids_by_run(tmp_path / "onnx") == ids_by_run(tmp_path / "original") and len(ids_by_run(tmp_path / "onnx")) == 3
+    )
 
 
 def test_a_small_context_is_refused_with_both_cures_and_the_lower_cap_fills_it(export, tiny_run, tmp_path):
@@ -157,7 +168,7 @@ def test_a_damaged_or_foreign_export_is_refused(export, tiny_run, tmp_path, dama
 
 
 def test_options_that_the_export_has_settled_are_refused(export, tiny_run):
-    for option, value in (("--dtype", "float16"), ("--batch-size", 4), ("--tokenizer", export)):
+    for option, value in (("--dtype", "float16"), ("--cache-gb", 4), ("--tokenizer", export)):
         assert f"{option} does not apply" in refusal(*tiny_run, "--model", export, option, value)
 
 

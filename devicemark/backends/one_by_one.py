@@ -1,17 +1,21 @@
-"""Decoding one sequence at a time, as a phone does, for the runtimes that hand over a token a step."""
+"""Decoding with no batch, as a phone does. Sequences side by side use the cores better than one on all of them."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Generator
-from contextlib import closing
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 
 import psutil
 
 from devicemark.engine.job import Job
 from devicemark.options import RuntimeOptions
 from devicemark.support.errors import DevicemarkError, RunStopped
-from devicemark.support.machine import allowed_cores
+from devicemark.support.machine import allowed_cores, available_memory
 
 _MOST_FAILURES_IN_A_ROW = 3
+# Each sequence reads all the weights for each token, so memory's speed soon sets the pace.
+_MOST_AT_ONCE = 4
 # Given a prompt and a cap, the greedy tokens. It does not stop at an end token.
 Continuation = Callable[[list[int], int], Generator[int, None, None]]
 
@@ -20,37 +24,58 @@ class RuntimeFailed(Exception):
     """The runtime gave up on a sequence, which says nothing of the model's answer."""
 
 
-def generate_one_by_one(job: Job, continuation: Continuation) -> None:
-    failures = 0
-    for index in range(len(job.prompts)):
-        try:
-            ids = _reply(job, index, continuation)
-        except RuntimeFailed as failure:
-            job.on_failure(index, str(failure))
-            failures += 1
-            if failures == _MOST_FAILURES_IN_A_ROW:
-                raise RunStopped(
-                    f"The runtime failed {failures} times in a row. Every reply so far is kept, and nothing was "
-                    "scored as wrong. Mend the cause, then give the same command again."
-                ) from failure
-        else:
-            failures = 0
-            job.finish(index, ids)
+@dataclass
+class _Sequence:
+    index: int
+    tokens: Generator[int, None, None]
+    ids: list[int] = field(default_factory=list)
 
 
-def _reply(job: Job, index: int, continuation: Continuation) -> list[int]:
-    ids: list[int] = []
-    with closing(continuation(job.prompts[index], job.cap(index))) as tokens:
-        while not ids or not job.ends(ids, index):
-            ids.append(next(tokens))
-            job.on_tokens(1)
-    return ids
+def generate_one_by_one(job: Job, continuation: Continuation, at_once: int) -> None:
+    """Only the runtime's steps are on other threads. The job is called back on this one."""
+    waiting, failures = deque(range(len(job.prompts))), 0
+    steps: dict[Future[int], _Sequence] = {}
+    with ThreadPoolExecutor(at_once) as pool:
+        while waiting or steps:
+            while waiting and len(steps) < at_once:
+                index = waiting.popleft()
+                sequence = _Sequence(index, continuation(job.prompts[index], job.cap(index)))
+                steps[pool.submit(next, sequence.tokens)] = sequence
+            for step in wait(steps, return_when=FIRST_COMPLETED).done:
+                sequence = steps.pop(step)
+                try:
+                    sequence.ids.append(step.result())
+                except RuntimeFailed as failure:
+                    job.on_failure(sequence.index, str(failure))
+                    failures += 1
+                    if failures == _MOST_FAILURES_IN_A_ROW:
+                        raise _keeps_failing() from failure
+                    continue
+                job.on_tokens(1)
+                if job.ends(sequence.ids, sequence.index):
+                    failures = 0
+                    sequence.tokens.close()
+                    job.finish(sequence.index, sequence.ids)
+                else:
+                    steps[pool.submit(next, sequence.tokens)] = sequence
 
 
-def refuse_tuning(runtime: RuntimeOptions, where: str) -> None:
+def _keeps_failing() -> RunStopped:
+    return RunStopped(
+        f"The runtime failed {_MOST_FAILURES_IN_A_ROW} times in a row. Every reply so far is kept, and nothing was "
+        "scored as wrong. Mend the cause, or pass --batch-size 1 if memory is short, and run it again."
+    )
+
+
+def sequences_at_once(runtime: RuntimeOptions, bytes_each: int, bytes_shared: int = 0) -> int:
+    room = (available_memory() - bytes_shared) // bytes_each
+    return runtime.batch_size or max(1, min(thread_count(), _MOST_AT_ONCE, room))
+
+
+def refuse_tuning(runtime: RuntimeOptions, where: str, side_by_side: bool = False) -> None:
     """The export has settled all of these."""
     runtime.refuse(where, "dtype", "device", "plain", "cache_gb")
-    if runtime.batch_size != 1:
+    if runtime.batch_size != 1 and not side_by_side:
         runtime.refuse(f"{where}, which runs one sequence at a time", "batch_size")
 
 

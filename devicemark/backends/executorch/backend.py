@@ -8,7 +8,13 @@ from devicemark.backends.base import Identity
 from devicemark.backends.executorch.process import WorkerProcess, find_python
 from devicemark.backends.executorch.program import read_program
 from devicemark.backends.model_files import ModelFiles
-from devicemark.backends.one_by_one import RuntimeFailed, generate_one_by_one, refuse_tuning, thread_count
+from devicemark.backends.one_by_one import (
+    RuntimeFailed,
+    generate_one_by_one,
+    refuse_tuning,
+    sequences_at_once,
+    thread_count,
+)
 from devicemark.engine.job import Job
 from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.support.data import Json, json_hash
@@ -18,6 +24,7 @@ from devicemark.support.reporter import Reporter
 
 # Makers pad the output layer, and some tokenizers add a few tokens that it lacks.
 _VOCABULARY_SLACK = 0.05
+_PYTHON_BYTES = 2**29
 
 
 def tokenizer_files(model: ModelOptions, tokenizer: str | None) -> ModelFiles:
@@ -39,13 +46,17 @@ class ExecuTorchBackend:
     context_is_exported = True
 
     def __init__(self, model: ModelOptions, tokenizer: str | None, runtime: RuntimeOptions, reporter: Reporter) -> None:
-        refuse_tuning(runtime, "to a .pte")
+        refuse_tuning(runtime, "to a .pte", side_by_side=True)
         self._python = find_python(runtime.executorch_python)
         files = tokenizer_files(model, tokenizer)
         artifact = locate(model.model, model.revision, ".pte")
-        self._path, self._reporter, self._threads = artifact.path, reporter, thread_count()
+        self._path, self._reporter = artifact.path, reporter
         self._program = program = read_program(artifact.path)
-        self._process: WorkerProcess | None = None
+        # Each sequence has a process, which holds the file's weights and a repacked copy.
+        self._at_once = sequences_at_once(runtime, 2 * self.bytes_on_disk() + program.working_bytes + _PYTHON_BYTES)
+        self._workers: list[WorkerProcess] = []
+        self._idle: list[WorkerProcess] = []
+        self._facts: Json = {}
         tokens = files.tokenizer.get_vocab()
         if abs(len(tokens) - program.vocabulary_size) > _VOCABULARY_SLACK * program.vocabulary_size:
             raise DevicemarkError(
@@ -68,13 +79,17 @@ class ExecuTorchBackend:
         )
 
     def load(self) -> None:
-        self._worker()
+        if not self._facts:
+            self._reporter.say(f"Loading {self._path.name} with ExecuTorch.")
+            self._idle.append(self._start_worker())
+            self._facts = self._idle[0].facts
 
     def generate(self, job: Job) -> None:
-        generate_one_by_one(job, self._continuation)
+        self.load()
+        generate_one_by_one(job, self._continuation, self._at_once)
 
     def _continuation(self, prompt: list[int], cap: int) -> Generator[int, None, None]:
-        worker, chunk = self._worker(), self._program.chunk
+        worker, chunk = self._take_worker(), self._program.chunk
 
         def feed(ids: list[int], start: int) -> int:
             count = len(ids) if self._program.all_positions else 1
@@ -89,25 +104,36 @@ class ExecuTorchBackend:
                 yield token
         except RuntimeFailed:
             # The next prompt gets a new process.
-            self.close()
+            self._workers.remove(worker)
+            worker.stop()
             raise
+        finally:
+            if worker in self._workers:
+                self._idle.append(worker)
 
     def describe(self) -> Json:
-        return self._worker().facts | {"device": "cpu", "threads": self._threads, "context": self.context}
+        self.load()
+        settings = {"threads": thread_count(), "sequences_at_once": self._at_once, "context": self.context}
+        return self._facts | {"device": "cpu"} | settings
 
     def bytes_on_disk(self) -> int:
         return self._path.stat().st_size
 
     def memory_in_use(self) -> int:
-        return self._worker().memory_in_use()
+        return sum(worker.memory_in_use() for worker in self._workers)
 
     def close(self) -> None:
-        if self._process:
-            self._process.stop()
-            self._process = None
+        for worker in self._workers:
+            worker.stop()
+        self._workers, self._idle, self._facts = [], [], {}
 
-    def _worker(self) -> WorkerProcess:
-        if self._process is None:
-            self._reporter.say(f"Loading {self._path.name} with ExecuTorch.")
-            self._process = WorkerProcess(self._python, self._path, self._threads)
-        return self._process
+    def _take_worker(self) -> WorkerProcess:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._start_worker()
+
+    def _start_worker(self) -> WorkerProcess:
+        worker = WorkerProcess(self._python, self._path, max(1, thread_count() // self._at_once))
+        self._workers.append(worker)
+        return worker

@@ -10,7 +10,7 @@ from devicemark.support.errors import DevicemarkError
 
 # The fields of each table.
 _PLANS, _INLINE_DATA, _SEGMENTS = 1, 3, 4
-_NAME, _VALUES, _INPUTS, _OUTPUTS, _OPERATORS, _DELEGATES = 0, 2, 3, 4, 6, 7
+_NAME, _VALUES, _INPUTS, _OUTPUTS, _OPERATORS, _DELEGATES, _BUFFERS = 0, 2, 3, 4, 6, 7, 8
 _KIND, _CONTENT = 0, 1
 _TYPE, _SIZES, _DATA = 0, 2, 5
 _XNNPACK_VALUES, _XNNPACK_DATA = 2, 3
@@ -32,6 +32,8 @@ class Program:
     vocabulary_size: int
     dtype: str
     quantization: str | None
+    # What it needs beside its weights, which is mostly the KV cache.
+    working_bytes: int
 
 
 def read_program(path: Path) -> Program:
@@ -66,7 +68,8 @@ def _read(root: Table, path: Path) -> Program:
     dtype = _FLOATS.get(outputs[0].number(_TYPE, "b"))
     if dtype is None:
         raise DevicemarkError(f"{path} gives whole numbers, and not logits. Export it again, with no sampler in it.")
-    return Program(context, tokens[1], positions[0] > 1, logits[-1], dtype, "+".join(sorted(kinds)) or None)
+    quantization, working_bytes = "+".join(sorted(kinds)) or None, sum(forward.numbers(_BUFFERS, "q"))
+    return Program(context, tokens[1], positions[0] > 1, logits[-1], dtype, quantization, working_bytes)
 
 
 def _segment_starts(root: Table) -> list[int]:
