@@ -153,6 +153,13 @@ def test_a_near_tie_that_the_text_allows_both_ways_is_come_back_to_and_a_wider_o
     assert one.to_the_end().gaps() == [0, 0, lead, *[0] * (len(script) - 3)]
 
 
+def test_a_long_reply_is_read_to_its_end_after_near_ties_that_led_nowhere():
+    tokenizer = tokenizer_of(pieces())
+    script, [rival] = [*tokenizer.tokens("there" + " there" * 999), END], tokenizer.tokens(" the")
+    one = follower(Recital(script, {2: rival, 300: rival}), tokenizer, "", "there" + " there" * 999)
+    assert one.as_far_as_chosen().tokens() == script
+
+
 def test_a_long_reply_is_read_a_stretch_at_a_time():
     tokenizer = tokenizer_of(pieces())
     reader = Recital([*tokenizer.tokens(" there" * 1000), END])

@@ -15,7 +15,7 @@ from devicemark.records import CAP_SLACK
 
 # Until two guesses in a row have been right, a long stretch would mostly be read for nothing.
 _TRIAL_GUESSES, _STREAK = 4, 2
-# After a dead end, other ways get this many tokens, and twice as many as had been read.
+# After a dead end, other ways get this many tokens, and twice as many as had been read, to get past it.
 _SPARE_TOKENS = 64
 
 
@@ -116,11 +116,11 @@ class Follower:
         untried: list[Step] = []
         furthest, spare = step, math.inf
         while not self.is_whole(step):
+            if step.place.chars > furthest.place.chars or step.before is furthest:
+                furthest, spare = step, math.inf
             ways = self._ways_on(step)
             if not ways:
                 spare = min(spare, _SPARE_TOKENS + 2 * step.length)
-            if step.place.chars > furthest.place.chars or step.before is furthest:
-                furthest = step
             untried += reversed(ways)
             spare -= 1
             if not untried or spare < 0:
