@@ -1,4 +1,4 @@
-"""Draw the README's two pictures from the reference runs: the board's opening view, and its thinking-budget sweep.
+"""Draw the docs' two pictures from the reference runs: the board's opening view, and its thinking-budget sweep.
 
 python tools/draw_board.py [RUNS [OUT]]
 """

@@ -88,8 +88,13 @@ def accuracy(tallies: list[tuple[int, ...]]) -> float:
     return math.fsum(parts(tallies)) / 4
 
 
+def replied(items: list[Json]) -> list[Json]:
+    """An item whose reply is missing counts as wrong, and has no part in the figures on tokens."""
+    return [item for item in items if not item.get("missing")]
+
+
 def token_counts(items: list[Json]) -> list[int] | None:
-    counts = [item.get("generated_tokens") for item in items]
+    counts = [item.get("generated_tokens") for item in replied(items)]
     return None if None in counts else [count or 0 for count in counts]
 
 
@@ -101,7 +106,7 @@ def median_tokens(items: list[Json]) -> float | None:
 def chat_test(items: list[Json], version: str, cap: int | None) -> Json:
     n, tallies, counts = len(items), [tally(item) for item in items], token_counts(items)
     answered = sum(item["answered"] for item in items)
-    capped = [item.get("capped") for item in items]
+    capped = [item.get("capped") for item in replied(items)]
     figures: Json = {
         "n": n,
         "acc": round(accuracy(tallies), 4),
@@ -111,7 +116,7 @@ def chat_test(items: list[Json], version: str, cap: int | None) -> Json:
         "median_tokens": median_tokens(items),
         "capped_count": None if None in capped else capped.count(True),
         "max_tokens": cap if counts else None,
-        "mean_generated_tokens": round(sum(counts) / n, 2) if counts else None,
+        "mean_generated_tokens": round(sum(counts) / len(counts), 2) if counts else None,
         "total_generated_tokens": sum(counts) if counts else None,
     }
     if items[0]["test"] != "ifeval":
@@ -302,6 +307,8 @@ def contradiction(item: Json) -> str | None:
     """Where one item's verdict fields disagree with each other."""
     if (item.get("generated_tokens") or 0) < 0:
         return "its token count is negative"
+    if item.get("missing") and (any(tally(item)[:4]) or item.get("content_chars") or item.get("generated_tokens")):
+        return "it is marked as missing, yet has a reply"
     if "loglikelihoods" in item:
         picks = {"pred": pick(item, "acc"), "pred_norm": pick(item, "acc_norm") if item["norm"] else None}
         sound = item["correct"] == is_right(item, item["metric"]) and all(item[name] == picks[name] for name in picks)
@@ -347,8 +354,15 @@ def check(items: list[Json], stated: Json, setup: Json) -> tuple[Json, list[str]
         if theirs.get(name) != ours.get(name) and is_checked(name)
     ]
     problems += [f"{item['test']} {item['key']}: {why}" for item in items if (why := contradiction(item))]
-    seen = Counter(f"{item['test']} {item['key']}" for item in items)
-    return computed, problems + [f"{name}: it appears {count} times" for name, count in seen.items() if count > 1]
+    seen = Counter((item["test"], str(item["key"])) for item in items)
+    return computed, problems + [f"{' '.join(name)}: it appears {n} times" for name, n in seen.items() if n > 1]
+
+
+def printable(text: str) -> str:
+    """Names are anybody's text, and must neither steer a terminal nor be beyond its encoding."""
+    visible = "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+    encoding = sys.stdout.encoding or "ascii"
+    return visible.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def main() -> int:
@@ -364,15 +378,15 @@ def main() -> int:
     theirs = flatten(stated)
     print(f"{'figure':40} {'scores.json':24} recomputed")
     for name, value in flatten(computed).items():
-        if ".by." not in name and not name.startswith("time_frontier"):
-            print(f"{name:40} {theirs.get(name)!s:24} {value}")
+        if not (name.startswith("time_frontier") or (".by." in name and is_likelihood(items))):
+            print(printable(f"{name:40} {theirs.get(name)!s:24} {value}"))
     if warning := caution(computed):
         print(f"\n{warning}")
     print(
         f"\nDIFFER in {len(problems)} places:" if problems else f"\nAGREE: all figures follow from {len(items)} items."
     )
     for problem in problems:
-        print(f"  {problem}".encode("ascii", "backslashreplace").decode())
+        print(printable(f"  {problem}"))
     return 1 if problems else 0
 
 
