@@ -1,15 +1,21 @@
 import shutil
 import signal
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support.commands import devicemark, finish, journal_length, read_rows, refusal, start, wait_for, write_rows
 from support.thinker import BATTERY, CAP
 
 import devicemark as api
+from devicemark.folder import writer
+from devicemark.folder.reader import read_setup
+from devicemark.records import Setup
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 ITEMS = 60
+FORMAT_1 = Path(__file__).parent / "cases" / "format-1"
 
 
 @pytest.fixture
@@ -44,6 +50,16 @@ def test_a_killed_run_carries_on(name, code, long_run, tmp_path):
     with (tmp_path / "broken" / "journal.jsonl").open("a") as journal:
         journal.write('{"test": "mmlu_pro", "key": "59", "reply": "torn')
     assert_carries_on_to_the_unbroken_result(long_run, tmp_path)
+
+
+def test_the_time_spent_on_kept_replies_is_on_disk_before_any_kill(monkeypatch, tmp_path):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(writer, "time", clock)
+    with writer.FolderWriter(writer.Claim(tmp_path, {"model": "m"})) as folder:
+        folder.begin(Setup.model_validate(read_setup(FORMAT_1)).model_copy(update={"timings": None}))
+        clock.now = 600
+        folder.append([{"test": "math", "key": "1", "reply": "2"}])
+        assert read_setup(tmp_path)["timings"]["seconds"] == 600
 
 
 @posix_only

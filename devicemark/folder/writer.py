@@ -26,6 +26,8 @@ from devicemark.support.files import write_object, write_rows, write_whole
 from devicemark.version import FORMAT_VERSION, SCORING_VERSION
 
 _LEFTOVERS = re.compile(r"\..*|log\.txt")
+# A killed process cannot record its time, so that is saved along with the replies, at most this often.
+_SAVE_SECONDS = 10
 
 
 def folder_path(out: Path, name: str | None, parts: list[str]) -> Path:
@@ -59,7 +61,7 @@ class Claim:
 
 
 class FolderWriter:
-    # From `begin` on. Changes to it are saved when the folder is finished or left.
+    # From `begin` on. Changes to it are saved by the time the folder is finished or left.
     setup: Setup
 
     def __init__(self, claim: Claim) -> None:
@@ -121,6 +123,8 @@ class FolderWriter:
             self._can_append = True
         journal.append(self.path, rows)
         self.journal |= {row_id(row): row for row in rows}
+        if self._has_begun and not self.finished and time.monotonic() - self._clock >= _SAVE_SECONDS:
+            self._save()
 
     def log(self, text: str) -> None:
         """Only our own words: the log is published."""
