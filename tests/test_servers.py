@@ -20,7 +20,7 @@ import devicemark as api
 
 @pytest.fixture
 def ask(tiny_run):
-    return lambda url, *words: [*tiny_run, "--model", "tiny", "--server", url, "--concurrency", 1, *words]
+    return lambda url, *words, model="tiny": [*tiny_run, "--model", model, "--server", url, "--concurrency", 1, *words]
 
 
 def assert_both_rows(tmp_path, backend, name="run"):
@@ -46,7 +46,7 @@ def test_llama_server_on_both_routes_whatever_its_sampling(style, llama_server, 
 
 def test_transformers_serve(thinkers, ask, tmp_path):
     with real_server(sys.executable, "-m", "transformers.cli.transformers", "serve", "--device", "cpu") as url:
-        devicemark(*ask(url, "--thinking", "both", "--model", thinkers / "plain"))
+        devicemark(*ask(url, "--thinking", "both", model=thinkers / "plain"))
     assert_both_rows(tmp_path, "server-chat")
 
 

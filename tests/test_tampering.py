@@ -40,7 +40,7 @@ def rewrite_an_answer(rows):
     row = wrong_letter(rows)
     answer = f"\\boxed{{{row['gold']}}}"
     row.update(answer=answer, content_chars=len(answer), parsed=row["gold"], parsed_how="boxed")
-    row.update(answered=True, correct=True)
+    row.update(answered=True, correct=True, cause=None)
     return row["key"]
 
 

@@ -9,7 +9,7 @@ from devicemark.version import SCORING_VERSION
 
 
 def flip_a_verdict(rows):
-    rows[-1]["correct"] ^= True
+    rows[-1].update(correct=not rows[-1]["correct"], cause="wrong_answer" if rows[-1]["correct"] else None)
     return rows[-1]["key"]
 
 
