@@ -108,6 +108,9 @@ def time_both(run: Run, model: ReadingModel) -> None:
     replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
     followers = [replies.follower(row, tolerance) for row in replies.drawn]
     prompts, stop_ids = [follower.prompt for follower in followers], frozenset(followers[0].bounds.stop_ids)
+    # Neither is to pay for loading the weights or compiling the kernels.
+    model.backend.generate(Job(prompts[:2], 4, stop_ids, lambda generation: None))
+    replies.follower(replies.drawn[0], tolerance).as_far_as_chosen()
     start = time.perf_counter()
     tokens = sum(follower.as_far_as_chosen().length for follower in followers)
     read = time.perf_counter()
