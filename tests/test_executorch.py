@@ -104,6 +104,13 @@ def test_no_state_passes_from_one_item_to_the_next(run):
     assert [reply.ids for reply in replies] == [case["reply"] for case in cases]
 
 
+def test_workers_side_by_side_share_the_threads(run, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    two = RuntimeOptions(batch_size=2)
+    with closing(open_local(ModelOptions(str(PTE)), two, Reporter(), tokenizer=str(THINKER))) as backend:
+        assert backend.describe()["threads_each"] == 1
+
+
 def test_a_program_for_another_processor_is_refused(run, tmp_path):
     (pte := tmp_path / "model.pte").write_bytes(PTE.read_bytes().replace(b"XnnpackBackend", b"NeuropilBacken"))
     message = refusal(*run, "--model", pte)

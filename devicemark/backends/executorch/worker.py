@@ -13,6 +13,8 @@ from typing import Any
 class Model:
     def __init__(self, path: str, threads: int) -> None:
         self._torch: Any = import_module("torch")
+        # The attention kernel uses torch's threads, which spin while they wait and starve the other workers.
+        self._torch.set_num_threads(threads)
         bindings = import_module("executorch.extension.pybindings.portable_lib")
         # Importing these registers their kernels.
         import_module("executorch.extension.llm.custom_ops.custom_ops")
@@ -31,6 +33,9 @@ class Model:
             self._load()
         logits = self._logits(ids, positions)
         return int(logits.argmax()) if logits.max().isfinite() else None
+
+    def facts(self) -> dict[str, object]:
+        return {"reloaded_for_each_item": self.keeps_state, "threads_each": self._torch.get_num_threads()}
 
     def _load(self) -> None:
         # The old weights go first, so that memory never holds both.
@@ -54,7 +59,7 @@ def main() -> None:
 
     try:
         model = Model(sys.argv[1], int(sys.argv[2]))
-        answer(executorch=metadata.version("executorch"), reloaded_for_each_item=model.keeps_state)
+        answer(executorch=metadata.version("executorch"), **model.facts())
         for line in sys.stdin:
             answer(token=model.next_token(**json.loads(line)))
     except Exception as error:
