@@ -53,12 +53,12 @@ def test_it_is_greedy_whatever_its_config_says_and_writes_nothing(export, tiny_r
     steering = {"repetition_penalty": 50.0, "num_beams": 3, "min_length": 60, "no_repeat_ngram_size": 2}
     edit_config(export, "search", do_sample=True, temperature=5.0, max_length=30, **steering)
     before = contents(export)
-    devicemark(*tiny_run, "--model", export, "--thinking", "both", "--batch-size", 2)
+    assert "one sequence at a time" in refusal(*tiny_run, "--model", export, "--batch-size", 2)
+    devicemark(*tiny_run, "--model", export, "--thinking", "both")
     assert_follows_script(api.load(tmp_path / "run"), thinking=False)
     assert_follows_script(run := api.load(tmp_path / "run__thinking"), thinking=True)
     assert (run.setup["backend"], run.setup["dtype"], run.setup["quantization"]) == ("onnx", "float32", None)
     assert run.setup["runtime"]["bytes_on_disk"] == sum(path.stat().st_size for path in export.glob("model.onnx*"))
-    assert run.setup["runtime"]["sequences_at_once"] == 2
     assert contents(export) == before
     devicemark("verify", run.path)
 
@@ -87,7 +87,7 @@ def test_tokens_are_transformers_own_to_the_end_of_the_context_and_past_end_toke
 
 def test_budgets_give_transformers_tokens(export, thinkers, tiny_run, tmp_path):
     sweep = ["--thinking", "on", "--thinking-budget", "0,6,none"]
-    devicemark(*tiny_run, *sweep, "--model", export, "--batch-size", 3, "--out", tmp_path / "onnx")
+    devicemark(*tiny_run, *sweep, "--model", export, "--out", tmp_path / "onnx")
     devicemark(*tiny_run, *sweep, "--model", thinkers / "special", "--dtype", "float32", "--out", tmp_path / "original")
     assert (
         ids_by_run(tmp_path / "onnx") == ids_by_run(tmp_path / "original") and len(ids_by_run(tmp_path / "onnx")) == 3

@@ -49,7 +49,7 @@ def open_local(
     if chosen == "onnx":
         from devicemark.backends.onnx.backend import OnnxBackend
 
-        return OnnxBackend(model, runtime, cap, reporter)
+        return OnnxBackend(model, runtime, reporter)
     if chosen == "executorch":
         from devicemark.backends.executorch.backend import ExecuTorchBackend
 

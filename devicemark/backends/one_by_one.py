@@ -1,4 +1,4 @@
-"""Decoding with no batch, as a phone does. Sequences side by side use the cores better than one on all of them."""
+"""Decoding with no batch, as a phone does. A runtime may take several sequences side by side, to use the cores."""
 
 import os
 from collections import deque
@@ -67,8 +67,8 @@ def _keeps_failing() -> RunStopped:
     )
 
 
-def sequences_at_once(runtime: RuntimeOptions, bytes_each: int, bytes_shared: int = 0) -> int:
-    room = (available_memory() - bytes_shared) // bytes_each
+def sequences_at_once(runtime: RuntimeOptions, bytes_each: int) -> int:
+    room = available_memory() // bytes_each
     return runtime.batch_size or max(1, min(thread_count(), _MOST_AT_ONCE, room))
 
 

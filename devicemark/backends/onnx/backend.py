@@ -16,7 +16,6 @@ from devicemark.backends.one_by_one import (
     damaged_export,
     generate_one_by_one,
     refuse_tuning,
-    sequences_at_once,
     thread_count,
 )
 from devicemark.backends.onnx.folder import CONFIG, OnnxFolder
@@ -27,7 +26,6 @@ from devicemark.support.errors import DevicemarkError, first_line
 from devicemark.support.files import file_hash
 from devicemark.support.reporter import Reporter
 
-_LONG_PROMPT = 1280
 # The exporter copies the maker's sampling settings into genai_config.json.
 _GREEDY = {
     "do_sample": False,
@@ -43,8 +41,9 @@ _GREEDY = {
 class OnnxBackend:
     context_is_exported = True
 
-    def __init__(self, model: ModelOptions, runtime: RuntimeOptions, cap: int, reporter: Reporter) -> None:
-        refuse_tuning(runtime, "to an ONNX export", side_by_side=True)
+    def __init__(self, model: ModelOptions, runtime: RuntimeOptions, reporter: Reporter) -> None:
+        # Sequences on threads side by side measure slower than one on all the cores.
+        refuse_tuning(runtime, "to an ONNX export")
         # Otherwise it reports to Microsoft, from the moment that it is imported.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         try:
@@ -65,9 +64,6 @@ class OnnxBackend:
         self.vocabulary, self.context = folder.vocabulary, folder.settings.context_length
         self.encode, self.decode = folder.tokenizer_files.encode, folder.tokenizer_files.decode
         self._weights = weights = read_weights(folder)
-        each = folder.settings.sequence_bytes(_LONG_PROMPT, cap)
-        # Loading repacks the weights, and holds both forms for a while.
-        self._at_once = sequences_at_once(runtime, each, 2 * self.bytes_on_disk())
         artifact, hashes = folder.artifact, {name: file_hash(path) for name, path in weights.files.items()}
         unnamed = weights.quantization and weights.quantization not in artifact.name.lower()
         variant = artifact.path.name if artifact.part else weights.quantization if unnamed else None
@@ -85,8 +81,7 @@ class OnnxBackend:
     @cached_property
     def _model(self) -> Any:
         self._reporter.say(f"Loading {self.identity.model} with ONNX Runtime GenAI.")
-        # Each sequence works on its own thread, and they share the rest.
-        session = {"intra_op_num_threads": max(1, thread_count() - self._at_once + 1)}
+        session = {"intra_op_num_threads": thread_count()}
         try:
             config = self._genai.Config(str(self._folder.path))
             config.overlay(json.dumps({"model": {"decoder": {"session_options": session}}, "search": _GREEDY}))
@@ -101,7 +96,8 @@ class OnnxBackend:
         _ = self._model
 
     def generate(self, job: Job) -> None:
-        generate_one_by_one(job, self._continuation, self.describe()["sequences_at_once"])
+        self.load()
+        generate_one_by_one(job, self._continuation, at_once=1)
 
     def _continuation(self, prompt: list[int], cap: int) -> Generator[int, None, None]:
         parameters = self._genai.GeneratorParams(self._model)
@@ -119,9 +115,7 @@ class OnnxBackend:
             raise RuntimeFailed(f"ONNX Runtime GenAI failed: {first_line(error)}") from error
 
     def describe(self) -> Json:
-        device = self._model.device_type.lower()
-        at_once = self._at_once if device == "cpu" else 1
-        return {"device": device, "threads": thread_count(), "sequences_at_once": at_once, "context": self.context}
+        return {"device": self._model.device_type.lower(), "threads": thread_count(), "context": self.context}
 
     def bytes_on_disk(self) -> int:
         return sum(path.stat().st_size for path in self._weights.files.values())

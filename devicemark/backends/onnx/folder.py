@@ -21,23 +21,11 @@ CONFIG = "genai_config.json"
 _SMALL_FILES = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")
 
 
-class _Decoder(BaseModel):
-    num_hidden_layers: PositiveInt = 1
-    num_key_value_heads: PositiveInt = 1
-    head_size: PositiveInt = 1
-
-
 class _Settings(BaseModel):
     context_length: PositiveInt
     vocab_size: PositiveInt
-    decoder: _Decoder
+    decoder: dict[str, Any]
     eos_token_id: int | list[int] = []
-
-    def sequence_bytes(self, prompt: int, cap: int) -> int:
-        """Its keys and values, and its prompt's logits, in float32."""
-        shape = self.decoder
-        cached = 2 * shape.num_hidden_layers * shape.num_key_value_heads * shape.head_size
-        return 4 * (cached * min(prompt + cap, self.context_length) + self.vocab_size * prompt)
 
 
 class OnnxFolder:
