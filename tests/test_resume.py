@@ -1,11 +1,10 @@
 import shutil
 import signal
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from support.commands import devicemark, finish, journal_length, read_rows, refusal, start, wait_for, write_rows
+from support.commands import CASES, devicemark, finish, journal_length, read_rows, refusal, start, wait_for, write_rows
 from support.thinker import BATTERY, CAP
 
 import devicemark as api
@@ -15,7 +14,6 @@ from devicemark.records import Setup
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 ITEMS = 60
-FORMAT_1 = Path(__file__).parent / "cases" / "format-1"
 
 
 @pytest.fixture
@@ -56,7 +54,7 @@ def test_the_time_spent_on_kept_replies_is_on_disk_before_any_kill(monkeypatch, 
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(writer, "time", clock)
     with writer.FolderWriter(writer.Claim(tmp_path, {"model": "m"})) as folder:
-        folder.begin(Setup.model_validate(read_setup(FORMAT_1)).model_copy(update={"timings": None}))
+        folder.begin(Setup.model_validate(read_setup(CASES / "format-1")).model_copy(update={"timings": None}))
         clock.now = 600
         folder.append([{"test": "math", "key": "1", "reply": "2"}])
         assert read_setup(tmp_path)["timings"]["seconds"] == 600

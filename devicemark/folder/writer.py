@@ -90,7 +90,7 @@ class FolderWriter:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error and self._has_begun and not self.finished:
+        if error and self._underway:
             with contextlib.suppress(OSError):
                 # The log is published, and an error may quote a server or name a path.
                 self.log("Interrupted." if isinstance(error, KeyboardInterrupt) else "Stopped by an error.")
@@ -123,7 +123,7 @@ class FolderWriter:
             self._can_append = True
         journal.append(self.path, rows)
         self.journal |= {row_id(row): row for row in rows}
-        if self._has_begun and not self.finished and time.monotonic() - self._clock >= _SAVE_SECONDS:
+        if self._underway and time.monotonic() - self._clock >= _SAVE_SECONDS:
             self._save()
 
     def log(self, text: str) -> None:
@@ -143,6 +143,10 @@ class FolderWriter:
         run = Run(RunFolder(self.path, read_setup(self.path), figures, items), setup, scores, rows)
         write_results(run)
         return run
+
+    @property
+    def _underway(self) -> bool:
+        return self._has_begun and not self.finished
 
     def _save(self) -> None:
         before, now = self.setup.timings or Timings(started=_now(), seconds=0), time.monotonic()
