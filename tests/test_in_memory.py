@@ -73,7 +73,7 @@ def test_a_lora_is_evaluated_in_memory_and_from_its_checkpoints_and_trains_on_to
     for step, run in runs.items():
         assert replies(run) == replies(api.run(tmp_path / f"watched/checkpoint-{step}", **asked))
         assert (run.model, run.setup["resumed_items"], run.setup["runtime"]["attention"]) == ("tuned", 0, "compiled")
-    assert runs[4].name == "tuned" and len({run.path for run in runs.values()}) == 3
+    assert runs[12].name == "tuned" and len({run.path for run in runs.values()}) == 3
     assert [row["answer"] for row in runs[12].items] == ["\\boxed{B}"] * 2
     assert api.verify(runs[12].path, battery=asked["battery"])["status"] == "sound"
 
@@ -126,7 +126,7 @@ def test_the_same_name_gives_old_replies_only_for_the_same_model(thinkers, asked
     def evaluate():
         run = api.run(model, tokenizer=tokenizer, name="same", **asked)
         assert replies(run) == generated(model, tokenizer)
-        return run.path
+        return run.setup["model_sha256"]
 
     first = evaluate()
     with model.disable_adapter():

@@ -3,6 +3,7 @@
 import shutil
 import weakref
 
+import filelock
 import pytest
 from support.commands import devicemark, edit_json, read_rows, refusal, write_rows
 from support.tuning import CAP, QUESTIONS
@@ -53,17 +54,35 @@ def test_each_gets_a_folder_and_a_line_of_one_table_and_is_gone_before_the_next(
 
 
 @pytest.mark.parametrize("more", [[], ["--battery", "arith-fresh", "--limit", 2, "--max-tokens", 4096]])
-def test_two_commands_do_not_collide_and_each_carries_on_in_its_own_folder(more, words, models, tmp_path):
-    for model in models[:2]:
-        devicemark(*words, *more, "--model", model)
-    usual, marked = (tmp_path / "runs" / name for name in folders(tmp_path))
-    assert marked.name == f"{usual.name}__{api.load(marked).setup['model_sha256'][:8]}"
-    assert "a different run" in refusal(*words, *more, "--model", models[2], "--name", usual.name)
-    shutil.rmtree(usual)
-    (marked / "scores.json").unlink()
-    write_rows(marked / "journal.jsonl", read_rows(marked / "journal.jsonl")[:1])
-    devicemark(*words, *more, "--model", models[1])
-    assert (folders(tmp_path), api.load(marked).setup["resumed_items"]) == ([marked.name], 1)
+def test_new_weights_take_the_name_and_the_old_run_is_kept_and_carried_on(more, words, models, tmp_path):
+    devicemark(*words, *more, "--model", models[0])
+    [name] = folders(tmp_path)
+    old, usual = api.load(tmp_path / "runs" / name), tmp_path / "runs" / name
+    files = {file.name: file.read_bytes() for file in usual.iterdir()}
+
+    shutil.move(models[0], tmp_path / "old")
+    shutil.copytree(models[1], models[0])
+    told = devicemark(*words, *more, "--model", models[0]).stderr
+    new = api.load(usual)
+    assert new.setup["model_sha256"] != old.setup["model_sha256"]
+    assert old.path.name == f"{name}__{old.setup['model_sha256'][:8]}" and str(old.path) in told
+    assert {file.name: file.read_bytes() for file in old.path.iterdir()} == files
+    assert "a different run" in refusal(*words, *more, "--model", models[2], "--name", name)
+
+    (old.path / "scores.json").unlink()
+    write_rows(old.path / "journal.jsonl", read_rows(old.path / "journal.jsonl")[:1])
+    shutil.rmtree(models[0])
+    shutil.move(tmp_path / "old", models[0])
+    devicemark(*words, *more, "--model", models[0])
+    assert (old.path, api.load(usual).setup["resumed_items"]) == (usual, 1)
+    assert folders(tmp_path) == [name, new.path.name] and api.load(new.path).setup == new.setup
+
+
+def test_a_run_that_another_process_is_writing_is_not_moved(words, models, tmp_path):
+    devicemark(*words, "--model", models[0])
+    with filelock.FileLock(tmp_path / "runs" / USUAL / ".lock"):
+        assert "Another process" in refusal(*words, "--model", models[1])
+    assert folders(tmp_path) == [USUAL]
 
 
 def test_one_that_fails_does_not_stop_the_rest_and_a_wrong_name_is_told_of_first(words, models, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
@@ -32,6 +33,9 @@ class RunFolder:
     scores: Json
     items: list[Json]
 
+    def __post_init__(self) -> None:
+        _IN_USE[id(self)] = self
+
     def __repr__(self) -> str:
         return f"RunFolder({str(self.path)!r})"
 
@@ -56,6 +60,16 @@ class RunFolder:
     def deviations(self) -> list[str]:
         """How the run departs from the protocol. Empty for a full run."""
         return as_run(self).deviations
+
+
+_IN_USE: WeakValueDictionary[int, RunFolder] = WeakValueDictionary()
+
+
+def folder_moved(source: Path, target: Path) -> None:
+    """A program that holds a run must not find another model's at its `path`."""
+    for run in list(_IN_USE.values()):
+        if run.path.absolute() == source.absolute():
+            object.__setattr__(run, "path", target)
 
 
 @dataclass(frozen=True)
@@ -139,14 +153,6 @@ def read_setup(folder: Path) -> Json:
     if not isinstance(version, int) or version > FORMAT_VERSION:
         raise DevicemarkError(f"{folder} has format {version}, from a later release. Upgrade devicemark to open it.")
     return setup
-
-
-def dtype_begun(folders: list[Path]) -> str | None:
-    """A run keeps the dtype that it began with, though the default for this machine or release be another."""
-    setups = (
-        read_setup(folder) for folder in folders if (folder / JOURNAL).exists() and (folder / "setup.json").exists()
-    )
-    return next((setup.get("dtype") for setup in setups if setup.get("backend") == "transformers"), None)
 
 
 def read_speed(folder: Path) -> list[Measurement]:

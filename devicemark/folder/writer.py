@@ -4,7 +4,8 @@ import contextlib
 import json
 import re
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from types import TracebackType
@@ -14,6 +15,7 @@ import filelock
 
 from devicemark.folder import journal, recompute
 from devicemark.folder.markdown import one_line
+from devicemark.folder.naming import move, move_aside, with_hash
 from devicemark.folder.reader import Run, RunFolder, read_folder, read_setup, validating
 from devicemark.folder.readme import readme
 from devicemark.folder.scores import Scores
@@ -30,15 +32,6 @@ _LEFTOVERS = re.compile(r"\..*|log\.txt")
 _SAVE_SECONDS = 10
 
 
-def folder_path(out: Path, name: str | None, parts: list[str]) -> Path:
-    """`name` is the user's choice. `parts` make the usual name."""
-    chosen = "__".join(parts) if name is None else name
-    safe = re.sub(r"[^\w.+=@ -]+", "-", chosen.strip().replace("/", "__")).strip(". ")
-    if not safe.strip("_-") or ".." in chosen.split("/") or len(safe.encode()) > 200:
-        raise DevicemarkError(f"{chosen!r} cannot name a folder. Give --name a short name of letters and digits.")
-    return out / safe
-
-
 @dataclass(frozen=True)
 class Claim:
     path: Path
@@ -50,6 +43,20 @@ class Claim:
     from_rows: bool = False
     # The hash of these items without their own system prompts, which releases before 0.3.0 passed over.
     items_without_systems: str | None = None
+    # A run of other weights in `path` is moved aside, and not refused.
+    displaces: bool = False
+
+    @property
+    def moved_to(self) -> Path | None:
+        """Where this run is if other weights have displaced it."""
+        sha256 = self.identity.get("model_sha256")
+        return with_hash(self.path, sha256) if sha256 and self.displaces else None
+
+    def same_weights(self, folder: Path) -> bool:
+        if not (folder / "setup.json").exists():
+            return False
+        ours = self.identity.get("model_sha256")
+        return read_setup(folder).get("model_sha256") in (ours, self.formerly.get("model_sha256", ours))
 
     def differences(self, theirs: Json, apart_from: tuple[str, ...] = ()) -> list[str]:
         return [
@@ -60,12 +67,19 @@ class Claim:
         ]
 
 
+def dtype_begun(claims: list[Claim]) -> str | None:
+    """A run keeps the dtype that it began with, though the default for this machine or release be another."""
+    folders = [path for claim in claims for path in (claim.path, claim.moved_to) if path and claim.same_weights(path)]
+    setups = (read_setup(folder) for folder in folders if (folder / journal.JOURNAL).exists())
+    return next((setup.get("dtype") for setup in setups if setup.get("backend") == "transformers"), None)
+
+
 class FolderWriter:
     # From `begin` on. Changes to it are saved by the time the folder is finished or left.
     setup: Setup
 
-    def __init__(self, claim: Claim) -> None:
-        self.path, self._claim = claim.path, claim
+    def __init__(self, claim: Claim, say: Callable[[str], None] = lambda text: None) -> None:
+        self.path, self._claim, self._say = claim.path, claim, say
         self.begun: Setup | None = None
         self.journal: dict[ItemId, Json] = {}
         self._lock = filelock.FileLock(self.path / ".lock")
@@ -73,16 +87,9 @@ class FolderWriter:
         self._clock = time.monotonic()
 
     def __enter__(self) -> Self:
+        self._acquire()
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise DevicemarkError(
-                f"Another process is writing {self.path}. Wait for it, or choose another folder with --name."
-            ) from None
-        except OSError as error:
-            raise DevicemarkError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
-        try:
+            self._make_way()
             self._take_over()
         except BaseException:
             self._release()
@@ -105,6 +112,19 @@ class FolderWriter:
     @property
     def finished(self) -> bool:
         return (self.path / "scores.json").exists()
+
+    def start_afresh(self) -> None:
+        """For a folder that holds the replies of other weights. That run is kept beside this one."""
+        if not self._claim.displaces:
+            raise DevicemarkError(
+                f"{self.path} holds a different run (other weights wrote its replies). "
+                "Choose another folder with --name or --out."
+            )
+        # Windows cannot move a folder with an open file in it.
+        self._release()
+        self._say(f"{self.path} held a run of other weights, which is now in {move_aside(self.path)}.")
+        self.begun, self.journal = None, {}
+        self._acquire()
 
     def begin(self, setup: Setup) -> None:
         """Makes the folder resumable. What an earlier attempt recorded stays, unless `setup` gives it anew."""
@@ -154,6 +174,36 @@ class FolderWriter:
         self._clock = now
         write_object(self.path / "setup.json", self.setup.as_json())
 
+    def _acquire(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise DevicemarkError(
+                f"Another process is writing {self.path}. Wait for it, or choose another folder with --name."
+            ) from None
+        except OSError as error:
+            raise DevicemarkError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
+
+    def _make_way(self) -> None:
+        """Moves a run of other weights aside, and brings these weights' own run back."""
+        claim, earlier = self._claim, self._claim.moved_to
+        if not earlier or claim.same_weights(self.path):
+            return
+        is_back = claim.same_weights(earlier)
+        if is_back:
+            # It is refused here if another process is writing it, or if it has other settings.
+            with FolderWriter(replace(claim, path=earlier, displaces=False)):
+                pass
+        holds_replies = self.finished or (self.path / journal.JOURNAL).exists()
+        is_ours = (self.path / "setup.json").exists() and "identity" in read_setup(self.path)
+        if is_ours and (holds_replies or is_back):
+            self.start_afresh()
+        if is_back and all(entry.name == ".lock" for entry in self.path.iterdir()):
+            self._release()
+            move(earlier, self.path)
+            self._acquire()
+
     def _take_over(self) -> None:
         if not (self.path / "setup.json").exists():
             if any(not _LEFTOVERS.fullmatch(entry.name) for entry in self.path.iterdir()):
@@ -187,6 +237,8 @@ class FolderWriter:
             )
 
     def _release(self) -> None:
+        if not self._lock.is_locked:
+            return
         # Unlinked while it is still held, so that no process can lock a file that is about to vanish.
         with contextlib.suppress(OSError):
             (self.path / ".lock").unlink()

@@ -1,6 +1,7 @@
 """Which model is run, and where its results go."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from devicemark.options.base import DEFAULT_OUT, Options, option
@@ -24,3 +25,5 @@ class ModelOptions(Options):
 class FolderOptions(Options):
     name: str | None = option(None, "NAME", "The folder's name. Default: from the model and the settings.")
     out: str = option(DEFAULT_OUT, "DIR", "Where the run's folder is made.", local=True)
+    # The folders of the same command's earlier models, which may have the same name.
+    taken: frozenset[Path] = frozenset()

@@ -84,7 +84,7 @@ def attempt_together(
 ) -> list[Run]:
     """For folders that are filled at once. The progress line scores each under its name, or else by test."""
     with ExitStack() as stack:
-        writers = [stack.enter_context(FolderWriter(work.claim)) for work in works]
+        writers = [stack.enter_context(FolderWriter(work.claim, reporter.say)) for work in works]
         folders = [Underway(work, writer, reporter) for work, writer in zip(works, writers, strict=True)]
         # One that lacks nothing is finished first, or it would record the others' time as its own.
         done = [None if folder.pending else folder.finish() for folder in folders]

@@ -7,8 +7,8 @@ from devicemark.backends import open_speaker
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
 from devicemark.backends.speakers.seam import Speaker
 from devicemark.batteries.sources import data_folder
-from devicemark.folder.reader import Run, dtype_begun
-from devicemark.folder.writer import FolderWriter
+from devicemark.folder.reader import Run
+from devicemark.folder.writer import FolderWriter, dtype_begun
 from devicemark.options import BudgetOptions, RunOptions
 from devicemark.pipeline.attempt import attempt
 from devicemark.pipeline.chat_work import ChatWork, budget_suffix
@@ -36,7 +36,7 @@ def run_chat(options: RunOptions, reporter: Reporter, only_check: bool = False) 
             return speaker, [ChatWork(one, system, battery, speaker, scorer, reporter) for one in each]
 
         speaker, works = plan(options)
-        usual, begun = works[0].claim.identity, dtype_begun([work.claim.path for work in works])
+        usual, begun = works[0].claim.identity, dtype_begun([work.claim for work in works])
         if (
             options.runtime.dtype in (None, "auto")
             and usual["backend"] == "transformers"
@@ -48,7 +48,7 @@ def run_chat(options: RunOptions, reporter: Reporter, only_check: bool = False) 
             return []
         # What is wrong with a later folder must show before the first one's hours.
         for work in works[1:]:
-            with FolderWriter(work.claim) as folder:
+            with FolderWriter(work.claim, reporter.say) as folder:
                 if work.budget is not None:
                     work.settle(folder.begun if folder.journal else None)
         return _fill(works, speaker, reporter)

@@ -164,9 +164,9 @@ class ChatWork:
             "system_sha256": system,
             **dict(zip(BUDGET_FIELDS, (self.budget, self._message, markers), strict=True)),
         }
-        path = own_folder(options, parts, model.sha256, model.revision)
+        path, displaces = own_folder(options, parts, model.sha256)
         formerly = {"model_sha256": model.former_sha256 or model.sha256}
-        return Claim(path, identity, formerly, items_without_systems=battery.hash_without_systems)
+        return Claim(path, identity, formerly, items_without_systems=battery.hash_without_systems, displaces=displaces)
 
     def _mode_notices(self, profile: Profile) -> list[str]:
         if profile.mode == "none" and (self.thinking or self.budget is not None):

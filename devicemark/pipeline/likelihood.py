@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 from devicemark.backends.artifact import runtime_for
 from devicemark.backends.model_files import ModelFiles
@@ -11,9 +10,9 @@ from devicemark.backends.transformers import TransformersBackend
 from devicemark.batteries.battery import battery_suffixes
 from devicemark.batteries.sources import data_folder
 from devicemark.folder.journal import JOURNAL
-from devicemark.folder.reader import Run, dtype_begun, validating
+from devicemark.folder.reader import Run, validating
 from devicemark.folder.rows import read_row
-from devicemark.folder.writer import Claim, FolderWriter
+from devicemark.folder.writer import Claim, FolderWriter, dtype_begun
 from devicemark.likelihood.asking import choose, generate
 from devicemark.likelihood.encoding import Encoder
 from devicemark.likelihood.results import item_row
@@ -34,12 +33,13 @@ _REFUSED = "to a likelihood suite"
 def run_likelihood(options: RunOptions, reporter: Reporter) -> Run:
     suite, runtime = suite_asked_for(options), options.runtime
     files, context = open_for_suite(options)
-    path = own_folder(options, _name_parts(options, files.name, suite, context), files.sha256, files.commit)
+    path, displaces = own_folder(options, _name_parts(options, files.name, suite, context), files.sha256)
+    claim = Claim(path, {"model_sha256": files.sha256}, displaces=displaces)
     if runtime.dtype in (None, "auto"):
         # Options often differ by less than 16 bits can tell, so no device chooses them for us.
-        runtime = replace(runtime, dtype=dtype_begun([path]) or "float32")
+        runtime = replace(runtime, dtype=dtype_begun([claim]) or "float32")
     with closing(TransformersBackend(files, runtime, reporter)) as backend:
-        return attempt(SuiteWork(options, suite, backend, context, path, reporter), reporter)
+        return attempt(SuiteWork(options, suite, backend, context, claim, reporter), reporter)
 
 
 def suite_asked_for(options: RunOptions) -> Suite:
@@ -90,7 +90,7 @@ class SuiteWork:
         suite: Suite,
         backend: TransformersBackend,
         context: int,
-        path: Path,
+        claim: Claim,
         reporter: Reporter,
     ) -> None:
         self._suite, self._backend, self._context, self._reporter = suite, backend, context, reporter
@@ -100,7 +100,7 @@ class SuiteWork:
         self._chosen = [(question, encoder.options(question)) for question in suite.questions if not question.judge]
         self._generated = [(question, encoder.prompt(question)) for question in suite.questions if question.judge]
         identity = backend.identity.describe() | {"battery": suite.version, "items": suite.describe()["items_sha256"]}
-        self.claim = Claim(path, identity | {"add_bos": self._options.add_bos, "context": context})
+        self.claim = replace(claim, identity=identity | {"add_bos": self._options.add_bos, "context": context})
         self.ids, self.command = list(self._questions), options.command(backend.identity.flags)
 
     def settle(self, begun: Setup | None) -> Setup:

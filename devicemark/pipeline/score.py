@@ -10,11 +10,12 @@ from devicemark.batteries.sources import data_folder
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.folder.journal import read_journal
+from devicemark.folder.naming import folder_path
 from devicemark.folder.reader import Run, read_folder, read_setup
 from devicemark.folder.rows import item_of, reply_hash, split_reply
 from devicemark.folder.speeds import carry_over
 from devicemark.folder.standing import against_the_cap
-from devicemark.folder.writer import Claim, FolderWriter, folder_path
+from devicemark.folder.writer import Claim, FolderWriter
 from devicemark.options import DEFAULT_OUT, BatteryOptions, ModelOptions, RepliesOptions, command_line, public_row_name
 from devicemark.pipeline.choice import chat_battery
 from devicemark.pipeline.grading import finish_folder, graded_row

@@ -30,9 +30,11 @@ def run_each(models: list[str], shared: RunOptions, reporter: Reporter) -> Itera
         raise trials[0].failure
     yield from (trial for trial in trials if trial.failure)
     ready = [trial.model for trial in trials if not trial.failure]
+    folder = shared.folder
     for number, model in enumerate(ready, 1):
         reporter.say(f"\nModel {number} of {len(ready)}: {model}")
-        outcome = _outcome(lambda options: run_battery(options, reporter), each[model])
+        outcome = _outcome(lambda options: run_battery(options, reporter), replace(each[model], folder=folder))
+        folder = replace(folder, taken=folder.taken | {run.path for run in outcome.runs})
         free_memory()
         yield outcome
 
