@@ -33,6 +33,8 @@ EXAONE = Markers("<thought>", "</thought>")
 OPEN_THINKER = Markers("<|begin_of_thought|>", "<|end_of_thought|>")
 MINISTRAL = Markers("[THINK]", "[/THINK]")
 HARMONY = Markers("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
+# The closing marker also opens the answer's wrapper.
+APRIEL = Markers("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]")
 MARKERS = (
     THINK,
     GEMMA,
@@ -44,6 +46,7 @@ MARKERS = (
     Markers("<|inner_prefix|>", "<|inner_suffix|>"),  # Apertus
     OPEN_THINKER,
     Markers("◁think▷", "◁/think▷"),  # Kimi-VL
+    APRIEL,
 )
 # Granite 3.2. Any model may write these words, so they are markers only where a template or the replies show it.
 PROSE = Markers("Here is my thought process:", "Here is my response:")
@@ -83,7 +86,7 @@ SWITCHES = (
 # A default system prompt that holds these words orders every reply to think.
 STANDING_ORDERS = {"Valid channels: analysis": HARMONY, "[THINK]": MINISTRAL}
 
-# What encloses the answer after a thought.
+# What a family puts around its answer. `tags.py` knows others by their names.
 WRAPPERS = (
     ("<response>", "</response>"),  # Granite 3.3
     ("<answer>", "</answer>"),  # Hunyuan

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from devicemark.chat.families import KNOWN_MARKERS, MARKERS, STANDING_ORDERS, SWITCHES, THINK, WRAPPERS, Markers, Switch
 from devicemark.chat.split import Splitter
+from devicemark.chat.tags import opened_thought
 from devicemark.chat.template import DUMMY_MESSAGE, Template, Vocabulary
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -132,6 +133,8 @@ def _find_markers(template: Template, vocabulary: Vocabulary, on: Json, off: Jso
         for markers in KNOWN_MARKERS:
             if markers.opener in text or markers.close in text:
                 return markers
+    if opened := opened_thought(_reply_header(template, on)):
+        return opened
     in_vocabulary = (markers for markers in MARKERS if vocabulary.token_id(markers.close) is not None)
     return vocabulary.declared_markers or next(in_vocabulary, THINK)
 

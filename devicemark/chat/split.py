@@ -1,20 +1,20 @@
 """Splitting a reply into its thought and the answer that is scored."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from devicemark.chat.families import (
+    APRIEL,
     COMMON_STOP_TOKENS,
-    KNOWN_MARKERS,
     MARKERS,
     PROSE,
-    SPELLINGS,
     THINK,
     TRAILING_STOP_TOKENS,
     WRAPPERS,
     Markers,
 )
+from devicemark.chat.markers import closes, markers_in_use, opens, respelled
+from devicemark.chat.tags import is_answer, is_thought, opening_tag
 from devicemark.records import Reply
 
 
@@ -38,7 +38,7 @@ class Splitter:
             return self.split_text(reply.reply)
         thought, answer = (reply.thinking or "").strip(), self._cut(reply.answer or "").strip()
         if not self.thinking:
-            return Parts(thought, answer)
+            return Parts(thought, self.split_text(answer).answer)
         # Whoever split this reply took any thought that the prompt opened, but may have left a later one.
         rest = replace(self, prompt_opens_thought=False).split_text(answer)
         unclosed = rest.unclosed or (not answer and bool(thought) and reply.capped is not False)
@@ -47,12 +47,13 @@ class Splitter:
     def split_text(self, text: str) -> Parts:
         text = self._cut(text)
         if not self.thinking:
-            return Parts("", text.strip())
+            return Parts("", _unwrapped(self._without_empty_thought(text.strip())))
         markers = self._markers_in(text)
-        text = _respelled(text, markers)
+        text = respelled(text, markers)
         thought, closed, answer = text.rpartition(markers.close)
         if markers.opener in answer or (self.prompt_opens_thought and not closed):
             return Parts(_without_opener(text, markers), "", unclosed=True)
+        answer = markers.close + answer if closed and markers == APRIEL else answer
         return Parts(_without_opener(thought, markers), _unwrapped(answer.strip()))
 
     def thought_end(self, text: str) -> int | None:
@@ -62,7 +63,7 @@ class Splitter:
         if markers.close in text:
             return text.rindex(markers.close)
         # Another spelling moves the marker, but leaves what follows it alone.
-        _, closed, answer = _respelled(text, markers).rpartition(markers.close)
+        _, closed, answer = respelled(text, markers).rpartition(markers.close)
         return max(0, len(text) - len(closed + answer)) if closed else None
 
     def having_seen(self, replies: Iterable[Reply]) -> "Splitter":
@@ -71,13 +72,19 @@ class Splitter:
             return self
         texts = [self._cut(reply.reply) for reply in replies if reply.reply is not None]
         informed = replace(self, markers=self._markers_shown_by(texts))
-        if self.prompt_opens_thought is not None:
+        if self.prompt_opens_thought is not None and informed.markers == self.markers:
             return informed
         return replace(informed, prompt_opens_thought=any(informed._closes_unopened(text) for text in texts))
 
-    def marker_notice(self, replies: Iterable[Reply]) -> str | None:
+    def unexpected_thoughts(self, replies: list[Reply]) -> tuple[Markers | None, int]:
+        """For a row without thinking: the markers of the thoughts that its replies hold anyway, and how many do."""
+        texts = [self._cut(reply.reply or reply.answer or "") for reply in replies]
+        for markers, count in markers_in_use(texts, expects_thoughts=False).most_common(1):
+            return markers, count
+        return None, sum(bool(reply.thinking and reply.thinking.strip()) for reply in replies)
+
+    def marker_notice(self, replies: list[Reply]) -> str | None:
         """For a thinking row whose replies do not use the markers that were expected."""
-        replies = list(replies)
         if not self.thinking or not replies:
             return None
         informed = self.having_seen(replies)
@@ -86,11 +93,9 @@ class Splitter:
             return f"The replies think between `{used.opener}` and `{used.close}`, so they are split there."
         if any(informed.split(reply).thinking or self.has_markers(reply.reply or "") for reply in replies):
             return None
-        expected = f"`{self.markers[0].opener}`" if len(self.markers) == 1 else "any known marker"
         return (
-            f"Warning: the row is labelled as thinking, but no reply opens a thought with {expected}. If the model "
-            "marks its thoughts in another way, they were scored as answers and the score is wrong: read a reply in "
-            "items.jsonl, and run again with --markers OPEN CLOSE."
+            "Warning: the row is labelled as thinking, but no reply has a thought between tags, so each is scored "
+            "whole. If the model sets its thoughts apart in words, give those with --markers OPEN CLOSE."
         )
 
     def has_markers(self, text: str) -> bool:
@@ -98,17 +103,17 @@ class Splitter:
 
     def _closes_unopened(self, text: str) -> bool:
         markers = self._markers_in(text)
-        before, closed, _ = _respelled(text, markers).partition(markers.close)
+        before, closed, _ = respelled(text, markers).partition(markers.close)
         return bool(closed) and markers.opener not in before
 
     def _markers_in(self, text: str) -> Markers:
         """The family that this reply uses. A thought may quote another family's tags."""
 
         def evidence(markers: Markers) -> tuple[bool, ...]:
-            spelled = _respelled(text, markers)
-            return _opens(text, markers), markers.close in spelled, markers.opener in spelled, spelled != text
+            spelled = respelled(text, markers)
+            return opens(text, markers), markers.close in spelled, markers.opener in spelled, spelled != text
 
-        if self.markers == MARKERS and _opens(text, PROSE) and _closes(text, PROSE):
+        if self.markers == MARKERS and opens(text, PROSE) and closes(text, PROSE):
             return PROSE
         return max(self.markers, key=evidence)
 
@@ -116,11 +121,18 @@ class Splitter:
         """`<think>` is assumed of a template that names no markers. More replies may open with another family's."""
         if self.markers not in ((THINK,), MARKERS) or self.prompt_opens_thought:
             return self.markers
-        others = (one for one in KNOWN_MARKERS if one not in self.markers and any(_closes(text, one) for text in texts))
-        openings = {one: sum(_opens(text, one) for text in texts) for one in others}
-        if max(openings.values(), default=0) > sum(map(self.has_markers, texts)):
-            return (max(openings, key=openings.__getitem__),)
+        for markers, uses in markers_in_use(texts, expects_thoughts=True).most_common():
+            if markers not in self.markers and uses > sum(map(self.has_markers, texts)):
+                return (markers,)
         return self.markers
+
+    def _without_empty_thought(self, text: str) -> str:
+        tag = opening_tag(text)
+        for markers in (*self.markers, *MARKERS, *([tag] if tag and is_thought(tag) else [])):
+            rest = text.removeprefix(markers.opener).lstrip()
+            if rest.startswith(markers.close) and markers != APRIEL:
+                return rest.removeprefix(markers.close).strip()
+        return text
 
     def _cut(self, text: str) -> str:
         for token in self.stop_tokens or COMMON_STOP_TOKENS:
@@ -131,26 +143,13 @@ class Splitter:
         return text
 
 
-def _respelled(text: str, markers: Markers) -> str:
-    for pattern, usual in SPELLINGS.get(markers, ()):
-        text = re.sub(pattern, usual, text)
-    return text
-
-
-def _opens(text: str, markers: Markers) -> bool:
-    return _respelled(text, markers).lstrip().startswith(markers.opener)
-
-
-def _closes(text: str, markers: Markers) -> bool:
-    return markers.close in _respelled(text, markers)
-
-
 def _without_opener(thought: str, markers: Markers) -> str:
     return thought.strip().removeprefix(markers.opener).strip()
 
 
 def _unwrapped(answer: str) -> str:
-    for opener, closer in WRAPPERS:
+    tag = opening_tag(answer)
+    for opener, closer in (*WRAPPERS, *([(tag.open, tag.close)] if tag and is_answer(tag) else [])):
         if answer.startswith(opener):
             inside = answer.removeprefix(opener).removesuffix(closer)
             # The cap may cut the closer off. A closer in mid-answer means that the tags enclose only a part.

@@ -2,11 +2,21 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-# The language after a fence is on the fence's own line, or is `json`.
-_FENCED = re.compile(r"(?:[A-Za-z][\w+-]*[ \t\r]*\n(?=\s*\S)|(?i:json))?(.*)", re.DOTALL)
+from devicemark.checks.answer import Answer, Mention, Span
+from devicemark.checks.markup import without_markup
+
+# The language after a fence is on the fence's own line, or is `json`. A string may hold a fence.
+_FENCED = re.compile(
+    r"""`{3,}\ *(?:(?i:json)\w*|[A-Za-z][\w+-]*(?=[ \t\r]*\n\s*[^\s`]))?\s*+
+    ((?:"(?:[^"\\\n]|\\.){0,9999}+"|[^`]|`(?!``))*+)(?:`{3,}|\Z)""",
+    re.VERBOSE,
+)
+_OPENING = re.compile(r"""\{\s*(?:["'}]|\w+\s*:)|\[\s*(?:["'{\[\]]|-?\d|true|false|null)""")
+_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[{}\[\]]')
 
 
 def parsed(text: str) -> Any:
@@ -17,21 +27,49 @@ def parsed(text: str) -> Any:
         raise ValueError("too big a value") from error
 
 
-def json_text(answer: str) -> str | None:
-    """The whole answer if it is JSON, or else what its one fenced block holds, if that is."""
-    opened = re.split("`{3,}", answer, maxsplit=1)[1:]
-    candidates = [answer]
-    for rest in opened:
-        # Up to the last fence, since a string may hold one. Two blocks are then no JSON.
-        inside = rest.rpartition("```")[0].rstrip("`") if "```" in rest else rest
-        candidates += _FENCED.findall(inside.lstrip(" "))[:1]
-    for candidate in candidates:
-        try:
-            parsed(candidate)
-        except ValueError:
-            continue
-        return candidate
-    return None
+def is_json(text: str) -> bool:
+    try:
+        parsed(text)
+    except ValueError:
+        return False
+    return True
+
+
+def chosen_json(reply: str) -> str | None:
+    """The whole reply if it is JSON. Otherwise the value that it marks or fences, or else its only one."""
+    if is_json(reply):
+        return reply
+    answer = Answer.of(reply)
+    text = answer.text
+    fenced = list(_mentions(text, (found.span(1) for found in _FENCED.finditer(text))))
+    outside = _FENCED.sub(lambda block: " " * len(block[0]) if is_json(block[1]) else block[0], text)
+    in_prose = list(_mentions(text, _outermost_brackets(outside)))
+    found = [one for one in in_prose if not re.fullmatch(r"\[\d+\]", one.written)] or ([] if fenced else in_prose)
+    if not (found or fenced):
+        # A number, a string or `true` could be any word of the prose, so it must stand alone.
+        alone = Answer.of(reply, without_markup).alone().removesuffix(".")
+        return alone if is_json(alone) and alone[0] not in "{[" else None
+    chosen = answer.choose(sorted([*fenced, *found]), lambda live: [one for one in live if one in fenced] or live)
+    return chosen.written if chosen else None
+
+
+def _mentions(text: str, spans: Iterable[Span]) -> Iterator[Mention]:
+    for start, end in spans:
+        if is_json(written := text[start:end]):
+            yield Mention(start, end, json.dumps(parsed(written), sort_keys=True, default=str), written)
+
+
+def _outermost_brackets(text: str) -> Iterator[Span]:
+    """A value inside another is never the answer, though the outer one be broken or cut off."""
+    at = 0
+    while opening := _OPENING.search(text, at):
+        depth, at = 0, len(text)
+        for token in _TOKEN.finditer(text, opening.start()):
+            depth += {"{": 1, "[": 1, "}": -1, "]": -1}.get(token[0], 0)
+            if not depth:
+                at = token.end()
+                yield opening.start(), at
+                break
 
 
 def same_value(gold: Any, given: Any) -> bool:

@@ -6,12 +6,11 @@ from itertools import accumulate
 from string import ascii_uppercase
 
 from devicemark.checks.boxes import last_box
-from devicemark.checks.markup import INVISIBLE, SIZES_AND_COLOURS, SPACING
+from devicemark.checks.markup import INVISIBLE, LATEX_STYLE, SIZES_AND_COLOURS, SPACING
 
 # Full-width, circled and mathematical letters. Folding every character would turn a Roman numeral into an I.
 _OTHER_WIDTHS = re.compile("[\uff01-\uff5e\u24b6-\u24cf\U0001d400-\U0001d7ff]+")
 _CJK_PUNCTUATION = str.maketrans("。、【】「」", '.,[]""')
-_STYLE = re.compile(r"\\(?:text[a-z]*|math[a-z]*|rm|bm|boldsymbol|operatorname|mbox|emph|underline|left|right)\b")
 _DECORATION = re.compile(r"\\[()\[\]]|[{}$*`\"“”]|</?(?:b|i|u|em|strong|code|mark)>|[✅✔✓☑👉➡🎯]")
 # These also make subscripts and apostrophes, so only a pair is decoration.
 _PAIRED = re.compile(r"(?<!\w)(?:_{1,3}([^_\n]{1,200})_{1,3}|['‘]([^'‘’\n]{1,200})['’])(?!\w)")
@@ -29,7 +28,7 @@ _PHRASE = re.compile(
     r"\b(?i:answer(?P<is> is\s?:?)|answer ?:)(?P<bullet>\n-)?\s?(?:[-–—→] )?(?i:(?:option|choice)\s)?"
     r"(?:[(\[](?P<enclosed>[A-Za-z](?=[)\]])|[A-Z]\Z)[)\]]?|(?P<bare>[A-Z])(?![\w'’+^]|[-.]\w))"
 )
-SECOND_LETTER = re.compile(r"\.? ?(?:,|/|&|, or|, and|or|and) ?\(?(?!I [a-z]|A [a-z])[A-Z](?![\w'’])")
+_SECOND_LETTER = re.compile(r"\.? ?(?:,|/|&|, or|, and|or|and) ?\(?(?!I [a-z]|A [a-z])[A-Z](?![\w'’])")
 _HEDGE = re.compile(
     r"(?: ?\([^()\n]{1,80}\))?,? \(?(?:and/)?or (?i:maybe |perhaps |possibly )?(?i:option )?"
     r"\(?(?!I [a-z]|A [a-z])[A-Z](?![\w'’])|\)? ?; ?\(?[A-Z]\)?(?![\w'’)]| \w)"
@@ -60,12 +59,12 @@ def read_letter(answer: str, n_options: int, first_of_a_list: bool = False) -> t
     return letter.upper(), how
 
 
-def plain_text(text: str) -> tuple[str, set[int]]:
+def _plain_text(text: str) -> tuple[str, set[int]]:
     """The text without its markup, and where each A or I ends that the markup set apart."""
     text = _OTHER_WIDTHS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text.translate(_CJK_PUNCTUATION))
     text = INVISIBLE.sub("", text).replace(_MARK, "\ufffd").replace("\\!", " ")
     text = _PAIRED.sub(lambda pair: f"*{pair[1] or pair[2]}*", text)
-    text = SPACING.sub(" ", _STYLE.sub("", SIZES_AND_COLOURS.sub("", text)))
+    text = SPACING.sub(" ", LATEX_STYLE.sub("", SIZES_AND_COLOURS.sub("", text)))
     text = _SET_APART.sub(lambda letter: letter[0] + _MARK, re.sub(r"(?<=[.:])\}\{", " ", text))
     text = re.sub(r"\s+", lambda gap: "\n" if "\n" in gap[0] else " ", _DECORATION.sub("", text)).strip()
     pieces = _BULLET.sub("- ", text).split(_MARK)
@@ -73,26 +72,26 @@ def plain_text(text: str) -> tuple[str, set[int]]:
 
 
 def _boxed_letter(box: str, first_of_a_list: bool) -> str | None:
-    text = plain_text(box)[0].replace("\n", " ")
+    text = _plain_text(box)[0].replace("\n", " ")
     if alone := _BOXED_LETTER.fullmatch(text):
         return alone[1]
     labelled = _BOXED_LABEL.fullmatch(text)
-    if not labelled or SECOND_LETTER.match(labelled["rest"]) or re.fullmatch(r"(?: ?\([A-Z]\))+", labelled["rest"]):
+    if not labelled or _SECOND_LETTER.match(labelled["rest"]) or re.fullmatch(r"(?: ?\([A-Z]\))+", labelled["rest"]):
         return None
     at = labelled.start("enclosed" if labelled["enclosed"] else "bare")
-    return None if is_one_of_several(text, at) and not first_of_a_list else text[at]
+    return None if _is_one_of_several(text, at) and not first_of_a_list else text[at]
 
 
 def _stated_letter(answer: str, first_of_a_list: bool) -> tuple[str | None, str | None]:
-    text, set_apart = plain_text(answer)
+    text, set_apart = _plain_text(answer)
     for phrase in reversed(list(_PHRASE.finditer(text))):
         at, end = phrase.start("enclosed" if phrase["enclosed"] else "bare"), phrase.end()
         if phrase["bare"] and _FORMULA_OR_NAME.match(text, end):
             continue
         if phrase["bare"] in ("A", "I") and end not in set_apart and _READS_AS_A_WORD.match(text, end):
             continue
-        listed = is_one_of_several(text, at) or _heads_a_list(phrase, text[at])
-        if SECOND_LETTER.match(text, end) or (listed and not first_of_a_list):
+        listed = _is_one_of_several(text, at) or _heads_a_list(phrase, text[at])
+        if _SECOND_LETTER.match(text, end) or (listed and not first_of_a_list):
             break
         return text[at], "answer is" if phrase["is"] else "Answer:"
     return None, None
@@ -104,7 +103,7 @@ def _heads_a_list(phrase: re.Match[str], letter: str) -> bool:
     return below is not None and ord(below[1]) == ord(letter) + 1
 
 
-def is_one_of_several(text: str, at: int) -> bool:
+def _is_one_of_several(text: str, at: int) -> bool:
     """Whether the line goes on from the letter at `at` to another choice, or to another Roman numeral."""
     if _NUMERALS.match(text, at) or _HEDGE.match(text, at + 1):
         return True

@@ -1,66 +1,100 @@
-"""The `number` check: the last number of an answer, however it is grouped. Values are compared exactly."""
+"""The `number` check: the numbers that a reply mentions, however they are written. Values are compared exactly."""
 
+import functools
 import re
 import unicodedata
-from collections import deque
 from decimal import Decimal
 from fractions import Fraction
-from typing import NamedTuple
+from itertools import pairwise
+from typing import cast
 
-from devicemark.checks.markup import INVISIBLE
+import regex
+from babel.numbers import list_currencies
+
+from devicemark.checks.answer import LETTER, Answer, Mention
+from devicemark.checks.language import Language, language
+from devicemark.checks.markup import without_markup
+from devicemark.checks.number_words import spelled_numbers
 
 _LONGEST = 400
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_SIGNS = str.maketrans("−–‑－．⁄\u00a0\u2009\u202f", "----./   ")
-_CURRENCY = "[$€£¥₹₩₽]"
+_SEPARATORS = str.maketrans("⁄٬٫٪", "/,.%")
 _LATEX_FRACTION = re.compile(r"(-?)\\[dt]?frac(?: ?\{(-?[\d.,]+)\} ?\{([\d.,]+)\}|(\d)(\d))")
-_SPACED_GROUPS = re.compile(r"(?<![A-Za-z\d.,:/^])[1-9]\d{0,2}(?:[ '’_]\d{3}(?!\d))+")
+_SPACED_GROUPS = re.compile(r"(?<![A-Za-z\d.,:/^])[1-9]\d{0,2}(?:[ '_]\d{3}(?!\d))+")
 _DIGITS = r"(?:\d+(?:[.,]\d+)*|(?<![\w.)])\.\d+)"
 _EXPONENT = r"[{(]?[-+]?\d+[})]?"
-_NUMBER = re.compile(
-    rf"""
-    (?P<name>(?<=[A-Za-z])(?<!USD|EUR|GBP|INR)(?:_\{{?)?{_DIGITS} | \^{_EXPONENT})  # CO2, x_1 and m^2 hold no number
-    | (?P<minus>(?<![A-Za-z\d)%-])-{_CURRENCY}?)?
-      (?P<root>(?:√|sqrt)[ {{(]*)?
-      (?:(?P<whole>\d+)\ (?=\d+/\d))?
-      (?P<digits>{_DIGITS})
-      (?:\ ?/\ ?(?P<divisor>{_DIGITS}))?
-      (?:(?:[eE](?=[-+]?\d)|\ ?(?:[x×*·]|\\times|\\cdot)\ ?10\^)(?P<exponent>{_EXPONENT}))?
-      (?P<more>(?:[:/x]\d+|\^{_EXPONENT}|\ ?(?:π|\\pi\b))+)?  # a time, a date, a size, a power
-      (?:\ (?P<scale>(?i:{"|".join(_SCALES)}))\b)?
-    """,
-    re.VERBOSE,
-)
+_OPERATOR = regex.compile(r"[ )]*(?:[-+*×x÷/·]|\\times|\\cdot|\\div)[ (]*\p{Sc}?")
+_ASIDE = re.compile(r"\([^()\n]*\)|\[[^\[\]\n]*\]")
+# "2." in a list, and "Step 2:".
+_ENUMERATOR = regex.compile(r"^ ?(?:(\d{1,2})[.)] (?=\S)|\p{L}+ (\d{1,2})[:.](?=\s))", regex.MULTILINE)
+_BARE = re.compile(r"-?\d+(?:\.\d+)?")
 
 
-class Number(NamedTuple):
-    written: str
-    value: Fraction
+def chosen_number(reply: str, prompt: str, locale: str | None) -> Mention | None:
+    answer = Answer.of(reply, _tidy, locale)
+    in_digits = _results(answer.text, locale)
+    mentions = sorted([*in_digits, *_in_words(answer, bool(in_digits))], key=lambda one: one.start)
+    return answer.choose(mentions, lambda live: _first_line(answer.text, live) or _last(answer, live, prompt))
 
 
-def last_number(answer: str) -> Number | None:
-    """None where there is none, or where the last is part of something else, such as 4:30, 2^3 or 1.2.3."""
-    last = deque((found for found in _NUMBER.finditer(_plain(answer)) if not found["name"]), maxlen=1)
-    return _read(last[0]) if last else None
+def _in_words(answer: Answer, has_digits: bool) -> list[Mention]:
+    """Beside digits, a number in words is seldom the answer, unless it is marked or ends the reply after = or :."""
+    text = answer.text
+    if not has_digits:
+        return spelled_numbers(text, answer.locale)
+    ending = regex.search(r"[=:] (\p{L}[\p{L} -]{0,40})\W*$", text, pos=max(0, len(text) - 50))
+    spans = [*answer.boxed, *answer.bold[-1:], *([ending.span(1)] if ending else [])]
+    return [
+        one._replace(start=start, end=end)
+        for start, end in spans
+        if not re.search(r"\d", text[start:end])
+        for one in spelled_numbers(text[start:end], answer.locale)
+        if one.written == text[start:end].strip(" .")
+    ]
 
 
-def sole_number(gold: str) -> Number | None:
+def _first_line(text: str, live: list[Mention]) -> list[Mention]:
+    """A number that has the first line to itself is the answer, whatever its reasons go on to work out."""
+    if not live or regex.search(r"\w", text[: live[0].start]):
+        return []
+    return live[:1] if regex.match(r"[^\w\n]*(?:\n\s*\p{L}|because\b)", text, pos=live[0].end) else []
+
+
+def _last(answer: Answer, live: list[Mention], prompt: str) -> list[Mention]:
+    """The last number that is not in brackets. In "12,500 m in 12.5 km", the question's own is passed over."""
+    text = answer.text
+    asides = {at for found in _ASIDE.finditer(text) for at in range(*found.span())}
+    live = [one for one in live if one.start not in asides] or live
+    start = answer.sentence_start(live[-1].start) if live else 0
+    last = [one for one in live if one.start >= start]
+    if len(last) < 2 or text[: last[-1].start].rstrip().endswith("="):
+        return last[-1:]
+    given = {one.value for one in _numbers(_tidy(prompt), answer.locale)}
+    return ([one for one in last if one.value not in given] or last)[-1:]
+
+
+def sole_number(gold: str) -> Fraction | None:
     """It may have a currency sign or a percent sign, and nothing else."""
-    found = _NUMBER.fullmatch(re.sub(f"{_CURRENCY}|%|^\\+", "", _plain(gold)).strip())
-    if not found or found["name"] or not _decimal(found["digits"]):
+    text = regex.sub(r"\p{Sc}|%|^\+", "", _tidy(gold)).strip()
+    found = _pattern("en").fullmatch(text)
+    if not found or found["name"] or not _decimal(found["digits"], False):
         return None
-    return _read(found)
+    return _value(found, language("en"))
 
 
-def _plain(text: str) -> str:
-    """Without bold type, LaTeX and spaces between groups, and with powers and fractions in ASCII."""
+def bare_number(reply: str) -> Fraction | None:
+    """As a program would parse it."""
+    return Fraction(Decimal(reply)) if reply.isascii() and len(reply) <= _LONGEST and _BARE.fullmatch(reply) else None
+
+
+def _tidy(text: str) -> str:
+    """With digits, powers and fractions in ASCII, and no spaces between groups."""
     text = re.sub("[⁰¹²³⁴-⁹⁺⁻]+", lambda power: "^" + unicodedata.normalize("NFKC", power[0]), text)
     text = re.sub("[¼-¾⅐-⅞]", lambda part: " " + unicodedata.normalize("NFKC", part[0]), text)
-    text = re.sub(r"(?<=\d)\*\*(?=\d)", "^", INVISIBLE.sub("", text).translate(_SIGNS))
-    text = re.sub(r"\\!|\\(?=[$%])|\*\*", "", text.replace("{,}", ","))
+    text = re.sub(r"，(?!\d{3}(?!\d))", ", ", re.sub(r"(?<=\d)\*\*(?=\d)", "^", text))
+    text = without_markup(text.replace("{,}", ",")).translate(_SEPARATORS)
+    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
     text = re.sub(r"(\\[A-Za-z]+)(?=\d)", r"\1 ", _LATEX_FRACTION.sub(_slashed, text))
-    text = re.sub(r"(?: |\\[,; ])+", " ", text)
-    return _SPACED_GROUPS.sub(lambda number: re.sub(r"\D", "", number[0]), text)
+    return _SPACED_GROUPS.sub(lambda number: re.sub(r"\D", "", number[0]), re.sub(" +", " ", text))
 
 
 def _slashed(fraction: re.Match[str]) -> str:
@@ -68,23 +102,81 @@ def _slashed(fraction: re.Match[str]) -> str:
     return f" {minus}{'/'.join(filter(None, parts))}"
 
 
-def _read(found: re.Match[str]) -> Number | None:
+def _results(text: str, locale: str | None) -> list[Mention]:
+    """The numbers that could be an answer: not the terms of a sum, nor those that count the steps."""
+    numbers = _numbers(text, locale)
+    steps = [found.start(1 if found[1] else 2) for found in _ENUMERATOR.finditer(text)]
+    others = set(steps if len(steps) > 1 else [at for at in steps if text[:at].strip()])
+    for one, two in pairwise(numbers):
+        if _OPERATOR.fullmatch(text, one.end, two.start):
+            others |= {one.start, two.start}
+    return [one for one in numbers if one.start not in others]
+
+
+def _numbers(text: str, locale: str | None) -> list[Mention]:
+    known, numbers, room = language(locale), list[Mention](), 0
+    for found in (found for found in _pattern(locale).finditer(text) if not found["name"]):
+        start, value = found.start(), _value(found, known)
+        # 1億2000万 is one number, and so is 2 million 500 thousand.
+        if value and 0 < value < room and text[numbers[-1].end : start] in ("", " "):
+            earlier = numbers.pop()
+            start, value = earlier.start, cast(Fraction, earlier.value) + value
+        numbers.append(Mention(start, found.end(), value, text[start : found.end()]))
+        room = _scale(found, known) if value and value > 1 and _scale(found, known) > 1 else 0
+    return numbers
+
+
+@functools.cache
+def _pattern(locale: str | None) -> regex.Pattern[str]:
+    known = language(locale)
+    return regex.compile(
+        rf"""
+        (?P<name>(?<=[A-Za-z])(?<!\b\L<currencies>)(?:_\{{?)?{_DIGITS} | \^{_EXPONENT})  # CO2, x_1 and m^2
+        | (?P<minus>(?<![A-Za-z\d)%-])- | (?<!{LETTER}|\d\ ?)(?i:\L<minus>)\ ?)?
+          (?P<currency>\p{{Sc}})?
+          (?P<root>(?:√|sqrt)[ {{(]*)?
+          (?:(?P<whole>\d+)\ (?=\d+/\d))?
+          (?P<digits>{_DIGITS})
+          (?:\ ?/\ ?(?P<divisor>{_DIGITS}))?
+          (?:(?:[eE](?=[-+]?\d)|\ ?(?:[x×*·]|\\times|\\cdot)\ ?10\^)(?P<exponent>{_EXPONENT}))?
+          (?P<more>(?:[:/x]\d+|\^{_EXPONENT}|\ ?(?:π|\\pi\b))+)?  # a time, a date, a size, a power
+          (?: \ ?(?P<scale>(?i:\L<scales>))(?!(?<={LETTER}){LETTER})
+            | (?P<symbol>(?(currency)\ ?(?i:\L<symbols>)|\L<symbols>))(?!{LETTER}|\d)
+            | \ ?(?P<hundred>(?i:hundred)\b|[千百](?!\p{{L}})) )?
+        """,
+        regex.VERBOSE,
+        currencies=sorted(list_currencies()),
+        minus=sorted(known.minus),
+        scales=sorted(known.scales),
+        symbols=sorted(known.symbols),
+    )
+
+
+def _scale(found: regex.Match[str], known: Language) -> int:
+    if symbol := found["symbol"]:
+        return next(value for one, value in known.symbols.items() if one.lower() == symbol.strip().lower())
+    if found["hundred"]:
+        return 1000 if found["hundred"] == "千" else 100
+    return known.scales.get((found["scale"] or "").lower(), 1)
+
+
+def _value(found: regex.Match[str], known: Language) -> Fraction | None:
+    """None for a part of something else, such as 4:30, 2^3 or 1.2.3."""
     if found["root"] or found["more"] or len(found[0]) > _LONGEST:
         return None
     exponent = int((found["exponent"] or "0").strip("{}()"))
-    digits, divisor = _decimal(found["digits"]), _decimal(found["divisor"] or "1")
-    if digits is None and "," in found["digits"] and not found["divisor"]:
-        # A list with no spaces, such as 1,2,3.
-        return last_number(found[0].rpartition(",")[2])
+    digits, divisor = (_decimal(part, known.has_decimal_comma) for part in (found["digits"], found["divisor"] or "1"))
     if digits is None or divisor is None or not Decimal(divisor) or abs(exponent) > _LONGEST:
         return None
     value = int(found["whole"] or 0) + Fraction(Decimal(digits)) / Fraction(Decimal(divisor))
-    value *= Fraction(10) ** exponent * _SCALES.get((found["scale"] or "").lower(), 1)
-    return Number(found[0], -value if found["minus"] else value)
+    value *= Fraction(10) ** exponent * _scale(found, known)
+    return -value if found["minus"] else value
 
 
-def _decimal(digits: str) -> str | None:
-    """A lone point is a decimal point. So is a lone comma, unless it parts thousands."""
+def _decimal(digits: str, has_decimal_comma: bool) -> str | None:
+    """Only the locale can say whether 1.250 and 1,250 have decimals. Any other form shows it."""
+    if has_decimal_comma and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
+        return digits.replace(".", "").replace(",", ".")
     if re.fullmatch(r"\d*\.?\d+", digits):
         return digits
     if re.fullmatch(r"[1-9]\d{0,2}(?:(?:,\d{3})*|(?:,\d\d)*),\d{3}(?:\.\d+)?", digits):

@@ -1,10 +1,12 @@
 """The `schema` check. Validation can take for ever, so it runs in the worker. Nothing is ever fetched."""
 
 import decimal
+import difflib
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from jsonschema.validators import validator_for
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
@@ -17,6 +19,12 @@ _OTHER_KEYWORDS = {
     *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "definitions", "id"),
     *("then", "else", "minContains", "maxContains", "exclusiveMinimum", "exclusiveMaximum"),
 }
+# Listed, so that a verdict never depends on which of jsonschema's optional packages are installed.
+_FORMATS = (
+    *("date", "time", "date-time", "duration", "email", "idn-email", "hostname", "idn-hostname", "ipv4", "ipv6"),
+    *("uri", "uri-reference", "uri-template", "uuid", "json-pointer", "relative-json-pointer", "regex"),
+)
+_EMAIL = re.compile(r"[\w!#$%&'*+/=?^`{|}~-]+(?:\.[\w!#$%&'*+/=?^`{|}~-]+)*@[\w-]+(?:\.[\w-]+)*")
 
 
 def is_valid(schema: str, text: str) -> bool:
@@ -45,14 +53,20 @@ def schema_problem(schema: Any) -> str | None:
         return "a $ref, $id or $schema in it is malformed"
     if schema and not schema.keys() & kind.VALIDATORS.keys():
         return "it has no keyword such as `type` or `properties`, so any JSON would pass"
+    for name in unchecked_keywords(schema):
+        known = [f"format: {one}" for one in _FORMATS] if name.startswith("format: ") else kind.VALIDATORS
+        if meant := difflib.get_close_matches(name, known, 1, 0.93 if name.startswith("format: ") else 0.85):
+            return f"`{name[:40]}` would constrain nothing, and looks like `{meant[0]}`"
     return None
 
 
 def unchecked_keywords(schema: Any) -> list[str]:
-    """A misspelt keyword constrains nothing, and by the standard neither does `format`."""
-    checked = (_kind(schema).VALIDATORS.keys() | _OTHER_KEYWORDS) - {"format"}
-    names = (name for part, _ in _parts(schema) for name in part)
-    return sorted({name for name in names if name not in checked and not name.startswith(("$", "x-"))})
+    """By the standard, a keyword or a format that is not known only describes."""
+    checked = _kind(schema).VALIDATORS.keys() | _OTHER_KEYWORDS
+    parts = [part for part, _ in _parts(schema)]
+    names = {name for part in parts for name in part if name not in checked and not name.startswith(("$", "x-"))}
+    formats = {f"format: {part['format']}" for part in parts if part.get("format", "date") not in _FORMATS}
+    return sorted(names | formats)
 
 
 def _kind(schema: Any) -> Any:
@@ -61,7 +75,16 @@ def _kind(schema: Any) -> Any:
 
 def _validator(schema: Any) -> Any:
     # Without a registry of its own, jsonschema would fetch a $ref.
-    return _kind(schema)(schema, registry=Registry())
+    return _kind(schema)(schema, registry=Registry(), format_checker=_format_checker())
+
+
+def _format_checker() -> FormatChecker:
+    checker = FormatChecker(())
+    checker.checkers = {name: Draft202012Validator.FORMAT_CHECKER.checkers[name] for name in _FORMATS}
+    # jsonschema takes any text with an @ for an address.
+    for name in ("email", "idn-email"):
+        checker.checks(name)(lambda value: not isinstance(value, str) or bool(_EMAIL.fullmatch(value)))
+    return checker
 
 
 def _parts(schema: Any) -> Iterator[tuple[dict[str, Any], Any]]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from devicemark.folder.loops import ends_in_a_loop
 from devicemark.records import Row, SuiteVerdict
+from devicemark.tasks.question import QuestionVerdict
 
 # An item has the first of these that is true of it.
 CAUSES = {
@@ -15,6 +16,7 @@ CAUSES = {
     "no_answer": "no answer could be read",
     "timed_out": "the check timed out",
     "broke_instruction": "an instruction was broken",
+    "wrong_form": "the answer held the gold, but in the wrong form",
     "wrong_answer": "the answer was wrong",
 }
 
@@ -42,6 +44,8 @@ def cause_of(row: Row) -> str | None:
         return "no_answer"
     if row.verdict.timed_out:
         return "timed_out"
+    if isinstance(row.verdict, QuestionVerdict) and row.verdict.wrong_form:
+        return "wrong_form"
     return "broke_instruction" if row.test == "ifeval" else "wrong_answer"
 
 

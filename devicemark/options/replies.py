@@ -11,7 +11,12 @@ class RepliesOptions(SystemOptions):
     """For `score`: what the user says of replies that were made elsewhere."""
 
     name: str | None = option(None, "NAME", "The row's name, and its folder's. Needed for a file of replies.")
-    thinking: str = option("off", None, "Whether the replies were made with thinking.", choices=("off", "on"))
+    thinking: str | None = option(
+        None,
+        None,
+        "Whether the replies were made with thinking. Default: on if most hold a thought.",
+        choices=("off", "on"),
+    )
     model: str | None = option(None, "M", "Read the markers and stop tokens from this model's template.")
     prompt_opens_thought: bool = option(False, None, "The prompt ended with the opening marker.")
     max_tokens: int = cap_option()

@@ -15,7 +15,7 @@ from devicemark.folder.writer import Claim, FolderWriter
 from devicemark.options import RunOptions
 from devicemark.pipeline.attempt import Keep
 from devicemark.pipeline.collector import Collector
-from devicemark.pipeline.grading import finish_folder, graded_row
+from devicemark.pipeline.grading import correct_the_label, finish_folder, graded_row
 from devicemark.pipeline.own_folder import own_folder
 from devicemark.records import BUDGET_FIELDS, PROTOCOL_CAP, ChatSetup, ItemId, Reply, Row, Setup, label
 from devicemark.support.data import Json, text_hash, whole_characters
@@ -106,6 +106,7 @@ class ChatWork:
 
     def finish(self, results: list[Json], folder: FolderWriter) -> Run:
         replies = [Reply.from_row(result) for result in results]
+        self._splitter = correct_the_label(folder.setup, self._splitter, replies)
         if self._splitter.thinking and isinstance(self._speaker, TokenSpeaker):
             # An earlier release's journal has no counts, nor has one whose markers were found only later.
             self.thoughts = replace(self.thoughts, splitter=self._splitter.having_seen(replies))

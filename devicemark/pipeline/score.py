@@ -55,6 +55,10 @@ def score(source: Source, said: RepliesOptions, asked: BatteryOptions, reporter:
     read = read_replies(source, battery.items, said.text())
     for warning in battery.warnings + read.warnings:
         (reporter or Reporter()).say(warning)
+    replies = list(read.replies.values())
+    if said.thinking is None and Splitter(False).unexpected_thoughts(replies)[1] * 2 > len(replies):
+        said = replace(said, thinking="on")
+        (reporter or Reporter()).say("Most replies hold a thought, so they are scored as with --thinking on.")
     if said.model:
         profile = _profile_of_model(said.model, said.thinking == "on", read.replies)
     else:
@@ -71,8 +75,9 @@ def _profile_of_model(model: str, thinking: bool, replies: Replies) -> Profile:
         thinkers = [opening for opening in openings if opening.mode == "always"]
         if len(thinkers) * 2 > len(replies) or (thinkers and thinking):
             return thinkers[0]
-        if any(reply.thinking for reply in replies.values()):
-            return replace(profile, mode="always")
+        markers, count = Splitter(False).unexpected_thoughts(list(replies.values()))
+        if count:
+            return replace(profile, mode="always", markers=markers, prompt_opens_thought=None if markers else False)
         if thinking:
             raise DevicemarkError(f"{model} has no thinking mode, and no reply opens a thought. Use --thinking off.")
     return profile

@@ -7,12 +7,14 @@ from typing import Literal, NoReturn, cast, get_args
 
 from devicemark.checks.choices import sole_letter
 from devicemark.checks.json_values import parsed
+from devicemark.checks.language import known_locale, language
 from devicemark.checks.numbers import sole_number
 from devicemark.checks.regex import pattern_problem
 from devicemark.support.fields import Fields
 
 Check = Literal["exact", "contains", "number", "choice", "regex", "json", "schema"]
 CHECKS: tuple[str, ...] = get_args(Check)
+_THOUSANDS_OR_DECIMALS = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}\D*"
 
 
 def read_check(fields: Fields) -> Check:
@@ -21,7 +23,16 @@ def read_check(fields: Fields) -> Check:
     return cast(Check, fields.one_of("check", {check: (check,) for check in CHECKS}))
 
 
-def read_gold(fields: Fields, check: Check) -> str:
+def read_locale(fields: Fields) -> str | None:
+    if fields.is_unset("locale"):
+        return None
+    written = fields.text("locale")
+    if (locale := known_locale(written)) is None:
+        raise fields.error(f"`locale` is {written[:40]!r}, which is no locale. Write a code such as de, zh or pt-BR.")
+    return locale
+
+
+def read_gold(fields: Fields, check: Check, locale: str | None) -> str:
     gold = _as_text(fields, check)
 
     def refuse(problem: str) -> NoReturn:
@@ -29,9 +40,10 @@ def read_gold(fields: Fields, check: Check) -> str:
 
     if check == "choice":
         return sole_letter(gold) or refuse("which the check `choice` cannot use. Write one letter, from A to Z.")
-    if check == "number" and not sole_number(gold):
+    if check == "number" and sole_number(gold) is None:
         refuse("which is not a number. Write one such as 1234.5, with no unit, or choose another `check`.")
-    if check == "number" and fields.may_be_grouped(gold):
+    reads_two_ways = locale and language(locale).has_decimal_comma and re.fullmatch(_THOUSANDS_OR_DECIMALS, gold)
+    if check == "number" and (reads_two_ways or fields.may_be_grouped(gold)):
         refuse("which may be a decimal or a number of thousands. Write 1234, or add a zero: 1.2340.")
     if check == "regex" and (problem := pattern_problem(gold)):
         refuse(f"which is no regular expression of Python's ({problem}). Correct it, or use the check `contains`.")

@@ -15,6 +15,7 @@ from devicemark.support.data import Json
 from devicemark.support.fields import Fields
 
 _adapter: Any = functools.cache(TypeAdapter)
+FLOORS = ("must_pass", "min_score")
 
 
 class Doubt(NamedTuple):
@@ -40,6 +41,9 @@ class Item(ABC):
     group: str = ""
     # The item's own system prompt.
     system: str | None = dataclasses.field(default=None, kw_only=True)
+    # Floors for the gate: the item must be right, and its test must score this many points.
+    must_pass: bool | None = dataclasses.field(default=None, kw_only=True)
+    min_score: float | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def id(self) -> ItemId:
@@ -65,12 +69,13 @@ class Item(ABC):
         return None
 
     def stated_fields(self) -> Json:
-        """Without `system` where there is none, so that such an item keeps the hash and the row that it always had."""
-        return {name: value for name, value in vars(self).items() if name != "system" or value is not None}
+        """What the item is hashed by. A floor decides no reply or verdict, so changing one keeps the run."""
+        return {name: value for name, value in vars(self).items() if value is not None and name not in FLOORS}
 
     def row_fields(self) -> Json:
         """What the battery decides of the item's line in items.jsonl."""
-        return self.stated_fields() | {"prompt_chars": len(self.prompt)}
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return given | {"prompt_chars": len(self.prompt)}
 
     @classmethod
     def from_row(cls, row: Json) -> Self:

@@ -5,21 +5,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from devicemark.checks.choices import named_letter
-from devicemark.checks.exact import composed, same_text
-from devicemark.checks.json_values import json_text, parsed, same_value
-from devicemark.checks.numbers import last_number, sole_number
+from pydantic import Field
+
+from devicemark.checks import text
+from devicemark.checks.answer import Answer
+from devicemark.checks.choices import chosen_letter
+from devicemark.checks.json_values import chosen_json, is_json, parsed, same_value
+from devicemark.checks.markup import without_markup
+from devicemark.checks.numbers import bare_number, chosen_number, sole_number
+from devicemark.checks.regex import forbids_something
 from devicemark.checks.worker import Call, CheckRaised, OverLimit
 from devicemark.checks.workers import Workers
 from devicemark.records import Verdict
 from devicemark.support.fields import Fields
-from devicemark.tasks.golds import Check, read_check, read_gold
+from devicemark.tasks.golds import Check, read_check, read_gold, read_locale
 from devicemark.tasks.item import Doubt, Item
 
 SECONDS = 2.0
 # The checks that may never end, each with a known case for its worker.
 _TRIALS: dict[str, Call] = {
-    "regex": ("matches", ["b+", "abc"]),
+    "regex": ("matches", ["b+", [["abc", 0, 3]]]),
     "schema": ("is_valid", ['{"items": {"type": "integer"}}', "[1]"]),
 }
 
@@ -27,6 +32,8 @@ _TRIALS: dict[str, Call] = {
 class QuestionVerdict(Verdict):
     # The number or the letter that was read. A copy without text has none.
     parsed: str | None = None
+    # The answer is wrong, but holds the gold, and fails only on its form.
+    wrong_form: bool = Field(default=False, exclude_if=lambda wrong_form: not wrong_form)
 
 
 @dataclass(frozen=True)
@@ -35,11 +42,16 @@ class QuestionItem(Item):
 
     gold: str = ""
     check: Check = "exact"
+    # How the reply writes numbers, by CLDR's name.
+    locale: str | None = None
+    # The reply must be the value and nothing else, as for an app that parses it.
+    bare: bool | None = None
 
     @classmethod
     def read(cls, fields: Fields, test: str, key: str, prompt: str, group: str) -> Self:
-        check = read_check(fields)
-        return cls(test, key, prompt, group, read_gold(fields, check), check)
+        check, locale = read_check(fields), read_locale(fields)
+        gold = read_gold(fields, check, locale)
+        return cls(test, key, prompt, group, gold, check, locale, fields.optional_flag("bare") or None)
 
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
@@ -50,31 +62,56 @@ class QuestionItem(Item):
         answer = answer.strip()
         if not answer:
             return _unanswered()
+        verdict = self._of_bare(answer, workers) if self.bare else self._of_found(answer, workers)
+        if verdict.correct or verdict.timed_out:
+            return verdict
+        is_in_a_sentence = self.check == "exact" and text.states_in_a_sentence(self.gold, answer, self.locale)
+        if is_in_a_sentence or (self.bare and self._of_found(answer, workers).correct):
+            return QuestionVerdict(answered=True, correct=False, parsed=verdict.parsed, wrong_form=True)
+        return verdict
+
+    def _of_found(self, reply: str, workers: Workers) -> QuestionVerdict:
         match self.check:
             case "exact":
-                return _answered(same_text(self.gold, answer))
+                return _answered(text.is_exactly(self.gold, reply, self.locale))
             case "contains":
-                return _answered(composed(self.gold) in composed(answer))
+                return _answered(text.contains(self.gold, reply, self.locale))
             case "number":
-                number, gold = last_number(answer), sole_number(self.gold)
-                return _answered(number.value == gold.value, number.written) if number and gold else _unanswered()
+                number = chosen_number(reply, self.prompt, self.locale)
+                return _answered(number.value == sole_number(self.gold), number.written) if number else _unanswered()
             case "choice":
-                letter = named_letter(answer)
+                letter = chosen_letter(reply, self.prompt, self.gold, self.locale)
                 return _answered(letter == self.gold, letter) if letter else _unanswered()
+            case "regex" if forbids_something(self.gold):
+                return self._of_bare(reply, workers)
             case "regex":
-                return self._in_worker(answer, workers)
-            case "json":
-                text = json_text(answer)
-                return _answered(same_value(parsed(self.gold), parsed(text))) if text else _unanswered()
-            case "schema":
-                text = json_text(answer)
-                return self._in_worker(text, workers) if text else _unanswered()
+                return self._in_worker(_places_to_search(reply), workers)
+            case "json" | "schema":
+                return self._of_bare(chosen_json(reply) or "", workers)
+
+    def _of_bare(self, reply: str, workers: Workers) -> QuestionVerdict:
+        match self.check:
+            case "exact":
+                return _answered(text.composed(self.gold) == text.composed(reply))
+            case "contains":
+                return _answered(text.contains_as_typed(self.gold, reply))
+            case "number" if (number := bare_number(reply)) is not None:
+                return _answered(number == sole_number(self.gold), reply)
+            case "choice" if re.fullmatch("[A-Z]", reply):
+                return _answered(reply == self.gold, reply)
+            case "regex":
+                return self._in_worker([(reply, 0, len(reply))], workers)
+            case "json" if is_json(reply):
+                return _answered(same_value(parsed(self.gold), parsed(reply)))
+            case "schema" if is_json(reply):
+                return self._in_worker(reply, workers)
+        return _unanswered()
 
     @property
     def is_compared_as_text(self) -> bool:
         return self.check in ("exact", "contains")
 
-    def _in_worker(self, answer: str, workers: Workers) -> QuestionVerdict:
+    def _in_worker(self, answer: object, workers: Workers) -> QuestionVerdict:
         trial = _TRIALS[self.check]
         try:
             return _answered(workers.get(self.check, [trial]).call(trial[0], [self.gold, answer], SECONDS))
@@ -91,10 +128,16 @@ class QuestionItem(Item):
 
             if names := unchecked_keywords(parsed(self.gold)):
                 yield Doubt(
-                    "A schema has keywords that constrain nothing. Correct their spelling, and use `pattern` for "
-                    "`format`.",
+                    "A schema has keywords that JSON Schema does not define, and that only describe.",
                     ", ".join(names),
                 )
+
+
+def _places_to_search(reply: str) -> list[tuple[str, int, int]]:
+    """The reply as it was written, and the answer alone, so that `^…$` can match either."""
+    written, plain = Answer.of(reply), Answer.of(reply, without_markup)
+    stated, alone = written.stated(), plain.alone()
+    return [(written.text, stated[0][0], stated[-1][1]), *((one, 0, len(one)) for one in (alone, alone.rstrip(".!。")))]
 
 
 def _answered(correct: bool, read: str | None = None) -> QuestionVerdict:

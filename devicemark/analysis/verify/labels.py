@@ -43,6 +43,9 @@ def check_labels(run: Run, report: Report) -> None:
     pairs = {
         field: (run.files.setup.get(field), identity[name]) for name, field in _SAID_TWICE.items() if name in identity
     }
+    # The replies may have corrected this label.
+    if pairs.get("thinking") == ("always", "none"):
+        del pairs["thinking"]
     pairs |= {name: (getattr(setup, name), identity.get(name)) for name in _UNSET_IF_ABSENT}
     if setup.system_sha256 != (setup.system and text_hash(setup.system)) and (setup.text or setup.system):
         report.problems.append("the system prompt in setup.json is not the one whose hash it records")

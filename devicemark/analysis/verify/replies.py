@@ -22,7 +22,11 @@ _LOGGED_THINKING = re.compile(r"^\S+Z \d+ items to do, \d+ resumed, thinking (\w
 def check_rows(run: Run, report: Report) -> None:
     log = read_text(run.path / "log.txt") if (run.path / "log.txt").is_file() and not run.is_replica else ""
     logged = {name: (int(tokens), bool(capped)) for name, tokens, capped in _LOGGED.findall(log)}
-    if _LOGGED_THINKING.findall(log)[-1:] not in ([], [run.setup.thinking]):
+    if _LOGGED_THINKING.findall(log)[-1:] not in (
+        [],
+        [run.setup.thinking],
+        [run.setup.thinking.replace("always", "none")],
+    ):
         report.problems.append(f"setup.json has thinking {run.setup.thinking}, which is not what log.txt recorded")
     for row in run.rows:
         found = list(_contradictions(row, run))

@@ -16,6 +16,7 @@ _BRIEFLY = {
     "no_answer": "no answer",
     "timed_out": "check timed out",
     "broke_instruction": "broke a rule",
+    "wrong_form": "wrong form",
     "wrong_answer": "wrong answer",
 }
 
