@@ -1,12 +1,14 @@
 """Reading JSON as people really save it, and writing files that are whole or absent."""
 
-import codecs
+import errno
 import hashlib
 import json
 import os
 import re
+import shutil
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from devicemark.support.data import Json
@@ -15,12 +17,6 @@ from devicemark.support.errors import DevicemarkError
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ROW_CHARS = 4 * 2**20
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # A BOM turns up mid-file when files are joined, and old Windows tools end a file with Ctrl-Z.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
 
@@ -40,7 +36,7 @@ def _reading(path: Path) -> Iterator[None]:
             raise too_big(path)
         yield
     except OSError as error:
-        raise DevicemarkError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise DevicemarkError(f"Cannot read {path}: {error.strerror}. {remedy(error)}.") from error
 
 
 def read_utf8(path: Path) -> str:
@@ -55,11 +51,8 @@ def read_utf8(path: Path) -> str:
 def read_text(path: Path) -> str:
     with _reading(path):
         raw = path.read_bytes()
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if raw.startswith(mark)), None)
-    if encoding is None:
-        encoding = json.detect_encoding(raw) if b"\0" in raw[:4] else "utf-8-sig"
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
         raise DevicemarkError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from error
@@ -112,16 +105,45 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 
 def _replace(path: Path, pieces: Iterable[bytes]) -> None:
-    """In one step, so that a crash or a full disk leaves the old file."""
+    """In one step where the system allows, so that a crash or a full disk leaves the old file."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _move(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _move(partial: Path, path: Path) -> None:
+    """Windows renames nothing over a file that any program has open, though most programs let it be written."""
+    # A virus scanner or an indexer lets go within moments.
+    for pause in (0.01, 0.04, 0.15):
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(pause)
+    with partial.open("rb") as new, path.open("r+b" if path.exists() else "wb") as old:
+        # The space is taken first, so that a full disk still leaves the old content.
+        growth = partial.stat().st_size - old.seek(0, os.SEEK_END)
+        old.write(b" " * growth)
+        old.seek(0)
+        shutil.copyfileobj(new, old)
+        old.truncate()
+        os.fsync(old.fileno())
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+
+
+def remedy(error: OSError) -> str:
+    if isinstance(error, PermissionError):
+        return "Close any program that has the file open, or check its permissions"
+    return "Free some space" if is_disk_full(error) else "Check the path"
 
 
 def write_object(path: Path, value: Json) -> None:
