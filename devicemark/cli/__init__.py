@@ -1,7 +1,6 @@
 """The command line: one small file a command, which parses, calls and prints."""
 
 import contextlib
-import errno
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ import click
 
 from devicemark.cli import agreement, board, compare, export, inspect, prompts, run, score, speed, upload, verify
 from devicemark.support.errors import DevicemarkError, RunStopped
+from devicemark.support.files import is_disk_full, remedy
 from devicemark.version import VERSION
 
 
@@ -29,10 +29,8 @@ class _Commands(click.Group):
             raise
         except OSError as error:
             where = f" ({error.filename})" if error.filename else ""
-            full = error.errno in (errno.ENOSPC, errno.EFBIG)
-            cure = "Free some space" if full else "Check the path"
-            message = f"Error: {error.strerror or error}{where}. {cure}, and try again."
-            code = (RunStopped if full else DevicemarkError).exit_code
+            message = f"Error: {error.strerror or error}{where}. {remedy(error)}, and try again."
+            code = (RunStopped if is_disk_full(error) else DevicemarkError).exit_code
         # Ctrl-C inside a library can come out as any error, and is then not to be reported as one.
         if not (ctx.obj and ctx.obj()):
             click.echo(message, err=True)

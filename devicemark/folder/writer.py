@@ -24,7 +24,7 @@ from devicemark.records import ItemId, Row, Setup, Timings, row_id
 from devicemark.support import machine
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped
-from devicemark.support.files import write_object, write_rows, write_whole
+from devicemark.support.files import remedy, write_object, write_rows, write_whole
 from devicemark.version import FORMAT_VERSION, SCORING_VERSION
 
 _LEFTOVERS = re.compile(r"\..*|log\.txt")
@@ -104,9 +104,10 @@ class FolderWriter:
                 self._save()
         self._release()
         if isinstance(error, OSError):
+            where = f" ({Path(error.filename).name})" if error.filename else ""
             raise RunStopped(
-                f"The run in {self.path} stopped: {error.strerror or error}. Every finished reply is kept. "
-                "Free some space or mend the cause, then give the same command again."
+                f"The run in {self.path} stopped: {error.strerror or error}{where}. Every finished reply is kept. "
+                f"{remedy(error)}, then give the same command again."
             ) from error
 
     @property
@@ -144,7 +145,9 @@ class FolderWriter:
         journal.append(self.path, rows)
         self.journal |= {row_id(row): row for row in rows}
         if self._underway and time.monotonic() - self._clock >= _SAVE_SECONDS:
-            self._save()
+            # A program may have locked setup.json for a while. The next save makes up for this one.
+            with contextlib.suppress(PermissionError):
+                self._save()
 
     def log(self, text: str) -> None:
         """Only our own words: the log is published."""
