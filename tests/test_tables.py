@@ -2,18 +2,15 @@
 
 import csv
 import datetime
-import io
 import json
-import zipfile
 
-import openpyxl
 import pytest
 from support.commands import write_rows
+from support.tables import delimited, items, refused, rewritten, saved, workbook
 from support.thinker import BATTERY
 
 from devicemark.batteries import load_battery
 from devicemark.pipeline.replies_file import read_replies
-from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import MAX_ROW_CHARS
 
 HEADER = ["test", "key", "prompt", "gold", "check", "system"]
@@ -22,47 +19,6 @@ ROWS = [
     ["Geo", "2", "Où\tça ?", "00731", "contains", ""],
     ["Café orders", "3", "As JSON", '{"a": [1, 2]}', "json", ""],
 ]
-
-
-def delimited(rows, **dialect):
-    text = io.StringIO()
-    csv.writer(text, **dialect).writerows(rows)
-    return text.getvalue()
-
-
-def saved(folder, text, name="b.csv"):
-    (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
-    return folder / name
-
-
-def workbook(folder, rows, change=lambda sheet: None):
-    book = openpyxl.Workbook()
-    for row in rows:
-        book.active.append(row)
-    change(book.active)
-    book.save(folder / "b.xlsx")
-    return folder / "b.xlsx"
-
-
-def rewritten(path, part, old, new):
-    """For what other programs write, and openpyxl does not."""
-    with zipfile.ZipFile(path) as archive:
-        parts = {name: archive.read(name) for name in archive.namelist()}
-    assert old in parts[part]
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in (parts | {part: parts[part].replace(old, new)}).items():
-            archive.writestr(name, content)
-    return path
-
-
-def items(path):
-    return load_battery(str(path)).items
-
-
-def refused(path):
-    with pytest.raises(DevicemarkError) as error:
-        items(path)
-    return str(error.value)
 
 
 @pytest.fixture
@@ -151,6 +107,11 @@ def gold_cell(folder, value, number_format="General"):
         (4.99, "#,##0.00\\ [$€-407]", "4.99 €"),
         (True, "General", "true"),
         (datetime.date(2024, 3, 1), "yyyy\\-mm\\-dd;@", "2024-03-01"),
+        (datetime.date(2024, 3, 1), "mm-dd-yy", "2024-03-01"),
+        (datetime.datetime(2024, 3, 1), "YYYY-MM-DD HH:MM:SS", "2024-03-01"),
+        (datetime.datetime(2024, 3, 1, 4, 30), "m/d/yy h:mm", "2024-03-01 04:30:00"),
+        (datetime.date(2024, 3, 1), "dd\\.mm\\.yyyy", "01.03.2024"),
+        (datetime.date(2024, 3, 1), "M/d/yyyy", "3/1/2024"),
         (datetime.time(4, 30), "h:mm", "4:30"),
         ("a_x000D_\nb", "@", "a\nb"),
     ],
@@ -163,7 +124,7 @@ def test_a_workbooks_cell_is_read_as_it_shows(value, number_format, gold, tmp_pa
 @pytest.mark.parametrize(
     ("value", "number_format", "cause"),
     [
-        (datetime.date(2024, 1, 2), "mm-dd-yy", "stored as a date"),
+        (datetime.date(2024, 1, 1), "mm/yyyy", "stored as a date"),
         (datetime.date(2024, 3, 4), "d-mmm", "stored as a date"),
         (datetime.timedelta(hours=30), "[h]:mm:ss", "stored as a date or time"),
         (3.14159, "0.00", "holds 3.14159 but shows 3.14"),
@@ -222,6 +183,11 @@ def test_a_formula_gives_its_saved_value_unless_that_only_holds_its_place(tmp_pa
 )
 def test_a_table_that_cannot_be_read_for_sure_says_why(name, text, cause, tmp_path):
     assert cause in refused(saved(tmp_path, text, name))
+
+
+def test_a_formula_may_give_an_empty_cell(tmp_path):
+    path = workbook(tmp_path, [["prompt", "gold", "check"], ["?", "a", '=""']])
+    assert items(rewritten(path, "xl/worksheets/sheet1.xml", b'r="C2"', b'r="C2" t="str"'))[0].check == "exact"
 
 
 def test_a_workbook_with_two_tables_is_refused(tmp_path):

@@ -1,9 +1,11 @@
 """A battery from a user's own file."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from devicemark.batteries.battery import Battery, items_hash
+from devicemark.batteries.sampling import grouped
 from devicemark.records import ItemId, label
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.fields import Fields, plain_name
@@ -17,8 +19,10 @@ from devicemark.tasks.question import QuestionItem
 
 DEFAULT_TEST = "questions"
 _COLUMNS = Columns(
-    needed=(("prompt",), ("gold", "instruction_id_list")),
+    needed=(("prompt", "question"), ("gold", "answer", "instruction_id_list")),
     optional=("test", "key", "group", "check", "system", "n_options", "kwargs"),
+    prose=("prompt", "question", "gold", "answer", "system"),
+    aliases={"prompt": "question", "gold": "answer"},
     other_names={
         "system": "sys.*|instructions?|persona|preamble",
         "check": ".*check.*|match.*|grader|scorer|metric|method|type|assert.*",
@@ -28,6 +32,7 @@ _COLUMNS = Columns(
         "test": "test.*|task|suite",
     },
 )
+_ASKS_FOR_A_BOX = re.compile(r"boxed|\\box|\bbox (it|the|your)\b|answer in(side)? a box", re.IGNORECASE)
 _REWRITTEN = (
     "A gold looks like a number or a date that a spreadsheet rewrote, and is compared as text: 731 is not 731.0. "
     "If the answer should read otherwise, enter it in a Text cell, or set its `check` to number."
@@ -40,7 +45,7 @@ def read_battery(path: Path) -> Battery:
         raise DevicemarkError(f"{path} holds no items. Give each a row, with `prompt` and `gold`.")
     # Where some rows have a test or a key, a row without one is more likely a slip than a wish for the default.
     has_tests, has_keys = (any(not row.is_blank(name) for row in rows) for name in ("test", "key"))
-    names, items = TestNames(), dict[ItemId, Item]()
+    names, items = _test_names(rows) if has_tests else TestNames(), dict[ItemId, Item]()
     for number, row in enumerate(rows, 1):
         test = names.of(row.text("test")) if has_tests else DEFAULT_TEST
         item = read_item(row, test, row.key() if has_keys else str(number))
@@ -54,15 +59,41 @@ def read_battery(path: Path) -> Battery:
     return Battery(path.name, version, f"{path.name} (a user's file)", ordered, warnings=warnings)
 
 
+def _test_names(rows: list[Fields]) -> TestNames:
+    """A test that is named as a built-in one is the user's own if its rows say so."""
+    names, spellings = TestNames(), TestNames()
+    tests = grouped(rows, lambda row: plain_name(row.text("test")))
+    for own in (rows for rows in tests.values() if spellings.of(rows[0].text("test")) in TASKS):
+        checked = next(filter(_has_check, own), None)
+        built_in = next((row for row in own if _needs_a_built_in_test(row) and not _has_check(row)), None)
+        if checked and built_in:
+            raise checked.error(
+                f"it sets `check`, but {built_in.place.rpartition(', ')[2]} of the same test is written for the "
+                "built-in test of that name, which has a check of its own. Give one of them another `test`."
+            )
+        # MATH reads only a box, so it would fail every answer to a plain sheet of sums.
+        if checked or (not built_in and all(row.text("test").strip() == "Math" for row in own)):
+            for row in own:
+                names.own(row.text("test"))
+    return names
+
+
+def _has_check(fields: Fields) -> bool:
+    # Not by `get`: in a JSON battery the field may be its author's own, and is then named as unread.
+    named = plain_name(str(dict(fields.items()).get("check"))) in CHECKS
+    return named or (fields.in_table and not fields.is_unset("check"))
+
+
+def _needs_a_built_in_test(fields: Fields) -> bool:
+    row = dict(fields.items())
+    if {"noptions", "instructionidlist"} & fields.filled_names().keys() or "\\" in str(row.get("gold")):
+        return True
+    return _ASKS_FOR_A_BOX.search(f"{row.get('system')} {row.get('prompt')}") is not None
+
+
 def read_item(fields: Fields, test: str, key: str) -> Item:
     if not fields.has("prompt"):
         raise fields.error(f"`prompt` is missing. Add it, or rename one of: {some(_quoted(fields))}.")
-    # Not by `get`: in a JSON battery the field may be its author's own, and is then named as unread.
-    has_check = plain_name(str(dict(fields.items()).get("check"))) in CHECKS
-    if test in TASKS and (has_check or (fields.in_table and not fields.is_unset("check"))):
-        raise fields.error(
-            f"`{test}` is a built-in test with a check of its own. Give `test` another name, or leave `check` empty."
-        )
     item = kind_of(test).read(fields, test, key, fields.text("prompt"), _group(fields, test))
     return item if fields.is_unset("system") else replace(item, system=fields.text("system"))
 

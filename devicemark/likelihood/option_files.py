@@ -9,7 +9,8 @@ from devicemark.likelihood.question import Question
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.fields import Fields
-from devicemark.support.files import read_rows
+from devicemark.support.tables.json_rows import read_json_rows
+from devicemark.support.tables.limits import check_size
 
 ARITHMARK_TOKENS = 1024
 _SEE_CARD = "as its card states"
@@ -54,7 +55,11 @@ def read_published(test: str, data_dir: Path | None) -> list[Question]:
 
 
 def read_questions(test: str, path: Path) -> list[Question]:
-    questions = [_question(test, index, Fields(place, row)) for index, (place, row) in enumerate(read_rows(path))]
+    rows = read_json_rows(path)
+    # Each ending is a sequence to score, and counts as a cell.
+    lists = (value for row in rows for _, value in row.items() if isinstance(value, list))
+    check_size(path, len(rows), sum(map(len, lists)))
+    questions = [_question(test, index, row) for index, row in enumerate(rows)]
     if not questions:
         raise DevicemarkError(f"{path} holds no items. Write one JSON object a line, with ctx, endings and label.")
     return questions

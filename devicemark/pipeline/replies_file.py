@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from devicemark.batteries.battery import Battery
-from devicemark.pipeline.item_finder import ItemFinder, squeezed
+from devicemark.pipeline.item_finder import ItemFinder
 from devicemark.pipeline.reply_row import read_reply
 from devicemark.records import ItemId, Reply, label
 from devicemark.support.errors import DevicemarkError, some
@@ -13,14 +13,17 @@ from devicemark.support.fields import NO_VALUE, Fields
 from devicemark.support.tables import Table, read_table, unread_columns
 from devicemark.support.tables.cells import looks_rewritten
 from devicemark.support.tables.columns import Columns
+from devicemark.support.tables.limits import check_size
 from devicemark.tasks.item import Item
 from devicemark.tasks.question import QuestionItem
 
 Source = Path | Iterable[Mapping[str, Any]]
 
 _COLUMNS = Columns(
-    needed=(("key", "prompt"), ("reply", "answer")),
+    needed=(("key", "prompt", "question"), ("reply", "answer")),
     optional=("test", "thinking", "generated_tokens", "capped", "seconds"),
+    prose=("reply", "answer", "thinking"),
+    aliases={"prompt": "question"},
     other_names={
         "seconds": ".*(latency|duration|elapsed|seconds|secs|millis).*|(total|wall|response)?time(s|ms|taken)?|ms",
         "generated_tokens": "(n|num)?(output|completion|new|gen|generated)?tokens?(count)?|evalcount",
@@ -46,7 +49,7 @@ def read_replies(source: Source, items: list[Item], system: str | None = None) -
     rows, warnings = read_table(source, _COLUMNS) if isinstance(source, Path) else _listed(source)
     # Beside raw replies, `answer` is the gold or somebody's split. It never stands in for a reply that is empty.
     answer_is_extra = any(row.optional_text("reply") and "answer" in row.filled_names() for row in rows)
-    finder, found, repeated = ItemFinder(items), dict[ItemId, Reply | None](), []
+    finder, found, repeated = ItemFinder(items, system), dict[ItemId, Reply | None](), []
     for row in rows:
         item = finder.find(row)
         if item in found:
@@ -57,7 +60,7 @@ def read_replies(source: Source, items: list[Item], system: str | None = None) -
     replies = {item: reply for item, reply in found.items() if reply}
     if not replies:
         raise DevicemarkError(f"{name} holds no replies. Give each a row, with `key` and `reply`.")
-    doubts = [*_unread(rows), *_other_systems(rows, items, system)]
+    doubts = list(_unread(rows))
     if rows[0].in_table:
         doubts += _spoilt_by_a_table(replies, items)
     warnings += [f"Warning: {name}: {doubt}" for doubt in doubts]
@@ -65,13 +68,16 @@ def read_replies(source: Source, items: list[Item], system: str | None = None) -
 
 
 def _listed(replies: Iterable[Mapping[str, Any]]) -> Table:
-    rows = []
+    rows, cells = [], 0
     for index, reply in enumerate(replies):
         if not isinstance(reply, Mapping):
             raise DevicemarkError(f"replies[{index}] is a {type(reply).__name__}. Give a dict with `key` and `reply`.")
         # NumPy's numbers, as a data frame gives them, become Python's.
         plain = {str(name): value.tolist() if hasattr(value, "tolist") else value for name, value in reply.items()}
         rows.append(Fields(f"replies[{index}]", plain))
+        cells += len(plain)
+        check_size("The list of replies", len(rows), cells)
+    _COLUMNS.apply_aliases(rows)
     return Table(rows, [])
 
 
@@ -79,15 +85,6 @@ def _unread(rows: list[Fields]) -> Iterator[str]:
     for column in unread_columns(rows):
         if (meant := _COLUMNS.meant(column)) and not rows[0].has(meant):
             yield f"{column[:40]!r} is not read. Rename it if it holds `{meant}`."
-
-
-def _other_systems(rows: list[Fields], items: list[Item], system: str | None) -> Iterator[str]:
-    stated = {squeezed(one) for one in (system, *(item.system for item in items)) if one}
-    if any(squeezed(str(row.get("system"))) not in stated for row in rows if not row.is_unset("system")):
-        yield (
-            "`system` holds a prompt that the battery does not, and the folder will not record. "
-            "If the model had it, give it as --system or --system-file."
-        )
 
 
 def _spoilt_by_a_table(replies: dict[ItemId, Reply], items: list[Item]) -> Iterator[str]:

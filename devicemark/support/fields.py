@@ -1,11 +1,13 @@
 """The fields of one row in a user's file, read leniently where the meaning is plain."""
 
+import contextlib
 import functools
 import json
 import re
-from typing import Any
+from decimal import Decimal
+from typing import Any, Self, cast
 
-from devicemark.support.data import Json
+from devicemark.support.data import Json, whole_number
 from devicemark.support.errors import DevicemarkError
 
 NO_VALUE = ("na", "n/a", "nan", "null", "\\n")
@@ -25,6 +27,43 @@ def plain_name(name: str) -> str:
 def _is_blank(value: object) -> bool:
     """A data frame writes an empty cell as NaN."""
     return value is None or value != value or (isinstance(value, str) and not value.strip())
+
+
+class TypedNumber(float):
+    """A JSON number with a point or an exponent. It keeps its text, since the version 3.10 is not 3.1."""
+
+    __slots__ = ("typed",)
+    typed: str
+
+    def __new__(cls, typed: str) -> Self:
+        number = super().__new__(cls, typed)
+        number.typed = typed
+        return number
+
+
+def number_text(number: float) -> str:
+    """The shortest text of its value, for where only the value matters. No digit that was typed is lost."""
+    # Decimal refuses an exponent of many digits.
+    with contextlib.suppress(ArithmeticError):
+        if not isinstance(number, TypedNumber) or Decimal(number.typed) == Decimal(repr(number)):
+            return repr(number)
+    return cast(TypedNumber, number).typed
+
+
+def _as_latex(number: float) -> str:
+    text = number_text(number)
+    if number.is_integer() and text == repr(number):
+        return str(int(number))
+    return re.sub(r"[eE]([-+]?)0*(\d+)$", lambda power: rf" \times 10^{{{power[1].strip('+')}{power[2]}}}", text)
+
+
+def json_text(value: object) -> str:
+    """As `json.dumps`, which would round a number of many digits."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json_text(name)}: {json_text(entry)}" for name, entry in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(json_text, value))}]"
+    return number_text(value) if isinstance(value, TypedNumber) else json.dumps(value, ensure_ascii=False)
 
 
 class Fields:
@@ -51,6 +90,12 @@ class Fields:
     def items(self) -> list[tuple[str, Any]]:
         """Each name is in lower case, without separators."""
         return list(self._row.items())
+
+    def rename(self, old: str, new: str) -> None:
+        """Both are plain names. The old one stays, so that the column is not taken for an unread one."""
+        self.names_read.add(old)
+        if old in self._row:
+            self._row[new] = self._row[old]
 
     def has(self, name: str) -> bool:
         return plain_name(name) in self._row
@@ -84,10 +129,14 @@ class Fields:
         raise self.error(f"unknown {name} {written!r}. Use one of {', '.join(spellings)}.")
 
     def key(self) -> str:
-        return self.text("key").strip()
+        key = self.text("key").strip()
+        # A data frame with an empty row turns the key 7 into 7.0.
+        is_number = self.in_table or isinstance(self.get("key"), float)
+        return re.sub(r"^(\d+)\.0$", r"\1", key) if is_number else key
 
     def text(self, name: str, is_latex: bool = False) -> str:
-        value = self.optional_text(name)
+        number = self.get(name)
+        value = _as_latex(number) if is_latex and isinstance(number, TypedNumber) else self.optional_text(name)
         if value is None or not value.strip():
             raise self.error(f"`{name}` is missing or empty. Add it.")
         if not self.in_table and (lost := re.search(_LOST_IN_LATEX if is_latex else _LOST_IN_PROSE, value)):
@@ -100,14 +149,10 @@ class Fields:
             return value
         if isinstance(value, bool) or not isinstance(value, int | float):
             raise self.error(f"`{name}` is {json.dumps(value, default=str)[:40]}. Write it as a string.")
-        if isinstance(value, int):
-            return str(value)
-        # Spreadsheets and data frames turn 7 into 7.0.
-        if value.is_integer():
-            return str(int(value))
-        if value != value:
-            return None
-        return re.sub(r"e([-+]\d+)$", lambda power: rf" \times 10^{{{int(power[1])}}}", repr(value))
+        if isinstance(value, TypedNumber):
+            return value.typed
+        # What is left came from Python, where a data frame turns 7 into 7.0.
+        return None if value != value else str(whole_number(value))
 
     def optional_count(self, name: str) -> int | None:
         written = self._numeral(name)

@@ -8,7 +8,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from devicemark.support.data import Json
@@ -17,6 +17,8 @@ from devicemark.support.errors import DevicemarkError
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ROW_CHARS = 4 * 2**20
 
+# Between attempts to replace a file, in seconds. A virus scanner or an indexer lets go within moments.
+_PAUSES = (0.01, 0.04, 0.15)
 # A BOM turns up mid-file when files are joined, and old Windows tools end a file with Ctrl-Z.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
 
@@ -29,28 +31,30 @@ def too_long(place: str, longest: int) -> DevicemarkError:
     return DevicemarkError(f"{place}: the row is over the limit of {longest:,} characters. Shorten it.")
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise too_big(path)
-        yield
+        with path.open("rb") as file:
+            # A pipe states no size.
+            raw = file.read(-1 if path.is_file() else MAX_FILE_BYTES + 1)
     except OSError as error:
         raise DevicemarkError(f"Cannot read {path}: {error.strerror}. {remedy(error)}.") from error
+    if len(raw) > MAX_FILE_BYTES:
+        raise too_big(path)
+    return raw
 
 
 def read_utf8(path: Path) -> str:
     """Without its BOM, and with every line end as a line feed."""
     try:
-        with _reading(path):
-            return path.read_text("utf-8-sig")
+        return _read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         raise DevicemarkError(f'{path} is not UTF-8 text. Save it as UTF-8, which Excel calls "CSV UTF-8".') from error
 
 
 def read_text(path: Path) -> str:
-    with _reading(path):
-        raw = path.read_bytes()
+    raw = _read_bytes(path)
     try:
         text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
@@ -59,24 +63,36 @@ def read_text(path: Path) -> str:
     return text if "\n" in text else text.replace("\r", "\n")
 
 
-def read_rows(path: Path, longest: int = MAX_ROW_CHARS) -> Iterator[tuple[str, Json]]:
+def read_rows(
+    path: Path, longest: int = MAX_ROW_CHARS, decoder: json.JSONDecoder | None = None
+) -> Iterator[tuple[str, Json]]:
     """Yield each object of a JSON Lines file or a JSON array, with its place for error messages."""
     text = read_text(path).rstrip("\x1a \t\r\n")
-    decoder = json.JSONDecoder()
+    decoder = decoder or json.JSONDecoder()
     at = _skip(text, 0)
     in_array = text.startswith("[", at) and text.endswith("]") and not re.compile(r'\[\s*["\d]').match(text, at)
     if in_array:
         at = _skip(text, at + 1)
-    line, counted = 1, 0
+    line, counted, window, offset = 1, 0, "", -longest - 1
     while at < len(text) - in_array:
         line, counted = line + text.count("\n", counted, at), at
         place = f"{path}, line {line}"
+        # The decoder sees only a window of the text, so that a vast row is refused before it is built.
+        if at - offset > longest:
+            window, offset = text[at : at + 2 * longest + 1], at
         try:
-            row, end = decoder.raw_decode(text, at)
+            row, end = decoder.raw_decode(window, at - offset)
+        except DevicemarkError as error:
+            raise DevicemarkError(f"{place}: {error}") from None
+        except json.JSONDecodeError as error:
+            reached = len(window) if error.msg.startswith("Unterminated") else error.pos
+            if offset + reached - at > longest:
+                raise too_long(place, longest) from None
+            cure = "Double each backslash" if "escape" in error.msg else "Write one JSON object a line"
+            raise DevicemarkError(f"{place}: not valid JSON ({error.msg.removesuffix(' at')}). {cure}.") from error
         except (ValueError, RecursionError) as error:
-            reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "too big a value"
-            cure = "Double each backslash" if "escape" in reason else "Write one JSON object a line"
-            raise DevicemarkError(f"{place}: not valid JSON ({reason}). {cure}.") from error
+            raise DevicemarkError(f"{place}: not valid JSON (too big a value). Write it as a string.") from error
+        end += offset
         if end - at > longest:
             raise too_long(place, longest)
         if not isinstance(row, dict):
@@ -120,8 +136,7 @@ def _replace(path: Path, pieces: Iterable[bytes]) -> None:
 
 def _move(partial: Path, path: Path) -> None:
     """Windows renames nothing over a file that any program has open, though most programs let it be written."""
-    # A virus scanner or an indexer lets go within moments.
-    for pause in (0.01, 0.04, 0.15):
+    for pause in _PAUSES:
         with suppress(PermissionError):
             partial.replace(path)
             return

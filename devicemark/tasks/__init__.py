@@ -44,11 +44,21 @@ class TestNames:
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self._built_in = {plain_name(name): test for test, kind in TASKS.items() for name in (test, *kind.aliases)}
-        self._own = {_folded(name): name for name in known}
+        self._own = {_folded(name): name for name in known if name not in TASKS}
 
     def of(self, written: str) -> str:
-        name = " ".join(whole_characters(written).split())
-        return self._built_in.get(plain_name(name)) or self._own.setdefault(_folded(name), name)
+        name = _spaced(written)
+        return self._own.get(_folded(name)) or self._built_in.get(plain_name(name)) or self.own(name)
+
+    def own(self, written: str) -> str:
+        """From here on this name is a test of the user's, even if it is also a built-in test's."""
+        name = _spaced(written)
+        # Everywhere else a built-in test is known by its exact name, so the user's must differ in case.
+        return self._own.setdefault(_folded(name), name.capitalize() if name in TASKS else name)
+
+
+def _spaced(name: str) -> str:
+    return " ".join(whole_characters(name).split())
 
 
 def _folded(name: str) -> str:

@@ -1,6 +1,5 @@
 """The check and the gold of a user's own question. A gold that its check cannot use is refused before the run."""
 
-import json
 import re
 from decimal import Decimal
 from typing import Literal, NoReturn, cast, get_args
@@ -10,7 +9,7 @@ from devicemark.checks.json_values import parsed
 from devicemark.checks.language import known_locale, language
 from devicemark.checks.numbers import sole_number
 from devicemark.checks.regex import pattern_problem
-from devicemark.support.fields import Fields
+from devicemark.support.fields import Fields, json_text, number_text
 
 Check = Literal["exact", "contains", "number", "choice", "regex", "json", "schema"]
 CHECKS: tuple[str, ...] = get_args(Check)
@@ -64,9 +63,11 @@ def _as_text(fields: Fields, check: Check) -> str:
     """A JSON battery may give the value itself, where a table gives its text."""
     value = fields.get("gold")
     if isinstance(value, bool) or (check in ("json", "schema") and isinstance(value, dict | list)):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, float) and value == value:
-        return f"{Decimal(repr(value)):f}".removesuffix(".0")
+        return json_text(value)
+    # These checks compare values. The others compare text, and get a number as it was typed.
+    if check in ("number", "json") and isinstance(value, float) and value == value:
+        text = number_text(value)
+        return f"{Decimal(text):f}".removesuffix(".0") if text == repr(value) else text
     if check == "regex" and isinstance(value, str) and "\b" in value:
         raise fields.lost_backslash("gold", "b")
     gold = fields.text("gold").strip()

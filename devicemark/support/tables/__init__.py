@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.fields import Fields
-from devicemark.support.files import MAX_FILE_BYTES, read_rows, too_big
+from devicemark.support.files import MAX_FILE_BYTES, too_big
 from devicemark.support.tables.columns import Columns
 from devicemark.support.tables.delimited import read_delimited
+from devicemark.support.tables.json_rows import read_json_rows
 from devicemark.support.tables.rows import named_rows
 
 _WORKBOOKS, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
@@ -21,15 +22,21 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path, columns: Columns) -> Table:
+    table = _read_table(path, columns)
+    columns.apply_aliases(table.rows)
+    return table
+
+
+def _read_table(path: Path, columns: Columns) -> Table:
     suffix = path.suffix.lower()
     if is_json(path):
-        return Table([Fields(place, row) for place, row in read_rows(path)], [])
+        return Table(read_json_rows(path), [])
     if suffix in _OTHER_WORKBOOKS:
         raise DevicemarkError(f"{path} is in the {suffix} format, which is not read. Save it as .xlsx or as CSV.")
     if suffix in _WORKBOOKS:
         return _read_workbook(path, columns)
     lines, separator = read_delimited(path, columns)
-    return Table(list(named_rows(lines, columns, separator)), [])
+    return Table(list(named_rows(path, lines, columns, separator)), [])
 
 
 def is_json(path: Path) -> bool:
@@ -69,7 +76,7 @@ def _read_workbook(path: Path, columns: Columns) -> Table:
         warnings.append(
             f"Warning: {path}: only the sheet {name!r} is read. It is the one with a header, unlike {some(others)}."
         )
-    return Table(list(named_rows(lines, columns)), warnings)
+    return Table(list(named_rows(path, lines, columns)), warnings)
 
 
 def unread_columns(rows: list[Fields]) -> list[str]:

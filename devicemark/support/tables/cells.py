@@ -9,7 +9,10 @@ from typing import NamedTuple
 _DIGITS, _MOST_CHARS = 15, 32767
 _ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!", "#ERROR!", "#SPILL!")
 _AS_TEXT = "Format the column as Text, and enter the value again."
-_DATES = {"yyyy-mm-dd": "{0:%Y-%m-%d}", "hh:mm": "{0:%H:%M}", "h:mm": "{0.hour}:{0:%M}"}
+# The formats that each spreadsheet shows in its reader's own way, and those that libraries give a date by default.
+_DEFAULT_DATES = ("mm-dd-yy", "m/d/yy h:mm", "yyyy-mm-dd h:mm:ss", "yyyy-mm-dd hh:mm:ss")
+_DATE_PARTS = {"yyyy": "{0:%Y}", "yy": "{0:%y}", "mm": "{0:%m}", "m": "{0.month}", "dd": "{0:%d}", "d": "{0.day}"}
+_TIMES = {"hh:mm": "{0:%H:%M}", "h:mm": "{0.hour}:{0:%M}"}
 # In a number format: a currency, a quoted or escaped literal, and then colours and padding, which show nothing.
 _FORMAT_MARKUP = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|\[[A-Za-z]+\d*\]|[_*].')
 _NUMBER_FORMAT = re.compile(r"([^\d#?.,]*)((?:[#0]+,)*[#0]+)(?:\.(0*)(#*))?([^\d#?.,]*)")
@@ -34,8 +37,6 @@ class Line(NamedTuple):
     place: str
     # By column, from 0. Blank cells are left out.
     cells: dict[int, Cell]
-    # Of a line of text: how many cells its separators make.
-    width: int = 0
 
 
 def looks_rewritten(text: str) -> bool:
@@ -64,10 +65,16 @@ def workbook_cell(value: object, number_format: str) -> Cell:
 
 
 def _date_cell(value: object, number_format: str) -> Cell:
-    """Most date formats show in the reader's own locale, and hide what was typed: 1/2 and 3-4 both become dates."""
-    shape = _DATES.get(number_format.lower().replace("\\", "").removesuffix(";@"))
-    if shape and isinstance(value, datetime.date if "%Y" in shape else datetime.time):
-        return Cell(shape.format(value))
+    """A format that lacks the year or the day hides what was typed: 1/2 and 3-4 both become dates."""
+    shape = number_format.lower().replace("\\", "").removesuffix(";@")
+    if isinstance(value, datetime.time) and shape in _TIMES:
+        return Cell(_TIMES[shape].format(value))
+    if isinstance(value, datetime.date):
+        if shape in _DEFAULT_DATES:
+            return Cell(str(value).removesuffix(" 00:00:00"))
+        parts = re.split("([-/.])", shape)
+        if sorted(part[0] for part in parts[::2] if part in _DATE_PARTS) == ["d", "m", "y"] and len(parts) == 5:
+            return Cell("".join(_DATE_PARTS.get(part, part) for part in parts).format(value))
     return Cell(str(value), problem=f"is stored as a date or time ({value}), not as it was typed. {_AS_TEXT}")
 
 

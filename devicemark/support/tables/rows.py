@@ -3,8 +3,8 @@
 import ast
 import contextlib
 import json
-import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from devicemark.support.errors import DevicemarkError
@@ -12,6 +12,9 @@ from devicemark.support.fields import Fields, plain_name
 from devicemark.support.files import MAX_ROW_CHARS, too_long
 from devicemark.support.tables.cells import Cell, Line
 from devicemark.support.tables.columns import Columns
+from devicemark.support.tables.limits import check_size
+
+_BLANK = Cell("")
 
 
 class TableFields(Fields):
@@ -29,9 +32,9 @@ class TableFields(Fields):
             raise self.error(f"`{name}` {problem}")
         return super().get(name)
 
-    def key(self) -> str:
-        # A data frame with an empty row turns the key 7 into 7.0.
-        return re.sub(r"^(\d+)\.0$", r"\1", super().key())
+    def rename(self, old: str, new: str) -> None:
+        super().rename(old, new)
+        self._cells[new] = self._cell(old)
 
     def _numeral(self, name: str) -> str:
         if (number := self._cell(name).number) is None:
@@ -47,37 +50,40 @@ class TableFields(Fields):
         return None
 
     def _cell(self, name: str) -> Cell:
-        return self._cells.get(plain_name(name), Cell(""))
+        return self._cells.get(plain_name(name), _BLANK)
 
 
-def named_rows(lines: list[Line], columns: Columns, separator: str | None = None) -> Iterator[TableFields]:
+def named_rows(path: Path, lines: list[Line], columns: Columns, separator: str | None = None) -> Iterator[TableFields]:
     """`lines` begin with the header."""
     header, *body = lines
-    headings, known = _headings(header, columns), columns.names
-    ours = {column for column, name in headings.items() if plain_name(name) in known}
-    # Some programs end every row but the header with a separator.
-    width = max(header.width, min((line.width for line in body), default=0))
+    check_size(path, len(body), len(body) * len(header.cells))
+    headings = _headings(header, columns)
+    ours = {column for column, name in headings.items() if plain_name(name) in columns.names}
     for line in body:
         if sum(len(cell.text) for cell in line.cells.values()) > MAX_ROW_CHARS:
             raise too_long(line.place, MAX_ROW_CHARS)
         if columns.is_header(line):
             if list(map(plain_name, _headings(line, columns).values())) != list(map(plain_name, headings.values())):
                 raise DevicemarkError(f"{line.place}: a second header, unlike the first. Keep one table to a file.")
-        elif separator and (line.width > width or max(line.cells) >= header.width):
-            raise DevicemarkError(
-                f"{line.place}: the row has {line.width} cells, and the header {header.width}. Give each column a "
-                f"heading, and put a cell that holds {separator!r} in double quotes."
-            )
         elif ours & line.cells.keys():
-            # The first column of a data frame's file is its index, with no heading.
-            unnamed = {f"column {at + 1}": cell for at, cell in line.cells.items() if at and at not in headings}
-            named = {name: line.cells.get(column, Cell("")) for column, name in headings.items()}
+            # The first column of a data frame's file numbers its rows, and has no heading.
+            unnamed = {
+                f"column {at + 1}": cell
+                for at, cell in line.cells.items()
+                if at not in headings and (at or not cell.text.isdigit())
+            }
+            named = {name: line.cells.get(column, _BLANK) for column, name in headings.items()}
             yield TableFields(line.place, unnamed | named, separator)
 
 
 def _headings(header: Line, columns: Columns) -> dict[int, str]:
-    headings = {column: cell.text.strip() for column, cell in sorted(header.cells.items())}
-    plain = list(map(plain_name, headings.values()))
-    if twice := next((name for one, name in columns.names.items() if plain.count(one) > 1), None):
-        raise DevicemarkError(f"{header.place}: two columns are called `{twice}`. Remove or rename one.")
+    headings, seen = {}, set()
+    for column, cell in sorted(header.cells.items()):
+        name, plain = cell.text.strip(), plain_name(cell.text)
+        if plain in seen and plain in columns.names:
+            raise DevicemarkError(f"{header.place}: two columns are called `{columns.names[plain]}`. Rename one.")
+        # What pandas calls a column that had no heading.
+        if not plain.startswith("unnamed:"):
+            headings[column] = f"{name} (column {column + 1})" if plain in seen else name
+        seen.add(plain)
     return headings
