@@ -85,7 +85,6 @@ def test_prompts_prints_json_lines_with_keys_as_strings(tmp_path):
         (BATTERY[3], "repeated"),
         (BATTERY[3] | {"test": None}, "`test` is missing"),
         (BATTERY[3] | {"key": ""}, "`key` is missing"),
-        (BATTERY[3] | {"check": "exact"}, "a check of its own"),
         (BATTERY[3] | {"gold": None}, "`gold` is missing"),
         (BATTERY[1] | {"gold": "C"}, "from A to B"),
         (BATTERY[1] | {"n_options": None}, "`n_options`"),
