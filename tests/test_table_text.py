@@ -167,9 +167,24 @@ def test_a_json_gold_that_is_compared_by_value_keeps_every_digit(more, typed, go
     assert items(saved(tmp_path, f'{{"prompt": "?", "gold": {typed}, {more}}}', "b.jsonl"))[0].gold == gold
 
 
-def test_a_name_that_json_repeats_is_refused(tmp_path):
-    said = refused(saved(tmp_path, '\n{"prompt": "?", "gold": "a", "gold": "b"}', "b.jsonl"))
-    assert "line 2: an object has the name 'gold' twice" in said
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"prompt": "?", "gold": "a", "gold": "b"}', "an object has the name 'gold' twice"),
+        ('{"prompt": "?", "gold": "a",}', "comma before a closing bracket"),
+        ("// Mine", "Remove comments"),
+    ],
+)
+def test_a_slip_in_json_is_named(line, cause, tmp_path):
+    said = refused(saved(tmp_path, f"\n{line}", "b.jsonl"))
+    assert "line 2" in said and cause in said
+
+
+@pytest.mark.parametrize("seconds", ["1.2345E+03", "1,234.5", "1.234,5", "1\u00a0234,5", "１２３４．５"])
+def test_seconds_are_read_however_they_are_grouped(seconds, tmp_path):
+    asked = items(saved(tmp_path, "prompt,gold\nq,a"))
+    [reply] = read_replies(saved(tmp_path, f"key;reply;seconds\n1;a;{seconds}", "r.csv"), asked).replies.values()
+    assert reply.seconds == 1234.5
 
 
 @pytest.mark.parametrize(

@@ -116,4 +116,7 @@ def _check_text(fields: Fields, reply: Reply) -> None:
         fields.optional_count("thinking_chars") or (tokens or 0) >= PROTOCOL_CAP - CAP_SLACK
     )
     if not (length or reply.capped or after_a_thought) and (tokens or 0) > SILENT_TOKENS:
-        raise fields.error(f"the reply is empty, yet has {tokens} tokens, so its text was lost. Ask the model again.")
+        raise fields.error(
+            f"the reply is empty, yet has {tokens} tokens, so its text was lost. Ask the model again. "
+            "If the row only holds totals, remove it."
+        )

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any, Self, cast
 
@@ -158,7 +159,7 @@ class Fields:
         written = self._numeral(name)
         if not written:
             return None
-        marks = "[. \u00a0\u202f]" if self.separator == ";" else "[, \u00a0\u202f]"
+        marks = "[. ]" if self.separator == ";" else "[, ]"
         if re.fullmatch(f"[1-9][0-9]{{0,2}}({marks}[0-9]{{3}})+", written):
             written = re.sub(marks, "", written)
         if not re.fullmatch(r"[0-9]{1,12}(\.0{1,2})?", written):
@@ -169,13 +170,15 @@ class Fields:
         written = self._numeral(name)
         if not written:
             return None
-        found = re.fullmatch(r"([0-9]{1,9}(?:[.,][0-9]*)?|\.[0-9]+)((?:[eE](?:-[0-9]{1,3}|\+?0?[0-2]))?) ?s?", written)
+        # With a decimal mark after it, a mark of thousands is plain.
+        written = re.sub(r"^([1-9]\d{0,2})([., ])(\d{3}(?!\2)[.,]\d)", r"\1\3", written)
+        found = re.fullmatch(r"([0-9]{1,9}(?:[.,][0-9]*)?|\.[0-9]+)((?:[eE](?:-[0-9]{1,3}|\+?0?[0-8]))?) ?s?", written)
         if not found or (self.separator != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", found[1])):
             raise self.error(f"`{name}` is {written[:40]!r}. Write a number of seconds, such as 1.25.")
         return float(found[1].replace(",", ".") + found[2])
 
     def _numeral(self, name: str) -> str:
-        return "" if self.is_unset(name) else str(self.get(name)).strip()
+        return "" if self.is_unset(name) else unicodedata.normalize("NFKC", str(self.get(name))).strip()
 
     def optional_flag(self, name: str) -> bool | None:
         if self.is_unset(name):

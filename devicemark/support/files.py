@@ -88,8 +88,7 @@ def read_rows(
             reached = len(window) if error.msg.startswith("Unterminated") else error.pos
             if offset + reached - at > longest:
                 raise too_long(place, longest) from None
-            cure = "Double each backslash" if "escape" in error.msg else "Write one JSON object a line"
-            raise DevicemarkError(f"{place}: not valid JSON ({error.msg.removesuffix(' at')}). {cure}.") from error
+            raise DevicemarkError(f"{place}: not valid JSON {_json_fault(error)}.") from error
         except (ValueError, RecursionError) as error:
             raise DevicemarkError(f"{place}: not valid JSON (too big a value). Write it as a string.") from error
         end += offset
@@ -99,6 +98,19 @@ def read_rows(
             raise DevicemarkError(f"{place}: not a JSON object. Write one object, in braces, a line.")
         yield place, row
         at = _skip(text, end)
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 20]
+    if "escape" in error.msg:
+        cure = "Double each backslash"
+    elif found.startswith(("#", "//", "/*", "```")):
+        cure = "Remove comments and code fences"
+    elif found.lstrip(", \n").startswith(("}", "]")):
+        cure = "Remove any comma before a closing bracket"
+    else:
+        cure = "Write one JSON object a line"
+    return f"({error.msg.removesuffix(' at')}, at {found!r}). {cure}"
 
 
 def _skip(text: str, at: int) -> int:

@@ -37,7 +37,8 @@ def read_delimited(path: Path, columns: Columns) -> Delimited:
         for record in _records(path, _without_empty_end(text, separator), skipped, separator):
             if "".join(record.cells).strip() and not _RULE.fullmatch(record.written):
                 records.append(record)
-            cells += len(record.cells) or 1
+            # An empty line takes as long to pass over as several cells.
+            cells += max(len(record.cells), 8)
             check_size(path, len(records) - 1, cells)
     refuse_split_rows(path, records, separator, columns)
     return Delimited([_line(path, record.line, record.cells) for record in records], separator)

@@ -24,7 +24,7 @@ _UNMERGE = "Unmerge its cells."
 # A cell and its text take about eight tags.
 _MOST_TAGS = 12 * MAX_WORKBOOK_CELLS
 _TAG = re.compile(rb"<(?:\w+:)?(c|f|row)[\s/>]")
-_MERGE = re.compile(rb"""mergeCell\s+ref\s*=\s*["']([A-Z]+\d+:[A-Z]+\d+)""")
+_MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref\s*=\s*["']([A-Z]+\d+:[A-Z]+\d+)""")
 # Cells by row, from 1, and by column, from 0.
 Grid = dict[int, dict[int, Cell]]
 
