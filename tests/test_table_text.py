@@ -246,17 +246,17 @@ def test_json_rows_are_read_across_the_decoders_windows(tmp_path):
 
 def test_replies_and_option_files_have_the_same_limits(tmp_path, monkeypatch):
     monkeypatch.setattr("devicemark.support.tables.limits.MAX_ROWS", 3)
-    monkeypatch.setattr("devicemark.support.tables.limits.MAX_CELLS", 20)
+    monkeypatch.setattr("devicemark.support.tables.limits.MAX_CELLS", 50)
     assert "limit of 3 rows" in replies_refused(tmp_path, "key,reply\n" + "1,a\n" * 4)
     with pytest.raises(DevicemarkError, match="limit of 3 rows"):
         read_replies(iter(lambda: {"key": 1, "reply": "a"}, None), items(tmp_path / "b.csv"))
     option = {"ctx": "a", "endings": ["b", "c"], "label": 0}
-    too_many = {"3 rows": [option] * 4, "20 cells": [option | {"endings": ["b"] * 21}]}
+    too_many = {"3 rows": [option] * 4, "50 cells": [option | {"endings": ["b"] * 51}]}
     for limit, rows in too_many.items():
         with pytest.raises(DevicemarkError, match=f"limit of {limit}"):
             read_questions("own", write_rows(tmp_path / "o.jsonl", rows))
-    with pytest.raises(DevicemarkError, match="limit of 20 cells"):
-        read_questions("own", saved(tmp_path, json.dumps(option | dict.fromkeys(map(str, range(20)))), "o.jsonl"))
+    with pytest.raises(DevicemarkError, match="limit of 50 cells"):
+        read_questions("own", saved(tmp_path, json.dumps(option | dict.fromkeys(map(str, range(50)))), "o.jsonl"))
 
 
 def merges(*ranges):

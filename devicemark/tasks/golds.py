@@ -9,7 +9,7 @@ from devicemark.checks.json_values import parsed
 from devicemark.checks.language import known_locale, language
 from devicemark.checks.numbers import sole_number
 from devicemark.checks.regex import pattern_problem
-from devicemark.support.fields import Fields, json_text, number_text
+from devicemark.support.fields import Fields, TypedNumber, json_text, number_text
 
 Check = Literal["exact", "contains", "number", "choice", "regex", "json", "schema"]
 CHECKS: tuple[str, ...] = get_args(Check)
@@ -64,8 +64,9 @@ def _as_text(fields: Fields, check: Check) -> str:
     value = fields.get("gold")
     if isinstance(value, bool) or (check in ("json", "schema") and isinstance(value, dict | list)):
         return json_text(value)
-    # These checks compare values. The others compare text, and get a number as it was typed.
-    if check in ("number", "json") and isinstance(value, float) and value == value:
+    # Two checks compare values. The others compare text, and get a file's number as it was typed.
+    as_typed = isinstance(value, TypedNumber) and check not in ("number", "json")
+    if isinstance(value, float) and value == value and not as_typed:
         text = number_text(value)
         return f"{Decimal(text):f}".removesuffix(".0") if text == repr(value) else text
     if check == "regex" and isinstance(value, str) and "\b" in value:
