@@ -160,6 +160,9 @@ class Row(Record):
     seconds: Number | None = None
     missing: bool = False
     cause: str | None = None
+    # Floors for the gate. The least score is the test's, in points.
+    must_pass: bool = False
+    min_score: Number | None = None
     # The item's own system prompt.
     system: str | None = None
     system_sha256: str | None = None
@@ -242,6 +245,8 @@ class Setup(OpenRecord):
     # The replica counts tokens again from the text, which can split a loop very differently.
     counts_from_text: bool = False
     text: bool = True
+    # In a copy without its user's text: which secret key made the hashes that stand for that text.
+    hash_key: str | None = None
     runtime: Json = {}
     hardware: Json = {}
     packages: dict[str, str] = {}

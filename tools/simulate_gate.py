@@ -8,68 +8,68 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from devicemark.analysis.gate import FALSE_ALARMS, Scored, check_all
-from devicemark.analysis.paired import item_scores
+from devicemark.analysis.losses import FALSE_ALARMS, Scored, check_all
 from devicemark.records import Tally
 
 BATTERIES = {
     "12 items, one test": {"own": 12},
+    "30 items, five small tests": {"a": 10, "b": 6, "c": 5, "d": 5, "e": 4},
     "50 items, one test": {"own": 50},
     "24 items, three tests": {"ifeval": 12, "mmlu_pro": 8, "math": 4},
     "120 items, five uneven tests": {"a": 70, "b": 25, "c": 15, "d": 7, "e": 3},
     "596 items, three tests": {"ifeval": 300, "mmlu_pro": 196, "math": 100},
 }
-# The share of items that B answers afresh. On the others its verdict is A's.
-CHURN = 0.3
-# The chance that an answer is right, or that an instruction is followed.
-SKILL = 0.7
 
 
 @dataclass(frozen=True)
 class Case:
-    """Both are shares of a test's score, and hold for every test."""
-
+    # Both are shares of a test's score, and hold for every test.
     true_loss: float
     margin: float
+    # The share of items that B answers afresh. On the others its verdict is A's.
+    churn: float = 0.3
+    # The chance that an answer is right, or that an instruction is followed.
+    skill: float = 0.7
 
 
 CASES = {
     "no loss": Case(0, 0),
+    "no loss, coin tosses": Case(0, 0, churn=1, skill=0.5),
     "a loss of 3, margin 3": Case(0.03, 0.03),
     "a loss of 5": Case(0.05, 0),
     "a loss of 15": Case(0.15, 0),
 }
 
 
-def tallies(test: str, items: int, rng: np.random.Generator, instructions: np.ndarray) -> np.ndarray:
+def tallies(test: str, items: int, skill: float, rng: np.random.Generator, instructions: np.ndarray) -> np.ndarray:
     if test != "ifeval":
-        right = rng.random(items) < SKILL
+        right = rng.random(items) < skill
         return np.column_stack([right, right, right, right, np.ones(items)]).astype(int)
-    strict = rng.binomial(instructions, SKILL)
+    strict = rng.binomial(instructions, skill)
     loose = strict + rng.binomial(instructions - strict, 0.2)
     return np.column_stack([strict == instructions, strict, loose == instructions, loose, instructions])
 
 
-def expected_score(test: str) -> float:
+def expected_score(test: str, skill: float) -> float:
     if test != "ifeval":
-        return SKILL
-    chances = SKILL, SKILL + 0.2 * (1 - SKILL)
+        return skill
+    chances = skill, skill + 0.2 * (1 - skill)
     return sum(chance + (chance + chance**2 + chance**3) / 3 for chance in chances) / 4
 
 
-def simulated(test: str, items: int, true_loss: float, rng: np.random.Generator) -> Scored:
+def simulated(test: str, items: int, case: Case, rng: np.random.Generator) -> Scored:
     instructions = rng.integers(1, 4, items)
-    a, afresh = (tallies(test, items, rng, instructions) for _ in range(2))
-    b = np.where(rng.random((items, 1)) < CHURN, afresh, a)
-    b[rng.random(items) < true_loss / expected_score(test), :4] = 0
+    a, afresh = (tallies(test, items, case.skill, rng, instructions) for _ in range(2))
+    b = np.where(rng.random((items, 1)) < case.churn, afresh, a)
+    b[rng.random(items) < case.true_loss / expected_score(test, case.skill), :4] = 0
     sides: list[list[Tally]] = [list(map(tuple, side)) for side in (a, b)]
-    return Scored(*map(item_scores, sides))
+    return Scored.of(*sides)
 
 
 def failure_rate(battery: dict[str, int], case: Case, trials: int) -> float:
     rng, weights, failures = np.random.default_rng(0), dict.fromkeys(battery, 1 / len(battery)), 0
     for _ in range(trials):
-        scored = {test: simulated(test, items, case.true_loss, rng) for test, items in battery.items()}
+        scored = {test: simulated(test, items, case, rng) for test, items in battery.items()}
         composite, tests = check_all(scored, weights, case.margin, FALSE_ALARMS)
         failures += any(check and check.failed for check in (composite, *tests.values()))
     return failures / trials

@@ -13,17 +13,17 @@ from devicemark.analysis.comparison import (
     Side,
     TestLine,
 )
+from devicemark.analysis.losses import FALSE_ALARMS, clear_changes, scored_tests
 from devicemark.analysis.notes import notes_on
 from devicemark.analysis.paired import mcnemar_p, resampled_differences
 from devicemark.analysis.pairing import Pairs
 from devicemark.folder import recompute
 from devicemark.folder.causes import blind_to_loops, losses, may_have_looped
+from devicemark.folder.keyed_hashes import are_equal
 from devicemark.folder.reader import Run
 from devicemark.folder.rows import reply_hash
 from devicemark.records import Row, Tally
 from devicemark.support.data import text_hash
-from devicemark.support.errors import counted, some
-from devicemark.tasks import title
 
 
 def paired_lines(a: Run, b: Run) -> tuple[dict[str, TestLine], Line | None]:
@@ -31,29 +31,33 @@ def paired_lines(a: Run, b: Run) -> tuple[dict[str, TestLine], Line | None]:
     return _lines(a.scores.version, pairing.by_test(pairing.pair(a, b)))
 
 
-def _lines(battery: str, by_test: dict[str, Pairs]) -> tuple[dict[str, TestLine], Line | None]:
+def _lines(battery: str, by_test: dict[str, Pairs], among: int = 1) -> tuple[dict[str, TestLine], Line | None]:
     rng = np.random.default_rng(0)
     draws = {name: resampled_differences(*_tallies(rows), rng) for name, rows in by_test.items()}
+    terms = recompute.composite_terms(battery, list(by_test))
+    is_clear, clear = clear_changes(scored_tests(by_test), terms[1] if terms else {}, FALSE_ALARMS / among)
     tests = {
-        name: TestLine(**vars(_line(rows, *_scores(rows), draws[name].tolist())), flipped=_flipped(rows))
+        name: TestLine(**vars(_line(rows, *_scores(rows), draws[name].tolist(), clear[name])), flipped=_flipped(rows))
         for name, rows in by_test.items()
     }
     composite = None
-    if terms := recompute.composite_terms(battery, list(tests)):
+    if terms:
         _, weights, constant = terms
         composite = _line(
             [pair for name in weights for pair in by_test[name]],
             constant + sum(weight * tests[name].a for name, weight in weights.items()),
             constant + sum(weight * tests[name].b for name, weight in weights.items()),
             np.sum([weight * draws[name] for name, weight in weights.items()], axis=0).tolist(),
+            is_clear,
         )
     return tests, composite
 
 
-def compare(a: Run, b: Run) -> Comparison:
+def compare(a: Run, b: Run, *, among: int = 1) -> Comparison:
+    """`among` runs are set against A at once, and share the chance of a false alarm."""
     pairs = pairing.pair(a, b)
     by_test = pairing.by_test(pairs)
-    tests, composite = _lines(a.scores.version, by_test)
+    tests, composite = _lines(a.scores.version, by_test, among)
     terms = recompute.composite_terms(a.scores.version, list(tests))
     weights = terms[1] if terms else {}
     of_a, of_b = pairing.sides(pairs)
@@ -70,9 +74,9 @@ def compare(a: Run, b: Run) -> Comparison:
         capped_thoughts=_capped_thoughts(by_test, weights),
         verdict=composite.verdict if composite else "The suite has no overall figure here: see each test.",
         causes={} if a.is_likelihood else _causes(of_a, of_b, loops_known),
-        other_system_prompt=any(_system_hash(a, one) != _system_hash(b, other) for one, other in pairs),
+        other_system_prompt=any(_other_system(a, one, b, other) for one, other in pairs),
     )
-    result.notes = notes_on(a, b, result, loops_known) + interval_caution(tests)
+    result.notes = notes_on(a, b, result, loops_known)
     return result
 
 
@@ -97,20 +101,22 @@ def _flipped(pairs: Pairs) -> dict[str, list[str]]:
     }
 
 
-def _line(pairs: Pairs, a: float, b: float, draws: list[float]) -> Line:
+def _line(pairs: Pairs, a: float, b: float, draws: list[float], is_clear: bool) -> Line:
     only_a, only_b = map(len, _flipped(pairs).values())
-    (low, high), p = recompute.interval(draws), mcnemar_p(only_a, only_b)
+    levels, (low, high) = _levels(len(pairs), a, b), recompute.interval(draws)
+    low, high = min(low, levels.difference), max(high, levels.difference)
     size = f"{100 * abs(b - a):.1f} points"
     direction = "better" if b > a else "worse"
     if all(one.tally == other.tally for one, other in pairs):
         verdict = "No clear difference: A and B score the same on every item."
+    elif is_clear:
+        verdict = f"B is {direction} than A by {size}, which is more than chance explains."
     elif low <= 0 <= high:
         verdict = f"No clear difference: B - A is between {100 * low:+.1f} and {100 * high:+.1f} points."
-    elif p < 0.05:
-        verdict = f"B is {direction} than A by {size}, which is more than chance explains."
     else:
         verdict = f"B may be {direction} than A by {size}, but too few items flipped to be sure."
-    return Line(**vars(_levels(len(pairs), a, b)), ci=[low, high], mcnemar=McNemar(only_a, only_b, p), verdict=verdict)
+    mcnemar = McNemar(only_a, only_b, mcnemar_p(only_a, only_b))
+    return Line(**vars(levels), ci=[low, high], mcnemar=mcnemar, verdict=verdict, is_clear=is_clear)
 
 
 def _side(run: Run, rows: list[Row]) -> Side:
@@ -133,6 +139,11 @@ def _causes(of_a: list[Row], of_b: list[Row], loops_known: bool) -> dict[str, Ca
     return {
         cause: CauseChange(a[cause].items, b[cause].items, round(a[cause].points - b[cause].points, 4)) for cause in a
     }
+
+
+def _other_system(a: Run, one: Row, b: Run, other: Row) -> bool:
+    first, second = _system_hash(a, one), _system_hash(b, other)
+    return are_equal(first, a.setup, second, b.setup) is False if first and second else first != second
 
 
 def _system_hash(run: Run, row: Row) -> str | None:
@@ -169,14 +180,3 @@ def _capped_thoughts(by_test: dict[str, Pairs], weights: dict[str, float]) -> Ca
         _, level = _scores([(pair[0], pair[0]) if is_capped(pair) else pair for pair in by_test[name]])
         whole, rest = whole + weight * (b - a), rest + weight * (level - a)
     return CappedThoughts(count, difference=round(whole - rest, 4), difference_elsewhere=round(rest, 4))
-
-
-def interval_caution(tests: dict[str, TestLine]) -> list[str]:
-    """Resampling a handful of items hides most of their uncertainty, and resampling equal ones hides all of it."""
-    name = min(tests, key=lambda name: tests[name].n)
-    if tests[name].n < recompute.FEWEST_TO_RESAMPLE:
-        few = f"{counted(tests[name].n, 'item')} in {title(name)}"
-        return [f"With only {few}, an interval that includes that test is too narrow to trust."]
-    if flat := [title(name) for name, test in tests.items() if test.ci[0] == test.ci[1]]:
-        return [f"In {some(flat)} every item changed alike or not at all, so its interval is too narrow to trust."]
-    return []

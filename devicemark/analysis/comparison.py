@@ -24,11 +24,8 @@ class Line(Levels):
     ci: list[float]
     mcnemar: McNemar
     verdict: str
-
-    @property
-    def is_clear(self) -> bool:
-        """Whether the difference is more than chance explains."""
-        return not self.ci[0] <= 0 <= self.ci[1] and self.mcnemar.p < 0.05
+    # Whether the difference is more than chance explains.
+    is_clear: bool
 
 
 @dataclass
@@ -72,6 +69,10 @@ class GateCheck:
     # The least loss that would have failed, margin included. None where no loss could have.
     smallest_loss_shown: float | None
     failed: bool
+
+    @property
+    def could_fail(self) -> bool:
+        return self.smallest_loss_shown is not None
 
 
 @dataclass

@@ -1,120 +1,90 @@
-"""Whether B is really worse than A, for a CI job to fail on. tools/simulate_gate.py measures how often it errs."""
+"""The gate of a CI job: whether B is worse than A, or under a floor. It passes only where it could have failed."""
 
-import bisect
-from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
-
-from devicemark.analysis.comparison import Comparison, Gate, GateCheck, Line
-from devicemark.analysis.paired import edge_of_chance, item_scores
-from devicemark.analysis.pairing import by_test, pair, sides
+from devicemark.analysis.comparison import Gate, GateCheck
+from devicemark.analysis.losses import FALSE_ALARMS, Scored, check_all, scored_tests
+from devicemark.analysis.pairing import by_test, pair
 from devicemark.folder import recompute
 from devicemark.folder.reader import Run
-from devicemark.support.errors import counted, some
+from devicemark.records import label
+from devicemark.support.errors import DevicemarkError, counted, some
 from devicemark.tasks import title
 
-Shares = NDArray[np.float64]
 
-# The chance of a false alarm that the composite may take, and that the tests share between them.
-FALSE_ALARMS = 0.025
-# Changes are counted in whole steps, of which the largest change has this many.
-_STEPS = 128
-
-
-@dataclass(frozen=True)
-class Scored:
-    """What each item adds to one score, in A and in B."""
-
-    a: Shares
-    b: Shares
-
-
-def gate(a: Run, b: Run, result: Comparison, margin: float, among: int = 1) -> Gate:
+def gate(a: Run, b: Run, margin: float, among: int = 1) -> Gate:
     """`margin` is a share. `among` runs are set against A at once, and share the chance of a false alarm."""
     pairs = pair(a, b)
-    scored = {
-        name: Scored(*(item_scores([row.tally for row in rows]) for rows in sides(test)))
-        for name, test in by_test(pairs).items()
-    }
+    _refuse_unfit(a, b)
+    scored = scored_tests(by_test(pairs))
     terms = recompute.composite_terms(a.scores.version, list(scored))
     composite, tests = check_all(scored, terms[1] if terms else {}, margin, FALSE_ALARMS / among)
     named = [("the composite", composite)] if composite else []
     if len(tests) > 1 or not composite:
         named += [(title(name), test) for name, test in tests.items()]
-    failed, warnings = any(check.failed for _, check in named), _warnings(a, b, result.n)
-    if not failed and (suspects := _worse_at_first_sight(result, margin)):
-        warnings.append(f"Taken alone, {some(suspects)} looks worse. The gate's test is stricter: use more items.")
-    if all(check.smallest_loss_shown is None for _, check in named):
-        warnings.append("No loss could have failed this gate: A has too few items right for that. Use more items.")
+    allowed = f"chance and the margin of {100 * margin:g} explain" if margin else "chance explains"
+    lost = [f"{100 * check.loss:.1f} points in {name}" for name, check in named if check.failed]
+    reasons = [f"B lost {some(lost)}, which is more than {allowed}."] if lost else []
+    reasons += _broken_floors(b)
+    has_floors = any(row.must_pass or row.min_score for row in b.rows)
+    if not reasons:
+        _refuse_to_pass_blindly(a, b, scored, tests, margin, has_floors or any(one.could_fail for _, one in named))
+    scope = "" if len(pairs) == len(a.rows) == len(b.rows) else f"on the {counted(len(pairs), 'item')} that both have, "
+    passed = f"PASS: {scope}B lost no more than {allowed}{', and meets its floors' if has_floors else ''}."
     return Gate(
-        failed=failed,
+        failed=bool(reasons),
         margin=margin,
         composite=composite,
         tests=tests,
-        verdict=_verdict(named, margin),
+        verdict=f"FAIL: {' '.join(reasons)}" if reasons else passed,
         reach=_reach(named, len(pairs), sum(one.tally != other.tally for one, other in pairs)),
-        warnings=warnings,
+        warnings=[
+            f"The gate compared only {len(pairs)} of {side}'s {len(run.rows)} items, since {other} lacks the rest."
+            for side, other, run in (("A", "B", a), ("B", "A", b))
+            if len(pairs) < len(run.rows)
+        ],
     )
 
 
-def check_all(
-    scored: dict[str, Scored], weights: dict[str, float], margin: float, chance: float
-) -> tuple[GateCheck | None, dict[str, GateCheck]]:
-    """Each test is checked too, so that a gain in one cannot hide the collapse of another."""
-    tests = {name: _check(test, margin, chance / len(scored)) for name, test in scored.items()}
-    if not weights:
-        return None, tests
-    whole = Scored(
-        np.concatenate([weight * scored[name].a for name, weight in weights.items()]),
-        np.concatenate([weight * scored[name].b for name, weight in weights.items()]),
-    )
-    return _check(whole, margin, chance), tests
+def _undecided(why: str) -> DevicemarkError:
+    return DevicemarkError(f"The gate cannot decide: {why}")
 
 
-def _check(scored: Scored, margin: float, chance: float) -> GateCheck:
-    changed = ~np.isclose(scored.a, scored.b, rtol=0, atol=1e-12)
-    changes = (scored.b - scored.a)[changed]
-    bar, failed = _bar(changes, margin, chance)
-    if bar is None:
-        bar = _least_to_lose(changes, np.sort(scored.a[~changed & (scored.a > 0)]), margin, chance)
-    loss = round(float(scored.a.sum() - scored.b.sum()), 4)
-    within_reach = bar is not None and (failed or bar <= scored.a.sum() + 1e-9)
-    return GateCheck(loss, round(bar, 4) if bar and within_reach else None, failed)
+def _refuse_unfit(a: Run, b: Run) -> None:
+    if missing := sum(row.missing for row in a.rows):
+        raise _undecided(f"{a.name} lacks {counted(missing, 'reply', 'replies')}, where no loss can show. Complete it.")
+    if not a.is_likelihood and a.setup.scoring_version != b.setup.scoring_version:
+        stale = [str(run.path) for run in (a, b) if run.is_replica or run.standing.other_scoring]
+        raise _undecided(
+            "the runs were scored by different rules, which can make or hide a loss. "
+            f"Bring {' and '.join(stale)} up to date with `devicemark score FOLDER`, which generates nothing."
+        )
 
 
-def _bar(changes: Shares, margin: float, chance: float) -> tuple[float | None, bool]:
-    """The least loss that fails, if changes of these sizes can add up to it, and whether these do."""
-    if not len(changes):
-        return None, False
-    step = np.abs(changes).max() / _STEPS
-    sizes = np.maximum(1, np.rint(np.abs(changes) / step)).astype(np.int64)
-    if (edge := edge_of_chance(sizes, chance)) is None:
-        return None, False
-    likely, rare = edge
-    # Few items leave a gap between the two. Counted from its far side, a margin would allow more than was asked.
-    bar = max(rare, round((likely + rare) / 2 + margin / step) + 1)
-    if bar > sizes.sum():
-        return None, False
-    return float(bar * step), bool(-np.sign(changes) @ sizes >= bar)
+def _broken_floors(run: Run) -> list[str]:
+    broken = []
+    if failed := [label(row.id) for row in run.rows if row.must_pass and not row.correct]:
+        broken.append(f"B fails {counted(len(failed), 'item')} that must pass: {some(failed)}.")
+    for test, floor in {row.test: row.min_score for row in run.rows if row.min_score}.items():
+        if (score := 100 * run.scores.tests[test].acc) < floor - 1e-9:
+            broken.append(f"B scores {score:.4g} in {title(test)}, under its least score of {floor:g}.")
+    return broken
 
 
-def _least_to_lose(changes: Shares, spare: Shares, margin: float, chance: float) -> float | None:
-    """Where too few items changed to show any loss: the loss of them all, and of just enough `spare` ones."""
-
-    def with_more(more: int) -> Shares:
-        return np.concatenate([-np.abs(changes), -np.abs(spare[:more])])
-
-    counts = range(len(spare) + 1)
-    more = bisect.bisect_left(counts, True, key=lambda more: _bar(with_more(more), margin, chance)[1])
-    return -float(with_more(more).sum()) if more in counts else None
-
-
-def _verdict(named: list[tuple[str, GateCheck]], margin: float) -> str:
-    allowed = f"chance and the margin of {100 * margin:g} explain" if margin else "chance explains"
-    if lost := [f"{100 * check.loss:.1f} points in {name}" for name, check in named if check.failed]:
-        return f"FAIL: B lost {some(lost)}, which is more than {allowed}."
-    return f"PASS: B lost no more than {allowed}."
+def _refuse_to_pass_blindly(
+    a: Run, b: Run, scored: dict[str, Scored], tests: dict[str, GateCheck], margin: float, could_fail: bool
+) -> None:
+    if unseen := [title(name) for name in a.scores.tests if name not in scored]:
+        raise _undecided(f"{b.name} has no item of {some(unseen)}. Run it on the same items as {a.name}.")
+    cure = "Use more items, or give the battery floors: the columns `must_pass` and `min_score`."
+    if not could_fail:
+        right = sum(row.correct for row in a.rows if row.id in b.standing.prompts)
+        beyond = " beyond the margin" if margin else ""
+        raise _undecided(
+            f"{a.name} has {right} of the shared items right, too few for any loss{beyond} to show. {cure}"
+        )
+    for name, test in scored.items():
+        if not test.b.any() and tests[name].loss > margin and not tests[name].could_fail:
+            fall = f"{title(name)} fell from {100 * test.a.sum():.1f} to 0"
+            raise _undecided(f"{fall}, but has too few items to tell that from chance. {cure}")
 
 
 def _reach(named: list[tuple[str, GateCheck]], items: int, changed: int) -> str:
@@ -126,24 +96,3 @@ def _reach(named: list[tuple[str, GateCheck]], items: int, changed: int) -> str:
         f"The smallest loss that {counted(items, 'item')} could have shown, with {changed} of them changed, "
         f"in points: {some(each)}."
     )
-
-
-def _worse_at_first_sight(result: Comparison, margin: float) -> list[str]:
-    lines: list[tuple[str, Line | None]] = [("the composite", result.composite)]
-    lines += [(title(name), test) for name, test in result.tests.items()]
-    return [name for name, line in lines if line and line.is_clear and line.ci[1] < -margin]
-
-
-def _warnings(a: Run, b: Run, shared: int) -> list[str]:
-    said = []
-    if shared < len(a.rows):
-        said.append(f"The gate saw only {shared} of A's {len(a.rows)} items, since B lacks the others.")
-    if unseen := [title(name) for name in a.scores.tests if name not in b.scores.tests]:
-        said.append(f"The gate saw nothing of {some(unseen)}.")
-    if shared < len(b.rows):
-        said.append(f"The gate saw only {shared} of B's {len(b.rows)} items, since A lacks the others.")
-    if missing := sum(row.missing for row in a.rows):
-        said.append(f"A lacks {counted(missing, 'reply', 'replies')}, where no loss can show.")
-    if not a.is_likelihood and a.setup.scoring_version != b.setup.scoring_version:
-        said.append("The runs were scored by different rules, which can make or hide a loss. Score both again.")
-    return said

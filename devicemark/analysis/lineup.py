@@ -3,9 +3,10 @@
 import statistics
 from collections import Counter
 
-from devicemark.analysis.compare import compare, interval_caution
+from devicemark.analysis.compare import compare
 from devicemark.analysis.comparison import Comparison, Entry, Lineup, LineupGate, Speed
 from devicemark.analysis.gate import gate
+from devicemark.analysis.prompting import prompting_differences
 from devicemark.folder.reader import Run, read_speed
 from devicemark.folder.speeds import device_key, size_on_disk_mb
 from devicemark.folder.summary import whose_word
@@ -25,7 +26,7 @@ def compare_runs(runs: list[Run], fail_if_worse: bool = False, margin: float | N
         return line_up(runs, allowed)
     result = compare(*runs)
     if allowed is not None:
-        result.gate = gate(runs[0], runs[1], result, allowed)
+        result.gate = gate(runs[0], runs[1], allowed)
     return result
 
 
@@ -35,16 +36,16 @@ def line_up(runs: list[Run], margin: float | None = None) -> Lineup:
     entries = [_entry(names[0], base, None)]
     for name, run in zip(names[1:], runs[1:], strict=True):
         try:
-            result = compare(base, run)
+            result = compare(base, run, among=len(runs) - 1)
+            if margin is not None:
+                result.gate = gate(base, run, margin, among=len(runs) - 1)
         except DevicemarkError as error:
             raise DevicemarkError(f"{name} cannot be set against {names[0]}. {error}") from error
-        if margin is not None:
-            result.gate = gate(base, run, result, margin, among=len(runs) - 1)
         entries.append(_entry(name, run, result))
     lineup = Lineup(base.setup.battery, entries, _notes(runs, entries))
     if margin is not None:
         failed = [entry.name for entry in entries if (one := entry.against_first) and one.gate and one.gate.failed]
-        verdict = f"FAIL: really worse than {names[0]}: {some(failed)}." if failed else "PASS: no run is really worse."
+        verdict = f"FAIL: against {names[0]}, the gate fails {some(failed)}." if failed else "PASS: every run passes."
         lineup.gate = LineupGate(bool(failed), verdict)
     return lineup
 
@@ -97,6 +98,6 @@ def _notes(runs: list[Run], entries: list[Entry]) -> list[str]:
             notes.append(f"{entry.name} is set against {entries[0].name} on only the {result.n} items that they share.")
         if result.other_system_prompt:
             notes.append(f"{entry.name} had another system prompt than {entries[0].name}.")
-        notes += interval_caution(result.tests)
+        notes += prompting_differences(runs[0], run, (entries[0].name, entry.name))
     said = [f"Partial runs ({how}): {'all' if len(who) == len(runs) else some(who)}." for how, who in partial.items()]
     return list(dict.fromkeys(said + notes))

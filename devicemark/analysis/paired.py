@@ -16,9 +16,15 @@ _ROUNDING = 1e-12
 def resampled_differences(a: list[Tally], b: list[Tally], rng: np.random.Generator) -> NDArray[np.float64]:
     """B's score less A's in each bootstrap round. An item is drawn with both its verdicts."""
     kinds = Counter(one + other for one, other in zip(a, b, strict=True))
-    drawn = rng.multinomial(len(a), np.array(list(kinds.values())) / len(a), recompute.ROUNDS)
+    changes = {tuple(np.subtract(kind[5:], kind[:5])) for kind in kinds}
+    if len(a) < recompute.FEWEST_TO_RESAMPLE or len(changes) == 1:
+        # Resampling sees only the spread that the items show, so one loss and one gain are added (Bonett and Price).
+        right, wrong = (1, 1, 1, 1, 1), (0, 0, 0, 0, 1)
+        kinds.update([right + wrong, wrong + right])
+    n = kinds.total()
+    drawn = rng.multinomial(n, np.array(list(kinds.values())) / n, recompute.ROUNDS)
     sums = (drawn @ np.array(list(kinds))).reshape(recompute.ROUNDS, 2, 5)
-    scores = ((sums[..., 0] + sums[..., 2]) / len(a) + (sums[..., 1] + sums[..., 3]) / sums[..., 4]) / 4
+    scores = ((sums[..., 0] + sums[..., 2]) / n + (sums[..., 1] + sums[..., 3]) / sums[..., 4]) / 4
     return np.asarray(scores[:, 1] - scores[:, 0], np.float64)
 
 

@@ -1,5 +1,6 @@
 """The items that two runs share, side by side. Runs that asked different things are refused."""
 
+from devicemark.folder.keyed_hashes import are_equal
 from devicemark.folder.reader import Run
 from devicemark.folder.rows import item_of
 from devicemark.records import Row, label
@@ -12,7 +13,11 @@ def pair(a: Run, b: Run) -> Pairs:
     first, second = ({row.id: row for row in run.rows} for run in (a, b))
     pairs = [(row, second[key]) for key, row in first.items() if key in second]
     told_otherwise = _differ_only_in_system_prompts(pairs)
-    if a.standing.battery != b.standing.battery and not told_otherwise:
+    is_same = are_equal(a.standing.battery, a.setup, b.standing.battery, b.setup)
+    if is_same is None:
+        # Copies that two people made of a private battery can be matched only by what they show of it.
+        is_same = a.has_own_battery and b.has_own_battery and all(_shape(one) == _shape(other) for one, other in pairs)
+    if not is_same and not told_otherwise:
         raise DevicemarkError(
             f"These are runs of different batteries ({a.standing.battery} and {b.standing.battery}), so their "
             "items cannot be paired. Run both on one battery."
@@ -28,6 +33,10 @@ def pair(a: Run, b: Run) -> Pairs:
     return pairs
 
 
+def _shape(row: Row) -> list[object]:
+    return [row.written.get(name) for name in ("group", "check", "prompt_chars", "n_options", "chars", "label")]
+
+
 def _differ_only_in_system_prompts(pairs: Pairs) -> bool:
     """An edit to a battery's `system` column makes it another battery, but its questions and golds are the same."""
     if all(one.system == other.system for one, other in pairs):
@@ -36,7 +45,7 @@ def _differ_only_in_system_prompts(pairs: Pairs) -> bool:
 
 
 def _without_system(row: Row) -> dict[str, object]:
-    return vars(item_of(row)) | {"system": None}
+    return item_of(row).stated_fields() | {"system": None}
 
 
 def by_test(pairs: Pairs) -> dict[str, Pairs]:

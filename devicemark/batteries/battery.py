@@ -26,7 +26,9 @@ class Battery:
     def limited(self, limit: int | None) -> "Battery":
         if limit is None or limit >= len(self.items):
             return self
-        return replace(self, items=take(self.items, limit), limit=limit)
+        # A gate must not lose sight of an item that must pass.
+        taken = {item.id for item in take(self.items, limit)}
+        return replace(self, items=[item for item in self.items if item.id in taken or item.must_pass], limit=limit)
 
     @property
     def prompts_hash(self) -> str:

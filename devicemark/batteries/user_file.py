@@ -14,13 +14,13 @@ from devicemark.support.tables.cells import looks_rewritten
 from devicemark.support.tables.columns import Columns
 from devicemark.tasks import TASKS, TestNames, kind_of
 from devicemark.tasks.golds import CHECKS
-from devicemark.tasks.item import Doubt, Item
+from devicemark.tasks.item import FLOORS, Doubt, Item
 from devicemark.tasks.question import QuestionItem
 
 DEFAULT_TEST = "questions"
 _COLUMNS = Columns(
     needed=(("prompt", "question"), ("gold", "answer", "instruction_id_list")),
-    optional=("test", "key", "group", "check", "system", "n_options", "kwargs"),
+    optional=("test", "key", "group", "check", "system", "n_options", "kwargs", "locale", "bare", *FLOORS),
     prose=("prompt", "question", "gold", "answer", "system"),
     aliases={"prompt": "question", "gold": "answer"},
     other_names={
@@ -28,6 +28,7 @@ _COLUMNS = Columns(
         "check": ".*check.*|match.*|grader|scorer|metric|method|type|assert.*",
         "gold": ".*(gold|answer|expected|target|reference|truth).*|label",
         "prompt": "question|input|query|user.*",
+        "locale": "lang|language",
         "key": "(item|question|case|test)?id",
         "test": "test.*|task|suite",
     },
@@ -53,7 +54,9 @@ def read_battery(path: Path) -> Battery:
             raise row.error(f"{label(item.id)} is repeated. Give each item its own key.")
         items[item.id] = item
     order = {test: place for place, test in enumerate(dict.fromkeys([*TASKS, *(test for test, _ in items)]))}
-    ordered = sorted(items.values(), key=lambda item: order[item.test])
+    floors = _least_scores(rows, list(items.values()))
+    floored = (replace(item, min_score=floors.get(item.test)) for item in items.values())
+    ordered = sorted(floored, key=lambda item: order[item.test])
     warnings += _unread(path, rows) + _doubts(ordered, rows[0].in_table)
     version = f"file-{items_hash(ordered)[:12]}"
     return Battery(path.name, version, f"{path.name} (a user's file)", ordered, warnings=warnings)
@@ -95,7 +98,27 @@ def read_item(fields: Fields, test: str, key: str) -> Item:
     if not fields.has("prompt"):
         raise fields.error(f"`prompt` is missing. Add it, or rename one of: {some(_quoted(fields))}.")
     item = kind_of(test).read(fields, test, key, fields.text("prompt"), _group(fields, test))
-    return item if fields.is_unset("system") else replace(item, system=fields.text("system"))
+    system = None if fields.is_unset("system") else fields.text("system")
+    return replace(item, system=system, must_pass=fields.optional_flag("must_pass") or None)
+
+
+def _least_scores(rows: list[Fields], items: list[Item]) -> dict[str, float]:
+    """In points, by test. Any of a test's rows may give it."""
+    floors: dict[str, float] = {}
+    for row, item in zip(rows, items, strict=True):
+        if row.is_unset("min_score"):
+            continue
+        written = row.text("min_score").strip()
+        found = re.fullmatch(r"(\d{1,3}(?:[.,]\d+)?)\s?(%?)", written)
+        points = float(found[1].replace(",", ".")) if found else None
+        # 0.8 may be meant as a share.
+        if not found or points is None or points > 100 or (0 < points <= 1 and not found[2]):
+            raise row.error(f"`min_score` is {written[:40]!r}. Write a percentage from 0 to 100, such as 80%.")
+        if floors.setdefault(item.test, points) != points:
+            raise row.error(
+                f"{item.test} has the `min_score` {floors[item.test]:g} above, and {points:g} here. Keep one."
+            )
+    return floors
 
 
 def _quoted(fields: Fields) -> list[str]:

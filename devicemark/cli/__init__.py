@@ -14,6 +14,16 @@ from devicemark.version import VERSION
 
 
 class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            # The command's own parsing reports any other fault.
+            with contextlib.suppress(click.UsageError):
+                _refuse_repeats(command.make_parser(click.Context(command, ctx)).parse_args(list(rest))[2])
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -35,6 +45,16 @@ class _Commands(click.Group):
         if not (ctx.obj and ctx.obj()):
             click.echo(message, err=True)
         raise click.exceptions.Exit(code)
+
+
+def _refuse_repeats(given: list[click.Parameter]) -> None:
+    """click would keep only the last value."""
+    for one in given:
+        if isinstance(one, click.Option) and not (one.multiple or one.is_flag) and given.count(one) > 1:
+            raise DevicemarkError(
+                f"{one.opts[0]} is given {given.count(one)} times, but takes one value, which holds for the whole "
+                "command. Give it once, or give one command for each value."
+            )
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -17,15 +17,21 @@ from devicemark.support.errors import counted
     type=click.Path(path_type=Path),
     help="DeviceMark's board.json, to show its rows apart.",
 )
+@options.with_text
 @options.as_json
-def command(folders: tuple[str, ...], out: Path, reference: Path | None, as_json: bool) -> None:
+def command(folders: tuple[str, ...], out: Path, reference: Path | None, with_text: bool, as_json: bool) -> None:
     """Write a static site of runs, with Markdown, CSV and parquet tables.
 
     Each of FOLDERS is a run, a folder of runs, or a Hub data set of them.
     """
     from devicemark.publish.board.site import write_board
+    from devicemark.publish.private import publishable, withheld, withheld_notice
 
-    rows = write_board(open_folders(folders), out, reference)
+    runs = open_folders(folders)
+    with publishable(runs, with_text) as shown:
+        rows = write_board(shown, out, reference)
+    if names := withheld(runs, with_text):
+        click.echo(withheld_notice(names), err=True)
     if as_json:
         print_json({"index": str(out / "index.html"), "rows": rows})
     else:

@@ -10,6 +10,9 @@ from devicemark.options import Option, Options, flag
 F = TypeVar("F", bound=Callable[..., Any])
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+with_text = click.option(
+    "--with-text", is_flag=True, help="Include your own questions, system prompts and budget messages, and the replies."
+)
 
 
 def takes(

@@ -1,13 +1,13 @@
 """Printing results."""
 
 import json
-import shlex
 
 import click
 
 from devicemark.folder.markdown import Table, one_line
 from devicemark.folder.reader import Run
 from devicemark.folder.summary import loop_caution, loss_table, remarks, score_table
+from devicemark.support.shell import pasteable
 
 
 def print_json(value: object) -> None:
@@ -31,4 +31,4 @@ def print_run(run: Run) -> None:
         click.echo()
         print_table(losses)
     click.echo("".join(f"\n{remark}" for remark in loop_caution(run.rows) + remarks(run)))
-    click.echo(f"Folder: {run.path}\nCheck it: python {shlex.quote(str(run.path / 'recompute.py'))}")
+    click.echo(f"Folder: {run.path}\nCheck it: {pasteable(['python', (run.path / 'recompute.py').as_posix()])}")

@@ -10,12 +10,19 @@ from devicemark.folder.remote import open_folders
 @click.option("--repo", required=True, metavar="OWNER/NAME", help="A data set on the Hub. It is created if need be.")
 @click.option("--private", is_flag=True, help="Create it as private, and refuse it if it is public.")
 @click.option("--dry-run", is_flag=True, help="Check the folders and list their files, without the network.")
+@click.option("--replace", is_flag=True, help="Replace a different run that is published under the same name.")
+@options.with_text
 @options.as_json
-def command(folders: tuple[str, ...], repo: str, private: bool, dry_run: bool, as_json: bool) -> None:
+def command(
+    folders: tuple[str, ...], repo: str, private: bool, dry_run: bool, replace: bool, with_text: bool, as_json: bool
+) -> None:
     """Check run folders, and publish them in a data set on the Hugging Face Hub."""
+    from devicemark.publish.private import withheld_notice
     from devicemark.publish.upload import upload
 
-    result = upload(open_folders(folders), repo, private, dry_run)
+    result = upload(open_folders(folders), repo, private, dry_run, with_text, replace)
+    if result["without_text"]:
+        click.echo(withheld_notice(result["without_text"]), err=True)
     if as_json:
         print_json(result)
     elif dry_run:

@@ -31,7 +31,12 @@ def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None,
         if not as_json:
             click.secho(f"{report.folder}: {report.headline}", bold=True)
             groups = {"checked": report.checked, "not checked": report.not_checked, "note": report.notes}
-            groups |= {"UNPROVEN": report.unproven, "PROBLEM": report.problems, "Error": report.errors}
+            groups |= {
+                "changed": report.changed_verdicts,
+                "UNPROVEN": report.unproven,
+                "PROBLEM": report.problems,
+                "Error": report.errors,
+            }
             for kind, lines in groups.items():
                 for line in lines:
                     click.echo(f"  {kind}: {one_line(line)}")

@@ -13,10 +13,14 @@ _HASH_DIGITS = 8
 def folder_path(out: Path, name: str | None, parts: list[str]) -> Path:
     """`name` is the user's choice. `parts` make the usual name."""
     chosen = "__".join(parts) if name is None else name
-    safe = re.sub(r"[^\w.+=@ -]+", "-", chosen.strip().replace("/", "__")).strip(". ")
+    safe = safe_name(chosen)
     if not safe.strip("_-") or ".." in chosen.split("/") or len(safe.encode()) > 200:
         raise DevicemarkError(f"{chosen!r} cannot name a folder. Give --name a short name of letters and digits.")
     return out / safe
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w.+=@ -]+", "-", name.strip().replace("/", "__")).strip(". ")
 
 
 def with_hash(path: Path, sha256: str) -> Path:

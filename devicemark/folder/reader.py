@@ -9,6 +9,8 @@ from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
+from devicemark.batteries import named_battery
+from devicemark.folder import recompute
 from devicemark.folder.journal import JOURNAL
 from devicemark.folder.replica import is_replica, replica_row, replica_scores, replica_setup
 from devicemark.folder.rows import read_row
@@ -16,7 +18,7 @@ from devicemark.folder.scores import Measurement, Scores, Speeds
 from devicemark.folder.standing import Standing, judge
 from devicemark.records import Row, Setup, SuiteVerdict, first_fault
 from devicemark.support.data import Json
-from devicemark.support.errors import DevicemarkError
+from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.files import MAX_FILE_BYTES, read_object, read_rows
 from devicemark.version import FORMAT_VERSION
 
@@ -105,6 +107,17 @@ class Run:
     def has_text(self) -> bool:
         return any(row.written.keys() & {"prompt", "ctx", "answer"} for row in self.rows)
 
+    @property
+    def has_own_battery(self) -> bool:
+        return named_battery(self.scores.version)[0] is None
+
+    @property
+    def holds_private_text(self) -> bool:
+        """Its user's questions, system prompt or budget message, or a hash that a guess could be checked against."""
+        setup = self.setup
+        has_own_words = setup.system or setup.system_sha256 or (setup.chat and setup.chat.budget_message)
+        return bool(self.has_own_battery or has_own_words) and (self.has_text or not setup.hash_key)
+
     @cached_property
     def standing(self) -> Standing:
         return judge(self.setup, self.scores, self.rows)
@@ -115,6 +128,19 @@ class Run:
 
 
 def read_folder(path: Path) -> Run:
+    """Every figure is computed again before it is believed."""
+    run = read_unchecked(path)
+    with validating(path):
+        problems = recompute.check(run.files.items, run.files.scores, run.files.setup)[1]
+    if problems:
+        raise DevicemarkError(
+            f"{path} does not recompute: {some(problems, 2)}. Restore it from its source, or give its command again."
+        )
+    return run
+
+
+def read_unchecked(path: Path) -> Run:
+    """For code that reports or replaces the figures itself."""
     if not (path / "scores.json").is_file():
         if (path / JOURNAL).exists() or (path / ".lock").exists():
             raise DevicemarkError(f"{path} is an unfinished run. Give its `devicemark run` command again to finish it.")
@@ -137,6 +163,8 @@ def as_run(files: RunFolder) -> Run:
     for number, row in enumerate(files.items, 1):
         with validating(f"{files.path / 'items.jsonl'}, item {number}"):
             rows.append(read_row(row, replica_row(row) if theirs else None))
+    with validating(files.path / "scores.json"):
+        scores = scores.with_valid_intervals()
     return Run(files, _setup_of(files), scores, rows)
 
 
@@ -166,6 +194,6 @@ def read_speed(folder: Path) -> list[Measurement]:
 def validating(place: Path | str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         fault = first_fault(error) if isinstance(error, ValidationError) else str(error)
         raise DevicemarkError(f"{place}: a field is missing or wrong ({fault}). Restore it from its source.") from error

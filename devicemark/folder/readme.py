@@ -50,6 +50,8 @@ def readme(run: Run, with_losses: bool = True) -> str:
         + (
             "`devicemark verify .` also checks the items against their sources, and each verdict against its answer."
             if run.has_text
+            else "This copy has no prompts or replies, so its verdicts cannot be derived again."
+            if run.setup.hash_key
             else "This copy has no prompts or replies, only their hashes, so its verdicts cannot be derived again."
         ),
         INDEPENDENCE,

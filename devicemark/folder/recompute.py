@@ -7,23 +7,26 @@ Needs Python 3.9 or later and nothing else. Exit 0: they agree. 1: they differ. 
 devicemark computes its own figures with this same file.
 """
 
-from __future__ import annotations
+import sys
+
+# Python looks for modules beside a script first, and nothing in a stranger's folder may run. Even `__future__` could be
+# such a module, so it is not used.
+if __name__ == "__main__" and not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+    del sys.path[0]
 
 import json
 import math
 import random
 import statistics
-import sys
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 Json = dict[str, Any]
 
 Z = 1.959963984540054
 ROUNDS, LOW, HIGH = 2000, 49, 1950
 FEWEST_TO_RESAMPLE = 10
-TOO_NARROW = "the composite's interval is too narrow to trust"
 BUDGETS = [128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096]
 FRONTIER_TESTS = ["mmlu_pro", "math"]
 IFEVAL_PARTS = ["prompt_strict", "inst_strict", "prompt_loose", "inst_loose"]
@@ -61,7 +64,7 @@ def is_likelihood(items: list[Json]) -> bool:
     return "metric" in items[0]
 
 
-def compute(items: list[Json], version: str, cap: int | None) -> Json:
+def compute(items: list[Json], version: str, cap: Optional[int]) -> Json:
     figures = likelihood_figures(items, version) if is_likelihood(items) else chat_figures(items, version, cap)
     return {"version": version, "n": len(items), **figures}
 
@@ -93,17 +96,17 @@ def replied(items: list[Json]) -> list[Json]:
     return [item for item in items if not item.get("missing")]
 
 
-def token_counts(items: list[Json]) -> list[int] | None:
+def token_counts(items: list[Json]) -> Optional[list[int]]:
     counts = [item.get("generated_tokens") for item in replied(items)]
     return None if None in counts else [count or 0 for count in counts]
 
 
-def median_tokens(items: list[Json]) -> float | None:
+def median_tokens(items: list[Json]) -> Optional[float]:
     counts = token_counts(items)
     return float(statistics.median(counts)) if counts else None
 
 
-def chat_test(items: list[Json], version: str, cap: int | None) -> Json:
+def chat_test(items: list[Json], version: str, cap: Optional[int]) -> Json:
     n, tallies, counts = len(items), [tally(item) for item in items], token_counts(items)
     answered = sum(item["answered"] for item in items)
     capped = [item.get("capped") for item in replied(items)]
@@ -128,7 +131,7 @@ def chat_test(items: list[Json], version: str, cap: int | None) -> Json:
     return figures
 
 
-def time_frontier(items: list[Json]) -> Json | None:
+def time_frontier(items: list[Json]) -> Optional[Json]:
     solved = [item for item in items if item["test"] in FRONTIER_TESTS]
     if not token_counts(solved):
         return None
@@ -136,7 +139,7 @@ def time_frontier(items: list[Json]) -> Json | None:
     return {"b": BUDGETS, "acc": [round(sum(used <= b for used in right) / len(solved), 4) for b in BUDGETS]}
 
 
-def chat_figures(items: list[Json], version: str, cap: int | None) -> Json:
+def chat_figures(items: list[Json], version: str, cap: Optional[int]) -> Json:
     tests = {name: chat_test(rows, version, cap) for name, rows in by_test(items).items()}
     tallies = [[tally(item) for item in rows] for rows in by_test(items).values()]
     choice = random.Random(0).choice
@@ -209,7 +212,7 @@ def likelihood_test(items: list[Json]) -> Json:
     return figures
 
 
-def composite_terms(version: str, tests: list[str]) -> tuple[str, dict[str, float], float] | None:
+def composite_terms(version: str, tests: list[str]) -> Optional[tuple[str, dict[str, float], float]]:
     """A suite's headline as its name, each test's weight and a constant. None where a test that it needs is absent."""
     if version.startswith("small-model-board"):
         name, weights, constant = "avg5", dict.fromkeys(AVG5, 0.2), 0.0
@@ -246,7 +249,7 @@ def weighted_sum(
     return {"value": round(value, 4), "ci": interval([total(shares) for shares in rounds])}
 
 
-def cloze_minus_letter(tests: dict[str, list[Json]]) -> Json | None:
+def cloze_minus_letter(tests: dict[str, list[Json]]) -> Optional[Json]:
     letter = {item["key"]: is_right(item, "acc") for item in tests.get("mmlu_letter", [])}
     gains = [
         is_right(item, "acc") - letter[item["key"]] for item in tests.get("mmlu_cloze", []) if item["key"] in letter
@@ -262,7 +265,7 @@ def likelihood_figures(items: list[Json], version: str) -> Json:
     terms = composite_terms(version, list(tests))
     figures: Json = {"composite": None, "tests": tests}
 
-    def counts(field: str | None = None) -> dict[str, tuple[int, int]]:
+    def counts(field: Optional[str] = None) -> dict[str, tuple[int, int]]:
         fields = {
             name: field or ("correct_norm" if t["metric"] == "acc_norm" else "correct") for name, t in tests.items()
         }
@@ -286,24 +289,28 @@ def likelihood_figures(items: list[Json], version: str) -> Json:
 # The check
 
 
-def caution(scores: Json) -> str | None:
-    """Why the composite's interval is too narrow, if it is. Resampling sees only the spread that the items show."""
+def wider_interval(scores: Json) -> Optional[list[float]]:
+    """The composite's interval from its tests' Wilson intervals (Zou's MOVER), where the bootstrap's is too narrow.
+
+    Resampling sees only the spread that the items show, so it fails for a few items, or for items scored alike.
+    """
     terms = composite_terms(scores["version"], list(scores["tests"]))
     if not (terms and scores["composite"]):
         return None
-    tests = {name: scores["tests"][name] for name in terms[1]}
-    fewest = min(test["n"] for test in tests.values())
-    if fewest < FEWEST_TO_RESAMPLE:
-        return f"With only {fewest} item{'' if fewest == 1 else 's'} in a test, {TOO_NARROW}."
-    spans = ((terms[1][name], test["score_ci" if "metric" in test else "ci"]) for name, test in tests.items())
-    by_wilson = math.sqrt(sum((weight * (high - low)) ** 2 for weight, (low, high) in spans))
+    tests = [(weight, scores["tests"][name]) for name, weight in terms[1].items()]
+    fields = ("score", "score_ci") if "metric" in tests[0][1] else ("acc", "ci")
+    value = terms[2] + sum(weight * test[fields[0]] for weight, test in tests)
+    below, above = (
+        math.sqrt(sum((weight * (test[fields[0]] - test[fields[1]][side])) ** 2 for weight, test in tests))
+        for side in (0, 1)
+    )
     low, high = scores["composite"]["ci"]
-    if high - low < by_wilson * 2 / 3:
-        return f"With nearly every item scored alike, {TOO_NARROW}. Each test's own interval still holds."
-    return None
+    if min(test["n"] for _, test in tests) >= FEWEST_TO_RESAMPLE and high - low >= (below + above) * 2 / 3:
+        return None
+    return [round(max(terms[2], value - below), 4), round(min(1.0, value + above), 4)]
 
 
-def contradiction(item: Json) -> str | None:
+def contradiction(item: Json) -> Optional[str]:
     """Where one item's verdict fields disagree with each other."""
     if (item.get("generated_tokens") or 0) < 0:
         return "its token count is negative"
@@ -334,7 +341,7 @@ def flatten(value: Any, name: str = "") -> Json:
     return {path: leaf for key in value for path, leaf in flatten(value[key], f"{name}.{key}".lstrip(".")).items()}
 
 
-def stated_cap(stated: Json, setup: Json) -> int | None:
+def stated_cap(stated: Json, setup: Json) -> Optional[int]:
     caps = [setup.get("max_tokens"), *(test.get("max_tokens") for test in stated["tests"].values())]
     return next(filter(None, caps), None)
 
@@ -354,6 +361,8 @@ def check(items: list[Json], stated: Json, setup: Json) -> tuple[Json, list[str]
         if theirs.get(name) != ours.get(name) and is_checked(name)
     ]
     problems += [f"{item['test']} {item['key']}: {why}" for item in items if (why := contradiction(item))]
+    if "format_version" in setup and setup.get("n_items", len(items)) != len(items):
+        problems.append(f"setup.json has {setup['n_items']} items, but items.jsonl has {len(items)}")
     seen = Counter((item["test"], str(item["key"])) for item in items)
     return computed, problems + [f"{' '.join(name)}: it appears {n} times" for name, n in seen.items() if n > 1]
 
@@ -380,8 +389,10 @@ def main() -> int:
     for name, value in flatten(computed).items():
         if not (name.startswith("time_frontier") or (".by." in name and is_likelihood(items))):
             print(printable(f"{name:40} {theirs.get(name)!s:24} {value}"))
-    if warning := caution(computed):
-        print(f"\n{warning}")
+    if wider := wider_interval(computed):
+        print(
+            f"\nThese items are too few or too alike for the protocol's bootstrap. The composite's interval is {wider}."
+        )
     print(
         f"\nDIFFER in {len(problems)} places:" if problems else f"\nAGREE: all figures follow from {len(items)} items."
     )

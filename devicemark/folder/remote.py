@@ -29,11 +29,15 @@ def find_folders(address: str) -> list[Path]:
     return sorted(found.parent for found in path.glob("*/scores.json")) or [path]
 
 
-def open_folder(address: str) -> Run:
+def find_folder(address: str) -> Path:
     paths = find_folders(address)
     if len(paths) > 1:
         raise DevicemarkError(f"{address} holds {len(paths)} runs. Name one: {some([path.name for path in paths])}.")
-    return read_folder(paths[0])
+    return paths[0]
+
+
+def open_folder(address: str) -> Run:
+    return read_folder(find_folder(address))
 
 
 def open_folders(addresses: tuple[str, ...]) -> list[Run]:

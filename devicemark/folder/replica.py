@@ -8,7 +8,7 @@ from devicemark.folder import recompute
 from devicemark.records import Setup
 from devicemark.support.data import Json, whole_number
 
-_SHOWN = ("revision", "backend", "dtype", "quantization")
+_SHOWN = ("revision", "backend", "dtype", "quantization", "hash_key")
 # Only these are read. Another tool may use any other name in a sense of its own.
 _OF_A_ROW = {
     *("test", "key", "prompt", "thinking", "thinking_chars", "answer", "content_chars", "generated_tokens", "capped"),

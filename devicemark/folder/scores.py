@@ -4,6 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from devicemark.folder import recompute
 from devicemark.records import Count, Interval, Number, OpenRecord, Record
 from devicemark.support.data import Json
 
@@ -64,6 +65,19 @@ class Scores(Record):
     avg5: Number | None = None
     cloze_minus_letter: Figure | None = None
     index: Index | None = None
+
+    def with_valid_intervals(self) -> Self:
+        """As they are shown. scores.json keeps the protocol's bootstrap, even where that is known to be too narrow."""
+        shown, figures = self.model_copy(deep=True), self.as_json()
+        if shown.composite and (wider := recompute.wider_interval(figures)):
+            shown.composite.ci = wider
+            if shown.index:
+                shown.index.ci = [100 * end for end in wider]
+        if (gain := shown.cloze_minus_letter) and gain.ci[0] == gain.ci[1]:
+            # Every item changed alike, so a share of up to Wilson's bound may have changed otherwise.
+            unseen = recompute.wilson(0, self.tests["mmlu_cloze"].n)[1]
+            gain.ci = [gain.value - unseen * (1 + gain.value), gain.value + unseen * (1 - gain.value)]
+        return shown
 
 
 class Measurement(OpenRecord):

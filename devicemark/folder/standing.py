@@ -19,6 +19,8 @@ class Standing:
     # Each item's prompt as a hash, where the folder has it.
     prompts: dict[ItemId, str | None]
     deviations: tuple[str, ...]
+    # Those that the folder shows, whether or not setup.json lists them.
+    shown_deviations: tuple[str, ...]
     # The rules that gave the verdicts, where they are ours and not today's.
     other_scoring: str | None
 
@@ -44,9 +46,8 @@ class Standing:
 
 
 def judge(setup: Setup, scores: Scores, rows: list[Row]) -> Standing:
-    """`rows` may be empty, for a run of which only the figures are at hand."""
-    cap, size = setup.max_tokens or PROTOCOL_CAP, len(rows) or scores.n
-    found = [*setup.deviations, *stated_departures(setup.limit, setup.only, cap)]
+    cap, size = setup.max_tokens or PROTOCOL_CAP, len(rows)
+    found = stated_departures(setup.limit, setup.only, cap)
     if not setup.limit and scores.version.startswith(_OF_THAT_SIZE) and size != _FULL_BATTERY:
         found.append(f"{size} of {_FULL_BATTERY} items")
     if missing := sum(row.missing for row in rows):
@@ -60,7 +61,9 @@ def judge(setup: Setup, scores: Scores, rows: list[Row]) -> Standing:
     # A likelihood suite's picks are the same under every scoring version.
     other_scoring = setup.scoring_version if setup.chat and setup.scoring_version != SCORING_VERSION else None
     prompts = {row.id: prompt_hash(row) for row in rows}
-    return Standing(scores.version, prompts, tuple(dict.fromkeys(found)), other_scoring)
+    return Standing(
+        scores.version, prompts, tuple(dict.fromkeys([*setup.deviations, *found])), tuple(found), other_scoring
+    )
 
 
 def _budget(setup: Setup, rows: list[Row]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import statistics
 
-from devicemark.folder import recompute
 from devicemark.folder.causes import CAUSES, losses, may_have_looped
 from devicemark.folder.markdown import Table, one_line
 from devicemark.folder.reader import Run
@@ -93,14 +92,18 @@ def _likelihood_table(scores: Scores) -> Table:
 def remarks(run: Run) -> list[str]:
     """What a reader must know beside the table."""
     said = [f"Partial run, not comparable with full ones: {'; '.join(run.deviations)}."] if run.deviations else []
-    said += composite_caution(run) + whose_word(run)
+    said += _interval_remark(run) + whose_word(run)
     said += _likelihood_remarks(run.scores) if run.is_likelihood else _chat_remarks(run)
     return [one_line(remark) for remark in said + run.setup.notices]
 
 
-def composite_caution(run: Run) -> list[str]:
-    caution = recompute.caution(run.scores.as_json())
-    return [caution] if caution else []
+def _interval_remark(run: Run) -> list[str]:
+    if not run.scores.composite or run.scores.composite.ci == run.files.scores["composite"]["ci"]:
+        return []
+    return [
+        "The composite's interval is made from the tests' own, since these items are too few or too alike for the "
+        "bootstrap in scores.json."
+    ]
 
 
 def whose_word(run: Run) -> list[str]:

@@ -16,7 +16,7 @@ import filelock
 from devicemark.folder import journal, recompute
 from devicemark.folder.markdown import one_line
 from devicemark.folder.naming import move, move_aside, with_hash
-from devicemark.folder.reader import Run, RunFolder, read_folder, read_setup, validating
+from devicemark.folder.reader import Run, RunFolder, read_setup, read_unchecked, validating
 from devicemark.folder.readme import readme
 from devicemark.folder.scores import Scores
 from devicemark.folder.standing import judge
@@ -157,7 +157,7 @@ class FolderWriter:
     def finish(self, rows: list[Row]) -> Run:
         setup, items = self.setup, [row.written for row in rows]
         figures = recompute.compute(items, setup.battery_version, setup.max_tokens)
-        scores = Scores.model_validate(figures)
+        scores = Scores.model_validate(figures).with_valid_intervals()
         setup.scoring_version, setup.packages = SCORING_VERSION, machine.packages()
         setup.deviations = list(judge(setup, scores, rows).deviations)
         for line in (*setup.notices, f"Scored {len(rows)} items."):
@@ -233,7 +233,7 @@ class FolderWriter:
             )
 
     def _refuse_without_journal(self, rows: dict[ItemId, Json]) -> None:
-        if any(row.id not in rows for row in read_folder(self.path).rows):
+        if any(row.id not in rows for row in read_unchecked(self.path).rows):
             raise DevicemarkError(
                 f"{self.path} holds this run, finished, but not its whole journal, so it is left as it is. "
                 "To make the run again, choose another folder with --name or --out."

@@ -1,6 +1,5 @@
 """All that `run` takes, and the command that repeats a run."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -11,6 +10,7 @@ from devicemark.options.battery import BatteryOptions, LikelihoodOptions
 from devicemark.options.chat import BudgetOptions, ChatOptions, SystemOptions
 from devicemark.options.model import FolderOptions, ModelOptions
 from devicemark.options.runtime import RuntimeOptions, ServerOptions
+from devicemark.support.shell import pasteable
 
 
 @dataclass(frozen=True)
@@ -65,4 +65,4 @@ def command_line(start: list[str], groups: list[Options], resolved: Mapping[str,
             words.append(flag(name))
         elif value is not None:
             words += [flag(name), str(value)]
-    return shlex.join(words)
+    return pasteable(words)

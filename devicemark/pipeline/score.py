@@ -11,7 +11,7 @@ from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.folder.journal import read_journal
 from devicemark.folder.naming import folder_path
-from devicemark.folder.reader import Run, read_folder, read_setup
+from devicemark.folder.reader import Run, read_setup, read_unchecked
 from devicemark.folder.rows import item_of, reply_hash, split_reply
 from devicemark.folder.speeds import carry_over
 from devicemark.folder.standing import against_the_cap
@@ -41,7 +41,7 @@ def score(source: Source, said: RepliesOptions, asked: BatteryOptions, reporter:
             raise DevicemarkError(
                 "A folder records how its replies are split. Leave out --model and --prompt-opens-thought."
             )
-        return _score_folder(read_folder(source), said, asked)
+        return _score_folder(read_unchecked(source), said, asked)
     if not said.name:
         raise DevicemarkError("The row needs a name. Give --name NAME.")
     if said.model and said.prompt_opens_thought:
@@ -161,6 +161,11 @@ def _check_stated_cap(battery: Battery, replies: list[Reply], splitter: Splitter
 def _score_folder(run: Run, said: RepliesOptions, asked: BatteryOptions) -> Run:
     if run.is_likelihood or not run.has_text:
         raise DevicemarkError(f"{run.path} holds no replies to score. Check its arithmetic with its recompute.py.")
+    if run.setup.n_items not in (None, len(run.rows)):
+        raise DevicemarkError(
+            f"{run.path} should hold {run.setup.n_items} items, but has {len(run.rows)}. Restore it from its source, "
+            "or give its command again."
+        )
     in_place = said.name is None and said.out is None and not run.is_replica
     path = run.path if in_place else folder_path(Path(said.out or DEFAULT_OUT), said.name, [run.name])
     if not in_place and path.resolve() == run.path.resolve():
@@ -202,4 +207,6 @@ def _journalled(row: Row, line: Json) -> Reply:
 def _holds_other_replies(folder: FolderWriter, run: Run, journal: dict[ItemId, Json]) -> bool:
     if folder.journal:
         return any(journal.get(key) != row for key, row in folder.journal.items())
-    return folder.finished and list(map(reply_hash, read_folder(folder.path).rows)) != list(map(reply_hash, run.rows))
+    return folder.finished and list(map(reply_hash, read_unchecked(folder.path).rows)) != list(
+        map(reply_hash, run.rows)
+    )

@@ -7,7 +7,7 @@ import yaml
 from devicemark.folder.markdown import markdown, one_line
 from devicemark.folder.reader import Run
 from devicemark.folder.readme import INDEPENDENCE
-from devicemark.folder.summary import composite_caution, percent, span, whose_word
+from devicemark.folder.summary import percent, span, whose_word
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
@@ -59,7 +59,7 @@ def _block(repo: str, runs: list[Run]) -> str:
                 str(run.scores.n),
                 *figures,
                 "; ".join(run.deviations),
-                " ".join(composite_caution(run) + run.standing.scoring_caution("It") + whose_word(run)),
+                " ".join(run.standing.scoring_caution("It") + whose_word(run)),
             ]
         )
     name = one_line(runs[0].name)

@@ -8,7 +8,7 @@ from huggingface_hub import EvalResult, EvalResultEntry, ModelCardData, eval_res
 from devicemark.folder.reader import Run
 from devicemark.folder.remote import check_distinct_names
 from devicemark.folder.scores import Accuracy
-from devicemark.support.errors import counted
+from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.files import write_whole
 from devicemark.tasks import title
 
@@ -23,6 +23,9 @@ def export_eval_results(runs: list[Run], out: Path) -> list[Path]:
             files[out / ".eval_results" / f"{run.name}.yaml"] = yaml.safe_dump(
                 eval_result_entries_to_yaml(entries), sort_keys=False, allow_unicode=True
             )
+    for path in files:
+        if path.exists() and b"by devicemark" not in b" ".join(path.read_bytes().split()):
+            raise DevicemarkError(f"{path} exists, and is not an earlier export. Move it, or choose another --out.")
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, content)

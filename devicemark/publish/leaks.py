@@ -1,4 +1,4 @@
-"""The last look before publishing. devicemark writes nothing private, but a folder may be edited, or another tool's."""
+"""The last look before publishing. A user's text may hold a key, and so may a folder that was edited."""
 
 import ipaddress
 import os
@@ -25,7 +25,9 @@ _SECRET_VARIABLE = re.compile(r"(?:API_?KEY|(?<!BOS_)(?<!EOS_)(?<!PAD_)(?<!STOP_
 def leaks(text: str) -> Iterator[tuple[int, str]]:
     """The line number and kind of each thing that must not be published."""
     secrets = _environment_secrets()
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, escaped in enumerate(text.split("\n"), 1):
+        # In JSON, a path at the start of a line follows the n of its \n.
+        line = escaped + " " + re.sub(r"\\[nrt]", " ", escaped).replace('\\"', '"')
         if _KEY.search(line) or any(secret in line for secret in secrets):
             yield number, "a key"
         elif _PRIVATE_HOST.search(line) or any(map(_is_private, _IP_ADDRESS.findall(line))):

@@ -47,12 +47,22 @@ def export_tables(runs: list[Run], out: Path, no_item_rows: tuple[str, ...]) -> 
         "items": list(items.values()),
         "models": [_model(run, share) for run, share in zip(runs, shared, strict=True)],
     }
+    for path in (out / f"{name}.parquet" for name in tables):
+        if path.exists() and not _is_an_export(path):
+            raise DevicemarkError(f"{path} exists, and is not an earlier export. Move it, or choose another --out.")
     out.mkdir(parents=True, exist_ok=True)
     for name, rows in tables.items():
         pyarrow.parquet.write_table(
             pyarrow.Table.from_pylist(rows, pyarrow.schema(_COLUMNS[name])), out / f"{name}.parquet"
         )
     return [out / f"{name}.parquet" for name in tables]
+
+
+def _is_an_export(path: Path) -> bool:
+    try:
+        return bool(pyarrow.parquet.read_schema(path).names == list(_COLUMNS[path.stem]))
+    except pyarrow.ArrowInvalid:
+        return False
 
 
 def _score(run: Run, row: Json) -> Json:

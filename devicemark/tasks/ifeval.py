@@ -48,6 +48,7 @@ class IfevalVerdict(Verdict):
 @dataclass(frozen=True)
 class IfevalItem(Item):
     title = "IFEval"
+    rules_since = 1
     verdict_type = IfevalVerdict
 
     instruction_ids: tuple[str, ...] = ()

@@ -33,6 +33,8 @@ class Item(ABC):
     title: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     verdict_type: ClassVar[type[Verdict]] = Verdict
+    # The scoring version since which an answer gets today's verdict.
+    rules_since: ClassVar[int] = 3
     worded_otherwise_by_replica: ClassVar[tuple[str, ...]] = ()
 
     test: str

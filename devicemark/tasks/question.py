@@ -39,6 +39,7 @@ class QuestionVerdict(Verdict):
 @dataclass(frozen=True)
 class QuestionItem(Item):
     verdict_type = QuestionVerdict
+    rules_since = 4
 
     gold: str = ""
     check: Check = "exact"

@@ -14,8 +14,18 @@ CASES = Path(__file__).parents[1] / "cases"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def overridden(words):
+    """Tests add to a common command, so the last value of an option replaces those before it."""
+    words, command = [str(word) for word in words], cli.commands.get(words[0]) if words else None
+    for option in command.params if command else ():
+        while not (option.multiple or getattr(option, "is_flag", True)) and words.count(option.opts[0]) > 1:
+            at = words.index(option.opts[0])
+            del words[at : at + 1 + option.nargs]
+    return words
+
+
 def devicemark(*words, code=0):
-    result = CliRunner().invoke(cli, [str(word) for word in words], catch_exceptions=False, prog_name="devicemark")
+    result = CliRunner().invoke(cli, overridden(words), catch_exceptions=False, prog_name="devicemark")
     assert result.exit_code == code, result.output
     return result
 
@@ -30,7 +40,7 @@ def refusal(*words):
 
 def start(*words, **options):
     """In a process of its own, for tests of signals and of the environment."""
-    command = [sys.executable, "-m", "devicemark", *map(str, words)]
+    command = [sys.executable, "-m", "devicemark", *overridden(words)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
 
 

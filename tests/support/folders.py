@@ -6,7 +6,7 @@ import random
 import devicemark
 from devicemark.batteries import load_battery
 from devicemark.folder import recompute
-from devicemark.folder.reader import read_folder
+from devicemark.folder.reader import read_unchecked
 from devicemark.folder.readme import readme
 from support.commands import read_rows, write_rows
 
@@ -39,6 +39,6 @@ def tamper(folder, change):
 
 
 def rewrite_readme(folder):
-    run = read_folder(folder)
+    run = read_unchecked(folder)
     if not run.is_replica:
         (folder / "README.md").write_text(readme(run), "utf-8")

@@ -16,9 +16,9 @@ from devicemark.analysis.verify.report import Report
 from devicemark.analysis.verify.verdicts import check_verdicts
 from devicemark.batteries.sources import data_folder
 from devicemark.folder import recompute
-from devicemark.folder.reader import Run, read_folder
-from devicemark.folder.remote import find_folders, open_folder
-from devicemark.folder.summary import composite_caution, whose_word
+from devicemark.folder.reader import Run, read_unchecked
+from devicemark.folder.remote import find_folder, find_folders
+from devicemark.folder.summary import whose_word
 from devicemark.options.reading import ReadingOptions
 from devicemark.support.errors import DevicemarkError, first_line
 from devicemark.support.reporter import Reporter
@@ -39,7 +39,7 @@ def verify_folder(
 ) -> Report:
     """Check one run, from a folder or a Hub address. The options are those of `devicemark verify`."""
     reading = ReadingOptions(_text(model), revision, trust_remote_code, sample, dtype, device, llama_server)
-    path = open_folder(str(folder)).path
+    path = find_folder(str(folder))
     [report] = verify_all((str(path),), data_folder(_text(data_dir)), _text(battery), reading)
     return replace(report, folder=str(folder))
 
@@ -76,7 +76,7 @@ def _verify_each(
         for path in paths:
             report = Report(address if len(paths) == 1 else f"{address.rstrip('/')}/{path.name}")
             try:
-                run = read_folder(path)
+                run = read_unchecked(path)
                 _verify(run, report, data_dir, battery_file)
             except DevicemarkError as error:
                 report.errors.append(str(error))
@@ -120,4 +120,4 @@ def _verify(run: Run, report: Report, data_dir: Path | None, battery_file: str |
             check_verdicts(run, report, items, data_dir)
     check_journal(run, report)
     check_documents(run, report)
-    report.notes += run.standing.scoring_caution("It") + composite_caution(run)
+    report.notes += run.standing.scoring_caution("It")

@@ -9,7 +9,7 @@ from devicemark.folder.reader import Run
 from devicemark.folder.rows import asked_hash, item_of, prompt_hash
 from devicemark.records import ItemId, Row, label
 from devicemark.support.data import text_hash
-from devicemark.tasks.item import Item
+from devicemark.tasks.item import FLOORS, Item
 
 
 def check_items(run: Run, report: Report, data_dir: Path | None, file: str | None) -> dict[ItemId, Item]:
@@ -31,7 +31,7 @@ def check_items(run: Run, report: Report, data_dir: Path | None, file: str | Non
             report.problems += [
                 f"{label(row.id)}: its {name} is not the battery's" for name in _differing(run, row, item)
             ]
-    report.checked.append("each prompt and gold is the battery's" if run.has_text else "each prompt's hash")
+    report.checked.append("each prompt and gold is the battery's" if run.has_text else "each item's other fields")
     return items
 
 
@@ -46,8 +46,11 @@ def _differing(run: Run, row: Row, item: Item) -> list[str]:
     differing = [
         name for name in expected if (name in stated or name in required) and stated.get(name) != expected[name]
     ]
+    differing += [name for name in ("locale", "bare", *FLOORS) if stated.get(name) and name not in expected]
     system = row.system_sha256 if row.system is None else text_hash(row.system)
-    if system != (item.system and text_hash(item.system)):
+    if run.has_own_battery and run.setup.hash_key and not run.has_text:
+        differing += ["system"] * (bool(system) != bool(item.system))
+    elif system != (item.system and text_hash(item.system)):
         differing.append("system")
     elif prompt_hash(row) != asked_hash(item.prompt, item.system):
         differing.append("prompt")

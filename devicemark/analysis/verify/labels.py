@@ -5,11 +5,14 @@ import statistics
 from itertools import pairwise
 
 from devicemark.analysis.verify.report import Report
+from devicemark.batteries import CHAT_BATTERIES, LIKELIHOOD_BATTERIES
 from devicemark.chat.profile import Profile
 from devicemark.folder.reader import SPEED, Run, read_speed
 from devicemark.folder.speeds import other_artifact
 from devicemark.records import PROTOCOL_CAP, ChatSetup, Setup
 from devicemark.support.data import text_hash
+from devicemark.tasks import TASKS
+from devicemark.version import SCORING_VERSION, VERSION
 
 # Each field of `identity`, and the field beside it that says the same.
 _SAID_TWICE = {"items": "items_sha256", "battery": "battery_version", "add_bos": "add_bos_token"} | {
@@ -58,6 +61,7 @@ def check_labels(run: Run, report: Report) -> None:
         for field, (stated, began) in pairs.items()
         if stated != began
     ]
+    _check_battery(run, report)
     _check_command(run, report)
     _check_speeds(run, report)
     report.checked.append("the model, thinking, cap and deviations in setup.json agree with the rest of the folder")
@@ -83,6 +87,24 @@ def _said_of_chat(setup: Setup, chat: ChatSetup) -> dict[str, tuple[object, obje
     if "stop_tokens" in began:
         pairs["the stop tokens"] = chat.stop_tokens, began["stop_tokens"]
     return pairs
+
+
+def _check_battery(run: Run, report: Report) -> None:
+    """What can be told without the battery at hand."""
+    setup = run.setup
+    if run.has_own_battery:
+        is_whole = not (setup.limit or setup.hash_key) and setup.items_sha256 and not run.is_likelihood
+        is_honest = (
+            setup.battery not in (*CHAT_BATTERIES, *LIKELIHOOD_BATTERIES)
+            and setup.battery_title == f"{setup.battery} (a user's file)"
+            and setup.battery_version.startswith(f"file-{str(setup.items_sha256)[:12]}" if is_whole else "file-")
+        )
+    else:
+        is_honest = run.is_likelihood or all(row.test in TASKS for row in run.rows)
+    if not is_honest:
+        report.problems.append(f"setup.json names the battery {setup.battery_title!r:.80}, but the rows are not its")
+    if setup.packages.get("devicemark") == VERSION and setup.scoring_version != SCORING_VERSION:
+        report.problems.append("setup.json has a scoring version that the release which wrote it does not have")
 
 
 def _check_command(run: Run, report: Report) -> None:

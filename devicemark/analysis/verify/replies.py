@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 from devicemark.analysis.verify.report import Report
 from devicemark.chat.profile import Profile
+from devicemark.chat.split import Splitter
 from devicemark.chat.thought import OPENING_TOKENS
 from devicemark.folder.journal import JOURNAL, read_journal
 from devicemark.folder.markdown import one_line
 from devicemark.folder.reader import Run
-from devicemark.folder.rows import reply_fields, reply_hash
-from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, ChatSetup, ItemId, Reply, Row, Setup, label
+from devicemark.folder.rows import reply_fields, reply_hash, split_reply
+from devicemark.pipeline.grading import correct_the_label
+from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, ItemId, Reply, Row, Setup, label
 from devicemark.support.data import Json, json_hash
 from devicemark.support.files import read_text
 from devicemark.tasks.item import ParsedVerdict
@@ -63,7 +65,9 @@ def _contradictions(row: Row, run: Run) -> Iterator[str]:
         yield "`answered` does not follow from `parsed_how`"
     if tokens is not None and (row.thinking_tokens or 0) > tokens:
         yield "its thought has more tokens than its whole reply"
-    if _passes_the_budget(row, run.setup):
+    if verdict.timed_out and row.test not in ("math", "ifeval") and row.written.get("check") not in ("regex", "schema"):
+        yield "it is marked `timed_out`, though its check has no limit on time"
+    if _passes_the_budget(row, run.setup) or _is_cut_elsewhere(row, run.setup):
         yield f"its thought has {row.thinking_tokens} tokens, though the budget is {run.setup.thinking_budget}"
 
 
@@ -76,13 +80,30 @@ def _passes_the_budget(row: Row, setup: Setup) -> bool:
     return (row.thinking_tokens or 0) > max(setup.thinking_budget, OPENING_TOKENS) + CAP_SLACK
 
 
+def _is_cut_elsewhere(row: Row, setup: Setup) -> bool:
+    if setup.thinking_budget is None or setup.chat is None or not row.thought_cut or row.thinking_tokens is None:
+        return False
+    # A server that returns only text has its tokens counted again.
+    past = row.thinking_tokens - setup.thinking_budget
+    slack = CAP_SLACK + setup.thinking_budget // 10 if (setup.backend or "").startswith("server") else 0
+    # A budget that is shorter than the opening marker waits for it, and leaves no thought but the message.
+    has_waited = row.thinking_tokens <= OPENING_TOKENS and (setup.chat.budget_message or not row.thinking_chars)
+    return past < -slack or (past > slack and not has_waited)
+
+
 def check_journal(run: Run, report: Report) -> None:
     """A journal is never published. One that is there must be whole."""
     if run.is_replica or not (run.has_text and (run.path / JOURNAL).exists()):
         report.gap("the raw replies", "the rows against the raw replies, since the journal is not published")
         return
     journal, chat = read_journal(run.path), run.setup.chat
-    expected = _split_again(journal, chat, run.setup.thinking == "on") if chat else journal
+    expected = _split_again(journal, run) if chat else journal
+    # Another release may have left in an answer what today's takes out, so its rows are split again too.
+    resplit = {}
+    if run.standing.other_scoring:
+        splitter = splitter_of(run, [Reply.from_row(line) for line in journal.values()])
+        answered = (split_reply(row) for row in run.rows if row.answer)
+        resplit = {reply.id: reply_fields(reply, splitter.split(reply)) for reply in answered}
     present = {row.id for row in run.rows}
     missing = [f"{label(key)}: it is missing" for key in journal if key not in present]
     report.problems += [problem for problem in missing if problem not in report.problems]
@@ -90,7 +111,7 @@ def check_journal(run: Run, report: Report) -> None:
         if row.id not in journal:
             report.problems.append(f"{label(row.id)}: the journal lacks it")
             continue
-        stated = row.written | vars(row)
+        stated = row.written | vars(row) | resplit.get(row.id, {})
         if differing := [name for name, value in expected[row.id].items() if stated.get(name, value) != value]:
             report.problems.append(f"{label(row.id)}: its `{differing[0]}` is not that of the journal")
         if (ids := journal[row.id].get("token_ids")) and len(ids) != row.generated_tokens:
@@ -103,9 +124,18 @@ def check_journal(run: Run, report: Report) -> None:
     report.checked.append("each reply, its split and its counts are those of the journal")
 
 
-def _split_again(journal: dict[ItemId, Json], chat: ChatSetup, thinking: bool) -> dict[ItemId, Json]:
+def splitter_of(run: Run, replies: list[Reply]) -> Splitter:
+    """How today's rules split this run's replies."""
+    assert run.setup.chat
+    splitter = Profile.from_description(run.setup.chat.as_json()).splitter(run.setup.thinking == "on")
+    if run.standing.other_scoring:
+        splitter = correct_the_label(run.setup.model_copy(deep=True), splitter, replies)
+    return splitter.having_seen(replies)
+
+
+def _split_again(journal: dict[ItemId, Json], run: Run) -> dict[ItemId, Json]:
     replies = {key: Reply.from_row(row) for key, row in journal.items()}
-    splitter = Profile.from_description(chat.as_json()).splitter(thinking).having_seen(replies.values())
+    splitter = splitter_of(run, list(replies.values()))
     return {
         key: {"ended_by_runtime": False, "missing": False} | reply_fields(reply, splitter.split(reply))
         for key, reply in replies.items()

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
 from devicemark.batteries import named_battery
+from devicemark.folder.keyed_hashes import are_equal
 from devicemark.folder.reader import Run
 from devicemark.records import ItemId, label
 from devicemark.support.data import Json
@@ -33,11 +34,13 @@ class Report:
     checked: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # Of a folder that another release scored.
+    changed_verdicts: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     # The short names of what a whole folder would have let us check.
     gaps: list[str] = field(default_factory=list)
-    # What a model was asked to show, and cannot.
+    # What can be neither confirmed nor refuted here, and must not be trusted.
     unproven: list[str] = field(default_factory=list)
     reading: Reading | None = None
 
@@ -72,8 +75,6 @@ class Report:
             if file and not name:
                 raise
             self.gap("the items", f"that the items, prompts and golds are the battery's. {error}")
-            if run.setup.n_items not in (None, len(run.rows)):
-                self.problems.append(f"setup.json has {run.setup.n_items} items, but items.jsonl has {len(run.rows)}")
             return None
 
     def check_keys(self, run: Run, expected: Sequence[ItemId]) -> None:
@@ -86,7 +87,15 @@ class Report:
 
     def check_description(self, run: Run, described: Json) -> None:
         """What setup.json says of its battery. A user's file may have been renamed since."""
-        free = () if named_battery(run.scores.version)[0] else ("battery", "battery_title")
+        free = ["battery", "battery_title"] if run.has_own_battery else []
+        if run.has_own_battery and run.setup.hash_key:
+            free += ["battery_version", "prompts_sha256", "items_sha256"]
+            plain = run.setup.model_copy(update={"hash_key": None})
+            is_same = are_equal(run.scores.version, run.setup, described["battery_version"], plain)
+            if is_same is None:
+                self.gap("the items", "that the prompts and golds are the battery's: only the copy's maker can tell")
+            elif not is_same:
+                self.problems.append("`battery_version` in setup.json is not the battery's")
         self.problems += [
             f"`{name}` in setup.json is not the battery's"
             for name, value in described.items()

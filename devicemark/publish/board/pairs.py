@@ -1,15 +1,16 @@
 """`compare`'s paired result for every two runs that have one. The page only looks them up."""
 
-import shlex
 from dataclasses import dataclass
 from itertools import combinations
 
-from devicemark.analysis.compare import interval_caution, paired_lines
+from devicemark.analysis.compare import paired_lines
 from devicemark.analysis.comparison import Line
+from devicemark.analysis.prompting import prompting_differences
 from devicemark.folder.reader import Run
 from devicemark.publish.board.cells import Cell, chance, difference_cell, points
 from devicemark.publish.board.entries import Entry, best_first
 from devicemark.support.errors import DevicemarkError
+from devicemark.support.shell import pasteable
 from devicemark.tasks import title
 
 
@@ -59,8 +60,8 @@ def _pair(a_id: str, a: Run, b_id: str, b: Run) -> Pair | None:
         tests=[_line(title(name), line) for name, line in tests.items()],
         verdict=composite.verdict if composite else "These runs have no composite: see each test.",
         is_clear=composite is not None and composite.is_clear,
-        cautions=interval_caution(tests),
-        command=shlex.join(["devicemark", "compare", a.name, b.name]),
+        cautions=prompting_differences(a, b),
+        command=pasteable(["devicemark", "compare", a.name, b.name]),
     )
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from devicemark.folder.reader import Run
 from devicemark.folder.standing import Standing
-from devicemark.folder.summary import composite_caution, loop_caution, whose_word
+from devicemark.folder.summary import loop_caution, whose_word
 from devicemark.publish.board.entries import Entry, best_first, entry_of
 from devicemark.publish.board.naming import names_of
 from devicemark.support.errors import some
@@ -78,7 +78,7 @@ def cautions(entries: list[Entry]) -> str:
     runs = [(entry.called.label, entry.run) for entry in entries if entry.run]
     concerned: dict[str, list[str]] = {}
     for name, run in runs:
-        for caution in composite_caution(run) + run.standing.scoring_caution("The run") + loop_caution(run.rows):
+        for caution in run.standing.scoring_caution("The run") + loop_caution(run.rows):
             concerned.setdefault(caution, []).append(name)
     said = [caution if len(names) == len(runs) else f"{some(names)}: {caution}" for caution, names in concerned.items()]
     if reported := [name for name, run in runs if whose_word(run)]:

@@ -11,29 +11,41 @@ from devicemark.publish.board.shown import page_data
 from devicemark.publish.board.tables import flat_rows, write_tables
 from devicemark.support.data import Json, text_hash
 from devicemark.support.errors import DevicemarkError
-from devicemark.support.files import write_whole
+from devicemark.support.files import file_hash, read_object, write_object, write_whole
 
 _PAGE = Path(__file__).with_name("page")
 _SIGNATURE = b'<meta name="generator" content="devicemark">'
 # It starts the page, so it comes after all that it calls.
 _LAST_SCRIPT = "start.js"
+_FILES, _WRITTEN = ("index.html", "board.md", "board.csv", "board.parquet"), "written.json"
 
 
 def write_board(runs: list[Run], out: Path, reference: Path | None) -> list[Json]:
     index, items = out / "index.html", out / "board-items"
-    if index.exists() and _SIGNATURE not in index.read_bytes():
-        raise DevicemarkError(f"{index} exists, and is not a board. Choose another --out.")
+    _refuse_others_files(out, items / _WRITTEN)
     published = [reference_group(reference)] if reference else []
     tables = groups(runs) + published
     items.mkdir(parents=True, exist_ok=True)
     files = {row.called.id: _write_items(row.run, items) for group in tables for row in group.rows if row.run}
+    # A board that is stopped from here on is known by its page.
+    (items / _WRITTEN).unlink(missing_ok=True)
     write_whole(index, _page(page_data(tables, files)))
     # An earlier board may have held text that its owner has since taken out.
     for old in items.glob("run-*.js"):
-        if old.name not in files.values():
+        if old.name not in files.values() and old.read_bytes().startswith(b"receiveItems("):
             old.unlink()
     write_tables(tables, out)
+    write_object(items / _WRITTEN, {name: file_hash(out / name) for name in _FILES})
     return flat_rows(tables)
+
+
+def _refuse_others_files(out: Path, record: Path) -> None:
+    """A board that kept no record of its files is known by its page."""
+    written, index = read_object(record) if record.exists() else None, out / "index.html"
+    is_a_board = index.is_file() and _SIGNATURE in index.read_bytes()
+    for path in (out / name for name in _FILES if (out / name).exists()):
+        if not (is_a_board if written is None else written.get(path.name) == file_hash(path)):
+            raise DevicemarkError(f"{path} exists, and is not as a board left it. Move it, or choose another --out.")
 
 
 def _write_items(run: Run, folder: Path) -> str:
