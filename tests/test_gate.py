@@ -1,23 +1,29 @@
 import itertools
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.commands import as_json, devicemark, refusal, write_rows
+from support.commands import as_json, devicemark, edit_json, read_rows, refusal, write_rows
 from support.verdicts import RIGHT, WRONG, lettered_run, line
 
+import devicemark as api
 from devicemark.analysis.lineup import compare_runs
 from devicemark.analysis.paired import edge_of_chance, mcnemar_p
 from devicemark.folder.reader import RunFolder, as_run, read_folder
 
 
 def gated(a, b, margin=None):
+    return compared(a, b, margin).gate
+
+
+def compared(a, b, margin=None):
     """From two lists of lines."""
     tests = ({one["test"]: {"n": 1, "acc": 0, "ci": [0, 0]} for one in lines} for lines in (a, b))
     scores = ({"version": "any", "n": 1, "composite": None, "tests": one} for one in tests)
     runs = [as_run(RunFolder(Path("run"), {}, *files)) for files in zip(scores, (a, b), strict=True)]
-    return compare_runs(runs, fail_if_worse=True, margin=margin).gate
+    return compare_runs(runs, fail_if_worse=True, margin=margin)
 
 
 def right(test, n, but=()):
@@ -55,7 +61,7 @@ def test_a_margin_that_means_nothing_is_refused(runs):
 def test_each_of_several_runs_is_gated(runs):
     result = as_json("compare", runs[0], runs[5], runs[20], "--fail-if-worse", code=1)
     assert [run["against_first"]["gate"]["failed"] for run in result["runs"][1:]] == [False, True]
-    assert result["gate"]["verdict"] == "FAIL: really worse than lost0: lost20."
+    assert result["gate"]["verdict"] == "FAIL: against lost0, the gate fails lost20."
 
 
 @pytest.mark.parametrize("margin", [0, 5, 20])
@@ -93,25 +99,89 @@ def test_a_gain_in_one_test_does_not_hide_the_collapse_of_another():
     assert gate.composite.loss == 0 and gate.verdict.startswith("FAIL: B lost 75.0 points in refunds,")
 
 
-def test_a_test_that_looks_worse_alone_is_named_though_the_gate_passes():
-    gate = gated(right("refunds", 20) + right("tone", 20, range(3)), right("refunds", 20, range(6)) + right("tone", 20))
-    assert not gate.failed and "refunds looks worse" in gate.warnings[0]
+def test_a_whole_small_test_that_breaks_fails_whatever_the_others_do():
+    others = [right(name, 11, range(3)) for name in "bcde"]
+    better = [right("b", 11), *others[1:]]
+    assert gated(sum(others, right("a", 6)), sum(better, right("a", 6, range(6)))).failed
+    for size in (3, 4, 5):
+        rest = right("rest", 20, range(6)) if size > 3 else []
+        assert gated(right("few", size) + rest, right("few", size, range(size)) + rest).failed
+    assert gated(right("own", 200), right("own", 5, range(5))).failed
+
+
+def test_the_words_and_the_exit_code_are_one_decision():
+    rng, outcomes = np.random.default_rng(0), set()
+    for _ in range(60):
+        sizes = {name: int(rng.integers(6, 25)) for name in "abc"[: rng.integers(1, 4)]}
+        a = [line(name, key, key < 6 or rng.random() < 0.8) for name, size in sizes.items() for key in range(size)]
+        b = [one | {"correct": bool(rng.random() < 0.65)} for one in a]
+        try:
+            result = compared(a, b)
+        except api.DevicemarkError:
+            continue
+        said = [one.verdict for one in (result.composite, *result.tests.values())]
+        assert result.gate.failed == any("is worse" in one and "more than chance" in one for one in said)
+        outcomes.add(result.gate.failed)
+    assert outcomes == {True, False}
 
 
 @pytest.mark.parametrize(
-    ("a", "b", "warning"),
+    ("a", "b", "margin", "why"),
     [
-        (right("own", 5), right("own", 5, range(5)), "No loss could have failed"),
-        (right("own", 99, range(96)), right("own", 99, range(99)), "No loss could have failed"),
-        (right("own", 99, range(99)), right("own", 99), "No loss could have failed"),
-        (right("own", 40), right("own", 10), "only 10 of A's 40 items"),
-        (right("own", 10), right("own", 40), "only 10 of B's 40 items"),
-        (right("own", 20) + right("tone", 20), right("own", 20), "nothing of tone"),
+        (right("own", 200), right("own", 5), None, "too few for any loss"),
+        (right("own", 99, range(96)), right("own", 99, range(99)), None, "too few for any loss"),
+        (right("own", 99, range(99)), right("own", 99), None, "too few for any loss"),
+        (right("own", 20), right("own", 20, range(20)), 90, "beyond the margin"),
+        (right("own", 20) + right("tone", 20), right("own", 20), None, "no item of tone"),
+        (right("own", 99) + right("tone", 2), right("own", 99) + right("tone", 2, range(2)), None, "from 100.0 to 0"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_gate_that_saw_too_little_does_not_pass_in_silence(a, b, warning):
-    gate = gated(a, b)
-    assert not gate.failed and warning in " ".join(gate.warnings)
+def test_a_gate_that_could_not_have_failed_does_not_pass(a, b, margin, why):
+    with pytest.raises(api.DevicemarkError, match=why):
+        gated(a, b, margin)
+
+
+def test_a_pass_on_some_of_the_items_says_so():
+    assert gated(right("own", 40), right("own", 10)).verdict.startswith("PASS: on the 10 items that both have")
+
+
+def test_a_folder_that_hides_losses_exits_with_2(runs, tmp_path):
+    cut, older = (shutil.copytree(runs[20], tmp_path / name) for name in ("cut", "older"))
+    write_rows(cut / "items.jsonl", read_rows(cut / "items.jsonl")[20:])
+    assert "does not recompute" in refusal("compare", runs[0], cut, "--fail-if-worse")
+    edit_json(older / "setup.json", scoring_version="devicemark-3")
+    assert "devicemark score" in refusal("compare", older, runs[20], "--fail-if-worse")
+    replies = [{"key": key, "reply": RIGHT} for key in range(20, 40)]
+    battery = runs[0].parent / "questions.jsonl"
+    holed = api.score(replies, battery=battery, missing_as_wrong=True, name="holed", out=tmp_path)
+    assert "lacks 20 replies" in refusal("compare", holed.path, runs[20], "--fail-if-worse")
+
+
+def floored(out, name, floors, replies, **options):
+    (out / "suite.csv").write_text("test,key,prompt,gold,must_pass,min_score\n" + floors)
+    rows = [{"key": key, "reply": reply} for key, reply in replies.items()]
+    return api.score(rows, battery=out / "suite.csv", name=name, out=out, **options).path
+
+
+def test_floors_fail_a_run_whatever_the_base_did_and_let_a_few_items_pass(tmp_path):
+    floors = "safety,a,A?,x,yes,\ntone,b,B?,x,,50%\ntone,c,C?,x,,\n"
+    base = floored(tmp_path, "base", floors.replace("yes", "").replace("50%", ""), {"a": "y", "b": "x", "c": "x"})
+    for name, code, said in [("xxy", 0, "meets its floors"), ("yxx", 1, "must pass: safety a"), ("xyy", 1, "of 50")]:
+        run = floored(tmp_path, name, floors, dict(zip("abc", name, strict=True)))
+        devicemark("export", run, "--no-text", "--out", tmp_path / "copies")
+        for one in (run, tmp_path / "copies" / name):
+            assert said in devicemark("compare", base, one, "--fail-if-worse", code=code).stdout
+    devicemark("verify", run, "--battery", tmp_path / "suite.csv")
+    assert {item["key"] for item in api.prompts(tmp_path / "suite.csv", limit=1)} > {"a"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "why"), [(("0.8", ""), "such as 80%"), (("101", ""), "0 to 100"), (("80", "70"), "Keep one")]
+)
+def test_a_least_score_that_is_ambiguous_is_refused(cells, why, tmp_path):
+    with pytest.raises(api.DevicemarkError, match=why):
+        floored(tmp_path, "run", "t,a,A?,x,,{}\nt,b,B?,x,,{}\n".format(*cells), {})
 
 
 def test_runs_that_cannot_be_paired_exit_with_2(runs, tmp_path):
@@ -128,4 +198,5 @@ def test_simulated_false_alarms_are_rare_and_a_real_loss_is_caught():
     rate, batteries, cases = tool["failure_rate"], tool["BATTERIES"], tool["CASES"]
     for case in ("no loss", "a loss of 3, margin 3"):
         assert rate(batteries["120 items, five uneven tests"], cases[case], 200) <= 0.05
+    assert rate(batteries["30 items, five small tests"], cases["no loss, coin tosses"], 200) <= 0.05
     assert rate(batteries["596 items, three tests"], cases["a loss of 15"], 10) == 1

@@ -16,7 +16,7 @@ import devicemark as api
 from devicemark.cli import cli
 
 # What each release itself wrote, with the commands that began its runs.
-RELEASES = [CASES / "release-0.1.0", CASES / "release-0.2.0"]
+RELEASES = [CASES / "release-0.1.0", CASES / "release-0.2.0", CASES / "release-0.3.0"]
 FIRST = RELEASES[0]
 BEGUN_WITH = {
     "chat": ["--model", SMOLLM, "--battery", "fresh", "--limit", 3, "--max-tokens", 24, "--batch-size", 1],
@@ -71,7 +71,7 @@ def test_a_program_written_against_the_release_still_runs(tmp_path):
 
 
 def test_every_flag_exit_code_and_json_field_of_the_release_is_kept(tmp_path):
-    promised = [line for release in RELEASES for line in json.loads((release / "interface.json").read_text())]
+    promised = [line for release in RELEASES[:2] for line in json.loads((release / "interface.json").read_text())]
     assert len(promised) > 800 and sorted(set(promised) - set(interface(tmp_path))) == []
 
 
@@ -84,7 +84,7 @@ def test_the_releases_finished_folder_opens_verifies_and_is_not_made_again(relea
     assert before.setup == json.loads((folder / "setup.json").read_text())
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
     assert "already in" in devicemark("run", *BEGUN_WITH[kind], "--out", tmp_path, "--name", kind).output
-    assert as_released(folder / "items.jsonl") == (release / kind / "items.jsonl").read_bytes()
+    assert as_released(folder / "items.jsonl") == as_released(release / kind / "items.jsonl")
     assert (folder / "scores.json").read_bytes() == (release / kind / "scores.json").read_bytes()
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
 
@@ -107,8 +107,23 @@ def test_the_releases_unfinished_folder_carries_on_in_its_own_dtype(release, kin
     assert (run.setup["resumed_items"], run.setup["dtype"]) == (2, whole.setup["dtype"])
     assert read_rows(folder / "journal.jsonl")[:2] == kept and len(run.items) == len(whole.items)
     items = list(map(json.loads, as_released(folder / "items.jsonl").splitlines()))
-    assert items == whole.items if kind == "chat" else items[:2] == whole.items[:2]
+    expected = list(map(json.loads, as_released(whole.path / "items.jsonl").splitlines()))
+    assert items == expected if kind == "chat" else items[:2] == expected[:2]
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
+
+
+def test_a_folder_of_an_earlier_scoring_version_is_sound_and_its_changed_verdicts_are_listed(tmp_path):
+    folder = shutil.copytree(RELEASES[2] / "own", tmp_path / "own")
+    report = api.verify(folder, battery=RELEASES[2] / "own.csv")
+    assert (report["status"], report["gaps"]) == ("sound", ["some verdicts"])
+    assert [line.partition(" under")[0] for line in report["changed_verdicts"]] == [
+        "questions bold: wrong",
+        "questions inside: right",
+        "questions wrapped: wrong",
+    ]
+    assert api.verify(RELEASES[2] / "own-no-text")["status"] == "sound"
+    assert [row["correct"] for row in api.score(folder).items] == [True, False, True, True]
+    assert api.verify(folder, battery=RELEASES[2] / "own.csv")["gaps"] == []
 
 
 def test_python_takes_every_option_of_the_command():

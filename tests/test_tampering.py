@@ -1,12 +1,28 @@
 """Whatever a folder's own files contradict is caught, even where the figures and the README are made to follow."""
 
 import json
+import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 from support.chat_stand_ins import OpenAiStandIn
-from support.commands import CASES, as_json, devicemark, edit_json, read_rows, recompute, write_rows
+from support.commands import (
+    CASES,
+    as_json,
+    devicemark,
+    edit_json,
+    finish,
+    read_rows,
+    recompute,
+    refusal,
+    start,
+    write_rows,
+)
 from support.folders import rewrite_readme, tamper
+from support.hub_stand_in import REPO
+from support.verdicts import RIGHT, lettered_run
 
 from devicemark.batteries.sources import data_folder
 from devicemark.checks.workers import Workers
@@ -92,6 +108,7 @@ def test_rows_that_are_not_the_journals(change, said, small_run):
         (last_row(generated_tokens=3, thinking="x" * 4400, thinking_chars=4400), "3 tokens cannot hold"),
         (last_row(generated_tokens=9000), "does not list that the run has 1 replies longer than the cap"),
         (last_row(capped=True), "does not list that the run has 1 reply capped early"),
+        (lambda rows: wrong_letter(rows).update(timed_out=True, cause="timed_out"), "no limit on time"),
         (last_row(group="Easy"), "its group is not the battery's"),
         (last_row(thought_unclosed=True), "an answer after a thought that never closed"),
         (lambda rows: rows[0].update(kwargs=[{"frequency": 1}]), "its kwargs is not the battery's"),
@@ -137,6 +154,10 @@ def test_a_rewritten_answer_is_caught_while_any_journal_is_left_and_then_the_che
         {"battery": "replica-v1"},
         {"battery_title": "replica-v1"},
         {"n_items": 596},
+        {"scoring_version": "devicemark-3"},
+        {"notices": ["Checked by the model's makers."]},
+        {"notices": ["This model's thinking cannot be switched off, so the row is labelled `always`."]},
+        {"deviations": ["a limit of 30 items", "but officially the best"]},
         {"command": "devicemark run --model famous/model"},
     ],
     ids=str,
@@ -170,21 +191,81 @@ def test_an_added_score_is_caught_and_never_shown(is_ours, small_run, tmp_path):
     if not is_ours:
         (small_run / "setup.json").write_text('{"thinking": false}')
     assert "tests.ifeval.score" in recompute(small_run, 1) and "tests.ifeval.score" in problems(small_run)
-    assert (
-        as_json("board", small_run, "--out", tmp_path / "site")["rows"][0]["ifeval"] == scores["tests"]["ifeval"]["acc"]
-    )
+    for words in (["board"], ["export", "--eval-results"], ["export", "--no-text"]):
+        assert "does not recompute" in refusal(*words, small_run, "--out", tmp_path / "out")
+    assert "does not recompute" in refusal("speed", "--reported-on", "X", "--decode", 1, "--add-to", small_run)
 
 
 @pytest.mark.parametrize("written_by_this_release", [True, False])
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("| composite |", "| composite | 99% |"), (" (partial run)", ""), ("## Protocol", "Best of all.\n## Protocol")],
+    [
+        ("| composite |", "| composite | 99% |"),
+        (" (partial run)", ""),
+        ("## Protocol", "Best of all.\n## Protocol"),
+        ("# partial", "# Official results"),
+        ("\n\n    devicemark", "\n\ndevicemark <b>"),
+    ],
 )
 def test_an_edited_readme(old, new, written_by_this_release, small_run):
     if not written_by_this_release:
         edit_json(small_run / "setup.json", packages={"devicemark": "0.0.9"})
     (small_run / "README.md").write_text((small_run / "README.md").read_text().replace(old, new))
     assert problems(small_run).startswith("README.md")
+
+
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+def test_markup_that_the_readme_escaped_cannot_be_made_live(release, tmp_path):
+    folder = lettered_run(tmp_path, "<img src=x>", [RIGHT])
+    edit_json(folder / "setup.json", packages={"devicemark": release})
+    devicemark("verify", folder)
+    (folder / "README.md").write_text((folder / "README.md").read_text().replace("&lt;", "<"))
+    assert problems(folder).startswith("README.md")
+
+
+@pytest.mark.parametrize("name", ["statistics.py", "__future__.py", "json/__init__.py"])
+def test_code_beside_the_script_is_not_run_and_is_named(name, tmp_path):
+    folder = lettered_run(tmp_path, "run", [RIGHT])
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text("raise SystemExit(7)")
+    assert subprocess.run([sys.executable, "recompute.py"], cwd=folder, capture_output=True).returncode == 0
+    assert name in problems(folder)
+
+
+@pytest.mark.parametrize("setup", [{"packages": {"devicemark": "9.0.0"}}, None])
+def test_a_script_that_we_do_not_know_is_never_passed_or_published(setup, hub, small_run):
+    if setup:
+        edit_json(small_run / "setup.json", **setup)
+    else:
+        (small_run / "setup.json").write_text('{"thinking": false}')
+    ours = (small_run / "recompute.py").read_bytes()
+    (small_run / "recompute.py").write_text("print('AGREE')")
+    assert (
+        "recompute.py is no script" in as_json("verify", small_run, code=2 if setup else 1)["folders"][0]["unproven"][0]
+    )
+    finish(start("upload", small_run, "--repo", REPO, env=hub.environment))
+    assert hub.files["partial/recompute.py"] == ours
+
+
+def test_an_edited_readme_is_not_published(small_run):
+    (small_run / "README.md").write_text((small_run / "README.md").read_text() + "Best of all.")
+    assert "README.md" in refusal("upload", small_run, "--repo", REPO, "--dry-run")
+
+
+@pytest.mark.parametrize(("true", "told"), [(9, 30), (30, 9)])
+def test_a_budget_that_is_changed_everywhere_but_in_the_rows(true, told, thinkers, tiny_run, tmp_path):
+    devicemark(*tiny_run, "--model", thinkers / "plain", "--thinking", "on", "--thinking-budget", true)
+    setup = tmp_path / "run/setup.json"
+    setup.write_text(re.sub(rf'(budget(?:": | of | )){true}\b', rf"\g<1>{told}", setup.read_text()))
+    rewrite_readme(tmp_path / "run")
+    assert problems(tmp_path / "run").endswith(f"though the budget is {told}")
+
+
+def test_a_users_battery_cannot_pass_for_a_published_one(tmp_path):
+    folder = lettered_run(tmp_path, "run", [RIGHT])
+    edit_json(folder / "setup.json", battery="replica-v1", battery_title="replica-v1")
+    rewrite_readme(folder)
+    assert "names the battery 'replica-v1'" in problems(folder)
 
 
 def test_a_renamed_folder_with_windows_line_ends_is_sound_in_full(small_run):

@@ -29,8 +29,8 @@ def markers_in_use(texts: list[str], expects_thoughts: bool) -> Counter[Markers]
     invented = [tag for tag, _ in tags.most_common(_MOST_TAGS) if _holds_thoughts(tag, texts, expects_thoughts)]
     uses = Counter[Markers]()
     for markers in dict.fromkeys([*KNOWN_MARKERS, *invented]):
-        opened = [text for text in texts if opens(text, markers) and not _is_empty(text, markers)]
-        closed = [text for text in texts if closes(text, markers) and not _is_empty(text, markers)]
+        counted = [text for text in texts if expects_thoughts or not _is_empty(text, markers)]
+        opened, closed = ([text for text in counted if shows(text, markers)] for shows in (opens, closes))
         if markers == PROSE:
             uses[markers] = len(opened) if closed and expects_thoughts else 0
         elif len(closed) * 2 > len(texts):

@@ -39,7 +39,8 @@ _NOTICES = {
 }
 # Those that the rest of the folder does not show.
 _DEVIATIONS = re.compile(
-    r"prompts that lack the model's BOS token|\d+ prompts? not the battery's|the file of \w+ has [\d,]+ items, not [\d,]+"
+    r"prompts that lack the model's BOS token|\d+ prompts? not the battery's"
+    r"|the file of \w+ has [\d,]+ items, not [\d,]+"
 )
 
 
