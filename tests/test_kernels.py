@@ -10,6 +10,7 @@ import torch
 import transformers
 from support.architectures import generate, tiny_config, tiny_model
 from torch.nn.functional import linear, scaled_dot_product_attention, silu
+from torch.utils._pytree import tree_map_only
 
 from devicemark.engine.attention import InPlaceAttention
 from devicemark.engine.cache import Cache, Chunk
@@ -273,6 +274,57 @@ def test_a_faulty_or_missing_kernel_leaves_the_work_to_torch(fault, dtype, monke
     runtime = engine.describe()
     assert (runtime["path"], runtime["kernels"]) == ("packed", None) and runtime["why_no_kernels"]
     assert replies_of(engine) == expected
+
+
+class Int8(torch.Tensor):
+    """Built as torchao's weights are: it has a floating dtype, no memory of its own, and its data in attributes."""
+
+    def __new__(cls, weight):
+        self = torch.Tensor._make_wrapper_subclass(cls, weight.shape, dtype=weight.dtype)
+        self.scale = weight.abs().max() / 127
+        self.integers = (weight / self.scale).round().to(torch.int8)
+        return self
+
+    def dequantize(self):
+        return self.integers * self.scale
+
+    @classmethod
+    def __torch_dispatch__(cls, operation, _, given=(), named=None):
+        result = operation(*tree_map_only(cls, cls.dequantize, given), **named or {})
+        return cls(result) if operation.is_view or operation is torch.ops.aten._to_copy.default else result
+
+
+@pytest.mark.parametrize(
+    ("layer", "dtype"),
+    [
+        ("lm_head", torch.bfloat16),
+        ("model.embed_tokens", torch.bfloat16),
+        ("model.layers.1.mlp.up_proj", torch.float32),
+    ],
+)
+def test_a_model_with_a_quantized_tensor_is_left_to_torch(layer, dtype):
+    def load():
+        model = tiny_model("llama").to(dtype)
+        module = model.get_submodule(layer)
+        module.weight = torch.nn.Parameter(Int8(module.weight), False)
+        return model
+
+    engine = Engine(load, EngineOptions())
+    assert "quantized" in engine.describe()["why_no_kernels"]
+    assert replies_of(engine) == replies_of(Engine(load, EngineOptions(kernels=False)))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [Int8, torch.Tensor.to_sparse, torch.Tensor.char, torch.Tensor.double, lambda tensor: tensor.to("meta")],
+    ids=["subclass", "sparse", "integers", "float64", "no memory"],
+)
+def test_a_kernel_takes_only_ordinary_floats_as_weights_or_rows(convert):
+    toolkit, square = Toolkit(HOST, 1, torch.float32), torch.randn(64, 64)
+    with pytest.raises(TypeError, match="ordinary"):
+        Product(toolkit, [convert(square)], None, Arena(), MappedFiles())
+    with pytest.raises(TypeError, match="ordinary"):
+        Product(toolkit, [square], None, Arena(), MappedFiles())(convert(square))
 
 
 def test_every_kernel_compiles_for_arm():

@@ -10,7 +10,7 @@ import torch
 from torch.nn.functional import linear, pad
 
 from devicemark.engine.anatomy import Unsupported
-from devicemark.engine.compiled.toolkit import KINDS, WORTH_SHARING, Toolkit, readable, sample
+from devicemark.engine.compiled.toolkit import KINDS, WORTH_SHARING, Toolkit, is_ordinary, readable, sample
 from devicemark.engine.kernels import product
 from devicemark.engine.memory import Arena, MappedFiles
 from devicemark.engine.narrow import held
@@ -31,6 +31,8 @@ class Product:
     def __init__(
         self, toolkit: Toolkit, weights: list[Tensor], bias: Tensor | None, arena: Arena, files: MappedFiles
     ) -> None:
+        if not all(map(is_ordinary, weights)):
+            raise TypeError("the kernels take ordinary floating tensors")
         self._toolkit, self.widths = toolkit, [len(weight) for weight in weights]
         self.inputs, self.outputs, panel = weights[0].shape[1], sum(self.widths), 2 * toolkit.target.lanes
         self._panels, self._padded_inputs = math.ceil(self.outputs / panel), self.inputs + -self.inputs % product.BLOCK
@@ -117,7 +119,8 @@ class _Siblings:
 def is_plain_linear(module: Any) -> bool:
     from transformers.pytorch_utils import Conv1D
 
-    return type(module) in (torch.nn.Linear, Conv1D) and "forward" not in vars(module)
+    is_unchanged = type(module) in (torch.nn.Linear, Conv1D) and "forward" not in vars(module)
+    return is_unchanged and is_ordinary(held(module.weight))
 
 
 def take_linear_layers(toolkit: Toolkit, modules: list[Any]) -> dict[Any, Product]:

@@ -10,10 +10,10 @@ from devicemark.engine.anatomy import Unsupported, read_anatomy
 from devicemark.engine.compiled.layers import ROTARY_FUNCTION, Rotary, files_with_rotary, take_gated_layer, take_norm
 from devicemark.engine.compiled.linear import is_plain_linear, take_linear_layers
 from devicemark.engine.compiled.mixers import Mixer, compiled_mixer
-from devicemark.engine.compiled.toolkit import Toolkit
+from devicemark.engine.compiled.toolkit import KINDS, Toolkit, is_ordinary
 from devicemark.engine.kernels.code import Target
 from devicemark.engine.kernels.compiler import host_target
-from devicemark.engine.narrow import compute_in_float32, hold_in_float32
+from devicemark.engine.narrow import compute_in_float32, held, hold_in_float32
 
 # More of the weights than this outside linear layers and embeddings, such as experts, is real work for torch.
 _SMALL_SHARE = 0.05
@@ -24,6 +24,9 @@ class CompiledModel:
 
     def __init__(self, model: Any, target: Target | None = None) -> None:
         self._model, self._mixer_modules = model, read_anatomy(model).mixers
+        # Such a weight cannot be widened to float32 either, which every layer that is left to torch would need.
+        if any(weight.dtype in KINDS and not is_ordinary(held(weight)) for weight in model.parameters()):
+            raise Unsupported("they take ordinary floating weights, and this model's are quantized or sparse")
         # A multimodal model's towers never run, so their weights are never read.
         head, text = model.get_output_embeddings(), set(model.get_decoder().modules())
         self._modules = [m for m in model.modules() if m in text or m is head or head in m.children()]

@@ -11,6 +11,7 @@ from devicemark.engine.kernels.pool import Pool
 KINDS = {torch.float32: "float", torch.bfloat16: "bfloat", torch.float16: "half"}
 # Fewer floats than this are done sooner by one thread than shared out.
 WORTH_SHARING = 2**16
+_ORDINARY_CLASSES = (torch.Tensor, torch.nn.Parameter)
 
 _pool = functools.cache(Pool)
 
@@ -41,8 +42,14 @@ def sample(*shape: int) -> torch.Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
 
 
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether its pointer leads to its floats. A quantized tensor may claim a floating dtype, and have no memory."""
+    is_dense = type(tensor) in _ORDINARY_CLASSES and tensor.is_cpu and tensor.layout == torch.strided
+    return is_dense and tensor.dtype in KINDS
+
+
 def readable(tensor: torch.Tensor) -> torch.Tensor:
     """As the kernels read it: float32, with its last dimension unbroken."""
-    if tensor.dtype != torch.float32:
-        raise TypeError("the kernels take float32")
+    if tensor.dtype != torch.float32 or not is_ordinary(tensor):
+        raise TypeError("the kernels take ordinary float32 tensors")
     return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
