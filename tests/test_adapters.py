@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from support.architectures import tiny_model
 from support.checkpoints import write_checkpoint
 from support.commands import as_json, edit_json, finish, refusal, start, write_rows
 from support.hub_stand_in import REPO
@@ -106,6 +107,26 @@ def test_a_hybrid_in_its_makers_files_takes_an_adapter(maker, kind, asked, tmp_p
     runs = api.run(tmp_path / "adapter", **asked), api.run(model, tokenizer=tokenizer, **asked)
     assert replies(runs[0]) == replies(runs[1]) == generated(model, tokenizer)
     assert [run.setup["runtime"]["path"] for run in runs] == ["packed-recurrent"] * 2
+
+
+@pytest.mark.parametrize("name", ["gemma4", "gemma4-towers"])
+def test_weights_for_layers_that_the_base_itself_ignores_are_passed_over(name, tmp_path):
+    """Gemma 4's last layers read an earlier layer's keys. Other trainers still give them a `k_proj` to adapt."""
+    tiny_model(name).save_pretrained(tmp_path / "base")
+    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    model = shaken(base, lora(target_modules=r".*model\.layers\.\d\.self_attn\.[qkv]_proj")).eval()
+    model.save_pretrained(tmp_path / "adapter")
+    file, ids = tmp_path / "adapter/adapter_model.safetensors", torch.tensor([[5, 6, 7]])
+    weights = {key: weight.clone() for key, weight in load_file(file).items()}
+
+    def with_layer(number):
+        more = {key.replace(".0.", f".{number}."): weights[key].clone() for key in weights if ".0.self_attn" in key}
+        save_file(more | weights, file)
+        return open_files(ModelOptions(str(file.parent))).load("float32", torch.device("cpu"))
+
+    torch.testing.assert_close(with_layer(3)(input_ids=ids).logits, model(input_ids=ids).logits)
+    with pytest.raises(api.DevicemarkError, match="no layer takes"):
+        with_layer(4)
 
 
 @pytest.mark.parametrize("way", ["resized", "modules_to_save", "trainable_token_indices"])

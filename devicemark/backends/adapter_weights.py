@@ -13,6 +13,7 @@ from devicemark.backends.artifact import missing_runtime
 from devicemark.engine.adapter_layers import drop_replaced_modules, settle_adapter
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.twin import bare_model
+from devicemark.engine.weight_checks import weights_that_matter
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line
 
@@ -79,7 +80,8 @@ class Adapter:
             wrapped = peft.get_peft_model(base, copy.deepcopy(self._config))
             report = wrapped.load_adapter(self._folder, "default", torch_device=str(base.device), key_mapping=renamed)
         # PEFT passes over these, and the base alone might be scored.
-        if spare := [key for key in report.unexpected_keys if not _SAVED_TWICE.search(key)]:
+        unused = (key.removeprefix("base_model.model.") for key in report.unexpected_keys)
+        if spare := weights_that_matter(base, (key for key in unused if not _SAVED_TWICE.search(key))):
             raise ValueError(f"no layer takes its {spare[0]}.")
         if report.missing_keys:
             raise ValueError(f"it lacks {report.missing_keys[0]}.")

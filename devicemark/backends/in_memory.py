@@ -66,9 +66,6 @@ class ModelInMemory(ModelFiles):
     def template(self) -> Any:
         return self._template or self.tokenizer.chat_template
 
-    def check_runnable(self) -> None:
-        """It is running."""
-
     def load(self, dtype: str, device: Any) -> Any:
         try:
             # On a CPU the kernels lay the weights out anew, and give up each copy as they do, so copies cost little.

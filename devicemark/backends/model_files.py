@@ -10,6 +10,7 @@ from typing import Any
 from devicemark.backends.base import public_name
 from devicemark.chat.families import Markers
 from devicemark.chat.template import Template, Vocabulary
+from devicemark.engine.weight_checks import check_quantization
 from devicemark.support import hub
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, first_line
@@ -124,6 +125,9 @@ class ModelFiles:
             known = self.config.get("model_type") in transformers.CONFIG_MAPPING
             if not known or not all(hasattr(transformers, name) for name in self.config.get("architectures") or ()):
                 raise self._needs_trust()
+        # A model's own code may apply a method of its own. If it does not, the scales are found unused.
+        if not ("auto_map" in self.config and self.trust_remote_code):
+            check_quantization(self.name, self.config)
 
     def load(self, dtype: str, device: Any) -> Any:
         """A fresh model, which the engine may change as it likes."""

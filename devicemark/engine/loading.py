@@ -9,6 +9,7 @@ import torch
 
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.narrow import compute_in_float32, matrices_as_on_disk
+from devicemark.engine.weight_checks import check_weights, quantization_of
 from devicemark.support.errors import DevicemarkError, first_line
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -66,7 +67,7 @@ def load_model(
         if (with_towers or not mapped) and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             loader = transformers.AutoModelForImageTextToText
         placement = {} if device.type == "cpu" else {"device_map": {"": device}}
-        stays_narrow = dtype == "float32" and device.type == "cpu" and not getattr(config, "quantization_config", None)
+        stays_narrow = dtype == "float32" and device.type == "cpu" and not quantization_of(config.to_dict())
         with matrices_as_on_disk(folder) if folder and stays_narrow else nullcontext():
             model, report = loader.from_pretrained(
                 source, dtype=DTYPES[dtype], output_loading_info=True, **placement, **options
@@ -78,11 +79,7 @@ def load_model(
             f"transformers cannot load the model: {first_line(error)} Check that its files are whole, "
             "and that it is a text-generation model which this version of transformers knows."
         ) from error
-    # transformers fills a missing weight with noise, which would be scored as if it were the model.
-    if missing := sorted(key for key in report["missing_keys"] if "vision" not in key and "audio" not in key):
-        raise DevicemarkError(
-            f"The checkpoint lacks {len(missing)} weights, such as {missing[0]}. Save or download it again."
-        )
+    check_weights(model, report)
     # Whatever sampling or penalty the model asks for, decoding is plain greedy.
     model.generation_config = transformers.GenerationConfig(do_sample=False)
     if adapt:

@@ -11,6 +11,7 @@ from torch.nn import Module, Parameter
 
 from devicemark.engine.adapter_layers import drop_replaced_modules, is_adapted, settle_adapter
 from devicemark.engine.narrow import compute_in_float32
+from devicemark.engine.weight_checks import quantization_of
 
 Tensor = torch.Tensor
 _CONTENTS = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
@@ -58,7 +59,7 @@ def runnable_twin(model: Any, dtype: torch.dtype, device: torch.device, shares: 
     """With `shares`, a weight that has the right dtype and device already is not copied."""
     twin = outline(model)
     bare = bare_model(twin)
-    quantized = bool(getattr(bare.config, "quantization_config", None))
+    quantized = bool(quantization_of(bare.config.to_dict()))
     stays_narrow = dtype == torch.float32 and device.type == "cpu" and bare is twin and not quantized
     wide, written = _kept_in_float32(bare, dtype), _written_by_a_forward_pass(twin)
     weights: dict[int, Tensor] = {}
