@@ -12,7 +12,7 @@ from devicemark.backends.model_files import ModelFiles
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.job import Job
-from devicemark.engine.loading import pick_device, pick_dtype
+from devicemark.engine.loading import pick_device, pick_dtype, why_gpu_is_unused
 from devicemark.engine.memory import device_bytes
 from devicemark.options import RuntimeOptions
 from devicemark.support.data import Json
@@ -29,7 +29,8 @@ class TransformersBackend:
         self.files, self._reporter = files, reporter
         self.vocabulary, self.context = files.vocabulary, files.context
         self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
-        self._device = pick_device(runtime.device or files.device)
+        self._wanted_device = runtime.device or files.device
+        self._device = pick_device(self._wanted_device)
         self._dtype = pick_dtype(runtime.dtype, self._device, _rough_parameters(files.text_config))
         cache_bytes = int(runtime.cache_gb * 2**30) if runtime.cache_gb else None
         self._options = EngineOptions(runtime.batch_size, cache_bytes, runtime.plain or bool(files.why_plain), drafts)
@@ -41,6 +42,8 @@ class TransformersBackend:
 
     @cached_property
     def engine(self) -> Engine:
+        if self._wanted_device in (None, "auto") and (why := why_gpu_is_unused()):
+            self._reporter.say(f"This run is on the CPU. {why}")
         self._reporter.say(f"Loading {self.files.name} on {self._device} in {self._dtype}.")
         torch.set_num_threads(min(torch.get_num_threads(), allowed_cores()))
         engine = Engine(lambda: self.files.load(self._dtype, self._device), self._options, self._numerals())

@@ -11,6 +11,7 @@ import torch
 from devicemark.engine.anatomy import Unsupported
 from devicemark.engine.attention import SHORT_CHUNK
 from devicemark.engine.compiled.model import CompiledModel
+from devicemark.engine.device_check import check_device
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.job import Job
 from devicemark.engine.memory import free_bytes, is_out_of_memory, no_memory_left, return_freed_memory
@@ -20,7 +21,7 @@ from devicemark.engine.plain import generate_plainly, padding_is_harmless
 from devicemark.engine.scheduler import Counts, Limits, Scheduler
 from devicemark.engine.selfcheck import check_packed, plain_logits, sample_sequences
 from devicemark.support.data import Json
-from devicemark.support.errors import DevicemarkError
+from devicemark.support.errors import DevicemarkError, first_line
 
 # The rest is for the scorers, and for whatever else the machine is doing.
 _CPU_CACHE_SHARE_OF_FREE = 0.5
@@ -117,11 +118,24 @@ class Engine:
             if self.packed:
                 return
         hold_in_float32(self.model.modules())
-        expected = plain_logits(self.model, sequences)
+        if self.model.device.type != "cpu" or options.batched_attention:
+            check_device(self.model)
+        expected = self._expected(sequences)
         if not options.plain:
             self.packed = self._checked(sequences, expected)
         if self.packed is None and self._plain_batch > 1 and not padding_is_harmless(self.model, sequences):
             self._plain_batch = 1
+
+    def _expected(self, sequences: list[list[int]]) -> torch.Tensor:
+        try:
+            return plain_logits(self.model, sequences)
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            raise DevicemarkError(
+                f"transformers loads this model but cannot run it: {first_line(error)}. If it is quantized, give the "
+                "--dtype that it was saved in, and a --device that its method supports."
+            ) from error
 
     def _compiled(self, sequences: list[list[int]], load: Callable[[], Any]) -> PackedModel | None:
         compiled = None

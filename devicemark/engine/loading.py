@@ -1,5 +1,6 @@
 """Choosing a device and a dtype, and loading a model's weights for text."""
 
+import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,6 +16,7 @@ from devicemark.support.errors import DevicemarkError, first_line
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Below this a CPU runs float32 about as fast, and float32 replies do not depend on the batch.
 _SMALL_MODEL_PARAMETERS = 4.5e8
+_CUDA_BUILD = "cu130"
 
 
 def pick_device(wanted: str | None) -> torch.device:
@@ -24,10 +26,24 @@ def pick_device(wanted: str | None) -> torch.device:
         device = torch.device(str(wanted))
         torch.ones(1, device=device).item()
     except Exception as error:
-        raise DevicemarkError(
-            f"The device {wanted!r} is not usable here ({first_line(error)}). Use --device cpu, or leave it out."
-        ) from error
+        cure = (str(wanted).startswith("cuda") and why_gpu_is_unused()) or "Use --device cpu, or leave it out."
+        raise DevicemarkError(f"The device {wanted!r} is not usable here ({first_line(error)}). {cure}") from error
     return device
+
+
+def why_gpu_is_unused() -> str | None:
+    """With the cure, if there is an NVIDIA card that torch cannot use. PyPI's torch for Windows has no CUDA."""
+    from devicemark.support.machine import nvidia_gpu
+
+    if torch.cuda.is_available() or not (gpu := nvidia_gpu()):
+        return None
+    if torch.version.cuda:
+        return f"torch cannot use the {gpu}. Update NVIDIA's driver to one for CUDA {torch.version.cuda}."
+    release = torch.__version__.partition("+")[0]
+    return (
+        f"This build of torch has no CUDA, and cannot use the {gpu}. For one that can, run: "
+        f"pip install torch=={release}+{_CUDA_BUILD} --index-url https://download.pytorch.org/whl/{_CUDA_BUILD}"
+    )
 
 
 def pick_dtype(wanted: str | None, device: torch.device, parameters: float) -> str:
@@ -60,6 +76,9 @@ def load_model(
     """
     import transformers
 
+    if device.type == "mps":
+        # transformers' loader threads crash or hang there when they change a weight's dtype.
+        os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
     try:
         config = transformers.AutoConfig.from_pretrained(source, **options)
         loader = transformers.AutoModelForCausalLM

@@ -13,17 +13,25 @@ import torch
 from devicemark.support.errors import RunStopped
 
 _SLAB_BYTES = 2**26
+_OUT_OF_MEMORY = (
+    *("out of memory", "can't allocate memory", "not enough memory", "bad_alloc"),
+    # Metal's words, and cuBLAS's.
+    *("invalid buffer size", "insufficient memory", "status_alloc_failed"),
+)
 
 
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         torch.cuda.empty_cache()
         return int(torch.cuda.mem_get_info(device)[0])
-    if device.type == "mps":
-        return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
-    # Only a CPU needs psutil.
+    # tools/check_gpu.py runs on CUDA without psutil.
     from devicemark.support.machine import available_memory
 
+    if device.type == "mps":
+        torch.mps.empty_cache()
+        # A Mac's GPU shares its memory with every other program, and torch lets it swap before raising an error.
+        allowed = torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory()
+        return max(0, min(allowed, available_memory()))
     return available_memory()
 
 
@@ -97,8 +105,7 @@ def return_freed_memory(device: torch.device) -> None:
 def is_out_of_memory(error: BaseException) -> bool:
     words = str(error).lower()
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(sign in words for sign in ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc"))
+        isinstance(error, RuntimeError) and any(sign in words for sign in _OUT_OF_MEMORY)
     )
 
 

@@ -43,6 +43,16 @@ def processor() -> str:
     return platform.processor() or platform.machine()
 
 
+def nvidia_gpu() -> str | None:
+    """The name of the first card, unless the user has hidden them all."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+            names = subprocess.check_output(command, stderr=subprocess.DEVNULL, errors="replace", timeout=10)
+            return names.strip().partition("\n")[0] or None
+    return None
+
+
 def _control_groups(controller: str, root: Path) -> list[Path]:
     """The folders whose limits bind this process, under cgroup v1 or v2: its own, and each one above it."""
     folders = []

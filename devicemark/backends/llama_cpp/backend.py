@@ -29,6 +29,8 @@ class GgufBackend:
         self._program = Program(runtime.llama_server, cpu_only=runtime.device == "cpu")
         self._file = file = GgufFile(model.model, model.revision)
         self._batch_size, self._cap, self._reporter = runtime.batch_size, cap, reporter
+        if gpu := self._program.unused_gpu:
+            reporter.say(f"This run is on the CPU. To use the {gpu}, install a CUDA or Vulkan build of llama.cpp.")
         gpus = self._program.gpus
         self._free_bytes = (sum(free for _, free in gpus) if gpus else available_memory()) - self.bytes_on_disk()
         self._flags = file.shape.fast_flags(not gpus, drafts, self._program.usage)

@@ -7,6 +7,7 @@ import subprocess
 from functools import cached_property
 
 from devicemark.support.errors import DevicemarkError
+from devicemark.support.machine import nvidia_gpu
 
 PROGRAM_VARIABLE = "DEVICEMARK_LLAMA_SERVER"
 # A line of `--list-devices`. A library for the processor, such as BLAS, is listed with no memory.
@@ -31,6 +32,12 @@ class Program:
     @cached_property
     def usage(self) -> str:
         return self._ask("--help")
+
+    @property
+    def unused_gpu(self) -> str | None:
+        """An NVIDIA card that this build cannot use, where the user has not chosen the devices."""
+        is_chosen = self.cpu_only or {"LLAMA_ARG_N_GPU_LAYERS", "LLAMA_ARG_DEVICE"} & os.environ.keys()
+        return None if is_chosen or self.gpus else nvidia_gpu()
 
     @cached_property
     def gpus(self) -> list[tuple[str, int]]:

@@ -1,0 +1,68 @@
+"""A GPU against the CPU, on the model's own weights.
+
+The self-check compares a device with itself, on low token ids. It cannot see a fault such as that of torch 2.13 on MPS,
+where an embedding table reads as zeros past its element 2**31.
+"""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import embedding, linear
+
+from devicemark.engine.compiled.toolkit import KINDS, sample
+from devicemark.support.errors import DevicemarkError
+
+Tensor = torch.Tensor
+_SAMPLED_ROWS = 8
+# Far above the rounding of 16 bits, and far below what a wrong row does.
+_TOLERANCE = 0.05
+
+
+def check_device(model: Any) -> None:
+    """Tries a look-up in each embedding table, and a product with one matrix of each shape."""
+    shapes_tried = set()
+    for name, module in model.named_modules():
+        weight = module._parameters.get("weight")
+        # A quantized weight has a class or a dtype of its own.
+        if type(weight) is not torch.nn.Parameter or weight.dtype not in KINDS or not weight.numel():
+            continue
+        if isinstance(module, torch.nn.Embedding) and not _looks_up_rightly(weight):
+            raise _wrong_results(weight.device, f"a look-up in {name}")
+        if isinstance(module, torch.nn.Linear) and weight.shape not in shapes_tried:
+            shapes_tried.add(weight.shape)
+            if not _multiplies_rightly(weight):
+                raise _wrong_results(weight.device, f"a product with {name}")
+
+
+def _sampled_rows(weight: Tensor) -> tuple[list[int], Tensor]:
+    """The last rows, and some from all over, since the last may be padding. Each is copied alone, with no gather."""
+    rows = range(len(weight))
+    chosen = [*rows[:: max(1, len(rows) // _SAMPLED_ROWS)], *rows[-_SAMPLED_ROWS:]]
+    return chosen, torch.stack([weight[row].cpu() for row in chosen]).double()
+
+
+def _looks_up_rightly(weight: Tensor) -> bool:
+    rows, on_cpu = _sampled_rows(weight)
+    return _is_close(embedding(torch.tensor([rows], device=weight.device), weight)[0].cpu(), on_cpu)
+
+
+def _multiplies_rightly(weight: Tensor) -> bool:
+    rows, on_cpu = _sampled_rows(weight)
+    # A device has one kernel for a single token, and another for many.
+    trials = (sample(1, tokens, weight.shape[1]).to(weight.dtype) for tokens in (1, 16))
+    return all(
+        _is_close(linear(inputs.to(weight.device), weight).cpu()[..., rows], inputs.double() @ on_cpu.T)
+        for inputs in trials
+    )
+
+
+def _is_close(result: Tensor, expected: Tensor) -> bool:
+    """Weights that are not finite are no fault of the device's, and have an error of their own."""
+    return bool((result.double() - expected).norm() <= _TOLERANCE * expected.norm() or not expected.isfinite().all())
+
+
+def _wrong_results(device: torch.device, operation: str) -> DevicemarkError:
+    return DevicemarkError(
+        f"With torch {torch.__version__}, {device} gives other results than the CPU for {operation}, so nothing was "
+        "scored. Run `pip install --upgrade torch`, or use --device cpu."
+    )
