@@ -6,6 +6,7 @@ import struct
 from pathlib import Path
 from typing import Any
 
+from devicemark.backends.artifact import hub_files
 from devicemark.backends.base import public_name
 from devicemark.backends.llama_cpp.tuning import Shape
 from devicemark.chat.template import Template, Vocabulary
@@ -18,13 +19,19 @@ _HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+):(?P<tag>[\w.-]+)")
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 # What makes a tag another quantization's: Q4_K is not Q4_K_M, nor Q4_0 Q4_0_4_8.
 _REST_OF_A_TAG = r"_(\d+|x*[sml]|k|nl)(?![a-z0-9])"
+# Words that mark a file which serves a model: one that drafts tokens or makes speech, or an adapter.
+_SIDE_WORDS = re.compile(
+    r"(?<![a-z])(mtp|nextn|draft(?:er)?|assistant|eagle|dflash|dspark|vocoder|lora|adapter)(?![a-z])"
+)
+# By `general.type`, or else by `general.architecture`.
+_SIDE_KINDS = {
+    "adapter": "an adapter",
+    "imatrix": "an importance matrix",
+    **dict.fromkeys(("mmproj", "clip"), "a projector for images or sound"),
+    **dict.fromkeys(("eagle3", "dflash", "gemma4-assistant"), "a head that drafts another model's tokens"),
+}
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
-
-
-def names_gguf(model: str) -> bool:
-    path = Path(model).expanduser()
-    return not path.is_dir() and (path.suffix.lower() == ".gguf" or bool(_HUB_ADDRESS.fullmatch(model)))
 
 
 class GgufFile:
@@ -44,6 +51,9 @@ class GgufFile:
         elif revision:
             raise DevicemarkError("--revision applies to a Hub id, and this model is a file. Leave it out.")
         header = read_header(self.path)
+        for key in ("general.type", "general.architecture"):
+            if kind := _SIDE_KINDS.get(str(header.get(key))):
+                raise DevicemarkError(f"{self.path.name} is {kind}, and no whole model. Give the model's own GGUF.")
         self.quantization = tag.upper() if tag else _quantization(header.get("general.file_type", -1))
         self.context: int | None = header.get(f"{header.get('general.architecture')}.context_length")
         self.vocabulary, self.shape = _vocabulary(header), Shape.from_header(header)
@@ -78,28 +88,31 @@ def choose_file(files: list[str], tag: str) -> list[str]:
     """The tag may stand anywhere in a name. Of several matches, one that ends with it wins, and then the shortest."""
     named = re.compile(rf"(?<![a-z0-9]){re.escape(tag.lower())}(?![a-z0-9]|{_REST_OF_A_TAG})")
     matches = {}
-    for name in files:
+    for name in _models_among(files, tag):
         stem = _SHARD.sub(".gguf", name).lower().removesuffix(".gguf")
-        if name.lower().endswith(".gguf") and named.search(stem) and "mmproj" not in stem:
-            matches[name] = not stem.endswith(tag.lower()), len(stem)
+        if named.search(stem):
+            # This word marks both an importance matrix and a model that was quantized with one.
+            matches[name] = "imatrix" in stem, not stem.endswith(tag.lower()), len(stem)
     return _shard_names(min(matches, key=matches.__getitem__)) if matches else []
 
 
-def _download(repo: str, tag: str, revision: str | None) -> Path:
-    from huggingface_hub import HfApi, snapshot_download
+def _models_among(files: list[str], tag: str) -> list[str]:
+    """A model's own name may have a side file's word, such as MTP or LoRA. A side file's path then has one more."""
+    asked = _SIDE_WORDS.findall(tag.lower())
+    counts = {
+        name: sum(word not in asked for word in _SIDE_WORDS.findall(name.lower()))
+        for name in files
+        if name.lower().endswith(".gguf") and "mmproj" not in name.lower()
+    }
+    surely_no_matrix = [count for name, count in counts.items() if "imatrix" not in name.lower()]
+    return [name for name, count in counts.items() if count <= min(surely_no_matrix or counts.values())]
 
-    try:
-        info = hub.within(hub.ANSWER_SECONDS, lambda: HfApi().model_info(repo, revision=revision))
-        files = [sibling.rfilename for sibling in info.siblings or ()]
-    except Exception as error:
-        try:
-            cached = Path(snapshot_download(repo, revision=revision, local_files_only=True, allow_patterns=[]))
-        except (OSError, ValueError):
-            raise DevicemarkError(f"Cannot get {repo}: {hub.reason(error)}. Check --model, or give a file.") from error
-        files = [path.relative_to(cached).as_posix() for path in cached.rglob("*.gguf")]
+
+def _download(repo: str, tag: str, revision: str | None) -> Path:
+    files = hub_files(repo, revision)
     names = choose_file(files, tag)
     if not names:
-        offered = some([name for name in files if name.endswith(".gguf")], 30) or "no GGUF at all"
+        offered = some(_models_among(files, tag), 30) or "no GGUF of a model"
         raise DevicemarkError(f"{repo} has no {tag} file. It has {offered}. Name one's quantization after the colon.")
     try:
         # Asked for by its branch, which the cache then remembers for use offline.
