@@ -4,6 +4,7 @@ import hashlib
 import re
 import shutil
 import struct
+import subprocess
 import sys
 import tempfile
 from contextlib import closing
@@ -66,6 +67,32 @@ def test_it_thinks_and_is_recorded_and_leaves_nothing_behind(tiny_run, tmp_path,
     assert [path.name for path in (tmp_path / "model").iterdir()] == [THINKER.name]
     assert not list((tmp_path / "temporary").glob("devicemark*"))
     devicemark("verify", run.path)
+
+
+_LOADS_AND_WAITS = """
+import sys
+from devicemark.backends import ModelOptions, Reporter, RuntimeOptions, open_local
+backend = open_local(ModelOptions(sys.argv[1]), RuntimeOptions(), Reporter())
+backend.load()
+print(flush=True)
+input()
+"""
+
+
+def test_the_next_run_removes_a_killed_runs_copy_of_the_weights_and_not_a_living_ones(tmp_path, monkeypatch):
+    def left_after_a_run():
+        with backend_of(THINKER) as backend:
+            backend.load()
+        return [path for path in tmp_path.rglob("*") if path.is_file()]
+
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    command = [sys.executable, "-c", _LOADS_AND_WAITS, THINKER]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        assert any(path.stat().st_size for path in left_after_a_run() if THINKER.name in path.name)
+        other.kill()
+    assert left_after_a_run() == []
 
 
 @pytest.mark.parametrize(("style", "sentencepiece"), [("special", False), ("special", True), ("opened", False)])

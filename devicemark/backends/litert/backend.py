@@ -1,7 +1,6 @@
 """LiteRT-LM's raw session, one prompt at a time. It takes and returns text, and counts tokens for itself."""
 
 import math
-import tempfile
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
@@ -11,6 +10,7 @@ import psutil
 from devicemark.backends.base import Identity, Trial
 from devicemark.backends.litert.file import LiteRtFile
 from devicemark.backends.litert.tokenizer import Prompts
+from devicemark.backends.litert.weight_cache import weight_cache
 from devicemark.backends.one_by_one import damaged_export, refuse_tuning, thread_count
 from devicemark.engine.job import Generation, Job
 from devicemark.options import ModelOptions, RuntimeOptions
@@ -110,8 +110,7 @@ class LiteRtBackend:
 
     @cached_property
     def _cache(self) -> str:
-        """For the repacked weights, which the runtime would leave beside the model."""
-        return self._open.enter_context(tempfile.TemporaryDirectory(prefix="devicemark-", ignore_cleanup_errors=True))
+        return self._open.enter_context(weight_cache())
 
     def _settings(self, room: int) -> dict[str, Any]:
         import litert_lm
