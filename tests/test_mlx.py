@@ -3,7 +3,9 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 from support.architectures import tiny_model
+from support.checkpoints import write_checkpoint
 from support.commands import as_json, devicemark, edit_json, refusal
+from support.makers import LFM_2_5
 from support.thinker import assert_follows_script
 
 import devicemark as api
@@ -29,6 +31,35 @@ def test_a_quantized_folder_is_known_for_mlx(thinkers, tiny_run, tmp_path):
     assert_follows_script(run, thinking=True)
     assert (run.setup["backend"], run.setup["quantization"]) == ("mlx", "8bit")
     assert as_json("speed", "--model", tmp_path / "small", "--trials", 1, "--add-to", run.path)["backend"] == "mlx"
+
+
+def identity_of(folder, **runtime):
+    return open_local(ModelOptions(str(folder)), RuntimeOptions(**runtime), Reporter()).identity
+
+
+def test_an_unquantized_folder_is_known_for_mlx(tmp_path):
+    mlx_lm.convert(str(write_checkpoint(LFM_2_5, tmp_path / "model")), str(tmp_path / "converted"))
+    assert identity_of(tmp_path / "model").backend == "transformers"
+    assert identity_of(tmp_path / "converted").suffixes == ("mlx",)
+    suite = ["--battery", "arith-fresh", "--limit", 1, "--out", tmp_path]
+    assert "converted for MLX" in refusal("run", *suite, "--model", tmp_path / "converted")
+
+
+@pytest.mark.parametrize(
+    ("options", "label"),
+    [
+        ({"q_mode": "mxfp4"}, "mxfp4"),
+        ({"q_mode": "nvfp4"}, "nvfp4"),
+        ({"q_mode": "mxfp8"}, "mxfp8"),
+        ({"q_group_size": 32, "quant_predicate": "mixed_3_6"}, "3bit+6bit"),
+    ],
+)
+def test_a_quantization_has_its_own_name(options, label, thinkers, tmp_path):
+    mlx_lm.convert(str(thinkers / "plain"), str(tmp_path / "small"), quantize=True, **options)
+    identity = identity_of(tmp_path / "small")
+    assert (identity.quantization, identity.suffixes) == (label, ("mlx", label))
+    with pytest.raises(api.DevicemarkError, match="converted for MLX"):
+        identity_of(tmp_path / "small", backend="transformers")
 
 
 def test_memory_stays_level_in_layers_without_rope_and_each_prompt_has_its_cap(thinkers, tmp_path):

@@ -59,7 +59,7 @@ def open_local(
 
         return LiteRtBackend(model, runtime, cap, reporter)
     files = open_files(model, runtime.backend)
-    if runtime.backend == "mlx" or (runtime.backend is None and files.mlx_bits):
+    if runtime.backend == "mlx" or (runtime.backend is None and files.is_for_mlx):
         from devicemark.backends.mlx import MlxBackend
 
         runtime.refuse("to MLX", "device", "cache_gb", "plain")

@@ -27,6 +27,7 @@ def why_adapter_is_plain(settings: Json) -> str | None:
 
 class AdapterFiles(ModelFiles):
     INDEX = "adapter_config.json"
+    is_for_mlx = False
 
     def __init__(self, model: str, revision: str | None, trust_remote_code: bool) -> None:
         super().__init__(model, revision, trust_remote_code)
@@ -87,6 +88,7 @@ class AdapterFiles(ModelFiles):
         base, adapter = self._base, self._adapter
         # What an adapter writes into its base would be rounded, were that held in the 16 bits that it has on disk.
         folder = None if adapter.writes_to_base else base.folder
+        base.download_weights()
         return load_model(base.source, base.options, dtype, device, folder, adapter.apply, adapter.knows_towers)
 
     def describe(self) -> Json:
@@ -126,6 +128,6 @@ class AdapterFiles(ModelFiles):
         except DevicemarkError as error:
             cause = error.__cause__ or "it is not a model's folder"
             raise DevicemarkError(f"Cannot get {named}, the base of the adapter {model}: {cause}. {cure}") from error
-        if not base.config or base.mlx_bits or (base.folder / self.INDEX).exists():
+        if not base.config or base.mlx_quantization or (base.folder / self.INDEX).exists():
             raise DevicemarkError(f"{named}, the base of the adapter {model}, is no whole transformers model. {cure}")
         return base

@@ -27,6 +27,8 @@ class Identity:
     fingerprint: Json = field(default_factory=dict)
     # The `sha256` that release 0.1.0 gave this same model, where that was another.
     former_sha256: str | None = None
+    # The `quantization` that earlier releases gave it, where that was another.
+    former_quantization: str | None = None
     # The model's name in a server's replies. It may be a path, so it is never written down.
     served_as: str | None = None
 

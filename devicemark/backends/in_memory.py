@@ -34,6 +34,8 @@ _TRAINING_LIBRARIES = ("transformers", "peft", "trl", "accelerate", "wandb")
 class ModelInMemory(ModelFiles):
     """It answers as the files would that `save_pretrained` wrote at this moment."""
 
+    is_for_mlx = False
+
     def __init__(self, model: Any, tokenizer: Any, name: str | None) -> None:
         model = _unwrapped(model)
         bare = bare_model(model)

@@ -4,6 +4,7 @@ import math
 from functools import cached_property
 from typing import Any
 
+from devicemark.backends.artifact import missing_runtime
 from devicemark.backends.base import Identity
 from devicemark.backends.model_files import ModelFiles
 from devicemark.engine.job import Job
@@ -22,15 +23,14 @@ class MlxBackend:
             import mlx.core
             import mlx_lm  # noqa: F401
         except ImportError as error:
-            raise DevicemarkError(
-                'This model needs MLX, which is not installed. In devicemark\'s folder, run: pip install ".[mlx]"'
-            ) from error
+            raise missing_runtime("MLX", "mlx") from error
         self._mx: Any = mlx.core
         self._files, self._reporter, self._batch = files, reporter, runtime.batch_size or _BATCH
         self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
         self._cast = None if runtime.dtype == "auto" else runtime.dtype
         dtype = self._cast or files.text_config.get("dtype") or files.text_config.get("torch_dtype")
-        bits = files.mlx_bits and f"{files.mlx_bits}bit"
+        settings = files.mlx_quantization
+        label = _label(settings, files.weight_names()) if settings else None
         flags = {"model": files.name, "revision": files.commit, "backend": "mlx"}
         self.identity = Identity(
             files.name,
@@ -38,9 +38,10 @@ class MlxBackend:
             files.commit,
             files.sha256,
             dtype,
-            bits or None,
-            ("mlx", bits) if bits else ("mlx",),
+            label,
+            ("mlx", label) if label else ("mlx",),
             flags,
+            former_quantization=f"{settings['bits']}bit" if settings else None,
         )
 
     @cached_property
@@ -48,9 +49,9 @@ class MlxBackend:
         from mlx_lm.utils import load_model
 
         self._reporter.say(f"Loading {self._files.name} with MLX.")
-        folder = self._files.download_weights()
+        self._files.download(self._files.safetensors_names())
         try:
-            model, _ = load_model(folder, trust_remote_code=self._files.trust_remote_code)
+            model, _ = load_model(self._files.folder, trust_remote_code=self._files.trust_remote_code)
         except Exception as error:
             raise DevicemarkError(
                 f"MLX cannot load {self._files.name}: {first_line(error)}. Convert it with `mlx_lm.convert`, "
@@ -110,3 +111,11 @@ class MlxBackend:
 
     def close(self) -> None:
         vars(self).pop("_model", None)
+
+
+def _label(settings: Json, weight_names: list[str]) -> str:
+    """Such as 4bit, mxfp4, or 3bit+6bit where layers have settings of their own."""
+    layers = (name.removesuffix(".scales") for name in weight_names if name.endswith(".scales"))
+    used = [own if isinstance(own, dict) else settings for own in map(settings.get, layers)] or [settings]
+    kinds = {one["mode"] if one.get("mode", "affine") != "affine" else f"{one.get('bits', 4)}bit" for one in used}
+    return "+".join(sorted(kinds))

@@ -1,22 +1,25 @@
 """A model in Hugging Face's layout, in a folder or on the Hub: its commit, its config and its tokenizer."""
 
 import contextlib
+import fnmatch
 import os
 import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from devicemark.backends.artifact import hub_files
 from devicemark.backends.base import public_name
 from devicemark.chat.families import Markers
 from devicemark.chat.template import Template, Vocabulary
 from devicemark.engine.weight_checks import check_quantization
 from devicemark.support import hub
 from devicemark.support.data import Json, json_hash
-from devicemark.support.errors import DevicemarkError, first_line
+from devicemark.support.errors import DevicemarkError, RunStopped, first_line
 from devicemark.support.files import file_hash, read_object
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
+_WEIGHT_FILES = [name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", ".index.json")]
 _PROCESSOR_FILES = ("chat_template.json", "processor_config.json")
 _CONTEXT_FIELDS = ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len", "seq_length")
 
@@ -57,9 +60,22 @@ class ModelFiles:
         return self.config | (self.config.get("text_config") or {})
 
     @property
-    def mlx_bits(self) -> int | None:
-        quantization = self.config.get("quantization")
-        return quantization.get("bits") if isinstance(quantization, dict) else None
+    def mlx_quantization(self) -> Json:
+        settings = self.config.get("quantization")
+        return settings if isinstance(settings, dict) and settings.get("bits") else {}
+
+    @cached_property
+    def is_for_mlx(self) -> bool:
+        """MLX renames and reorders some weights. Unless they are quantized, only their file's header says so."""
+        return bool(self.mlx_quantization) or self._weights_metadata().get("format") == "mlx"
+
+    def weight_names(self) -> list[str]:
+        """Empty if the weights have no index."""
+        return list(self._optional_json("model.safetensors.index.json").get("weight_map", ()))
+
+    def safetensors_names(self) -> list[str]:
+        names = hub_files(self.source, self.commit) if self._uses_hub else [one.name for one in self.folder.iterdir()]
+        return sorted(fnmatch.filter(names, "model*.safetensors"))
 
     @cached_property
     def generation_config(self) -> Json:
@@ -125,6 +141,8 @@ class ModelFiles:
             known = self.config.get("model_type") in transformers.CONFIG_MAPPING
             if not known or not all(hasattr(transformers, name) for name in self.config.get("architectures") or ()):
                 raise self._needs_trust()
+        if self.mlx_quantization:
+            raise self._only_for_mlx()
         # A model's own code may apply a method of its own. If it does not, the scales are found unused.
         if not ("auto_map" in self.config and self.trust_remote_code):
             check_quantization(self.name, self.config)
@@ -133,22 +151,28 @@ class ModelFiles:
         """A fresh model, which the engine may change as it likes."""
         from devicemark.engine.loading import load_model
 
-        return load_model(self.source, self.options, dtype, device, self.folder)
+        folder = self.download_weights()
+        try:
+            return load_model(self.source, self.options, dtype, device, folder)
+        except DevicemarkError as error:
+            if self.is_for_mlx and not isinstance(error, RunStopped):
+                raise self._only_for_mlx() from error
+            raise
 
     def describe(self) -> Json:
         """What there is to add to the runtime's description."""
         return {}
 
     def download_weights(self) -> Path:
-        from huggingface_hub import snapshot_download
-
-        try:
-            if self._uses_hub:
-                snapshot_download(self.source, revision=self.commit, allow_patterns=["model*.safetensors*"])
-        except Exception as error:
-            if not any(self.folder.glob("model*.safetensors")):
-                raise DevicemarkError(f"Cannot get the weights of {self.name}: {hub.reason(error)}.") from error
+        """The files that transformers would choose. It would fetch them with no sign of progress."""
+        found = next(filter(self._has, _WEIGHT_FILES), "") if self._uses_hub else ""
+        if found.endswith(".json"):
+            self.download(sorted(set(self._json(found).get("weight_map", {}).values())))
         return self.folder
+
+    def download(self, names: list[str]) -> None:
+        if absent := next((name for name in names if not self._has(name)), None):
+            raise DevicemarkError(f"{self.name} lacks {absent}, which holds some of its weights. Check --revision.")
 
     def licence(self) -> str | None:
         """The tag in the front matter of the model's card."""
@@ -168,6 +192,20 @@ class ModelFiles:
         """Mistral ships its weights twice, the second time as `consolidated`."""
         patterns = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
         return next(filter(None, (list(folder.glob(pattern)) for pattern in patterns)), [])
+
+    def _weights_metadata(self) -> Json:
+        """Read without downloading the weights. Whatever keeps it from being read is reported when they are loaded."""
+        from huggingface_hub import HfApi
+        from safetensors import safe_open
+
+        with contextlib.suppress(Exception):
+            if path := next(self.folder.glob("model*.safetensors"), None):
+                with safe_open(path, "numpy") as file:
+                    return file.metadata() or {}
+            if self._uses_hub and (names := self.safetensors_names()):
+                header = HfApi().parse_safetensors_file_metadata(self.source, names[0], revision=self.commit)
+                return header.metadata
+        return {}
 
     def _hash_of(self, patterns: list[str]) -> str:
         paths = {path for pattern in patterns for path in self.folder.glob(pattern) if path.is_file()}
@@ -206,6 +244,12 @@ class ModelFiles:
 
     def _json(self, name: str) -> Json:
         return read_object(self.folder / name) if (self.folder / name).is_file() else {}
+
+    def _only_for_mlx(self) -> DevicemarkError:
+        return DevicemarkError(
+            f"{self.name} was converted for MLX, and transformers cannot read its weights. "
+            "Give the model that it was converted from, or run a chat battery with --backend mlx."
+        )
 
     def _needs_trust(self) -> DevicemarkError:
         return DevicemarkError(

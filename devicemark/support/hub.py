@@ -1,5 +1,6 @@
 """Fetching from the Hugging Face Hub, with failures told quickly and in plain words."""
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable
@@ -71,23 +72,32 @@ def fetch(repo: str, file: str, revision: str | None, repo_type: str = "model") 
     """One file, from the Hub or else from the local cache."""
     from huggingface_hub import hf_hub_download
 
+    from devicemark.support.download_bar import DownloadBar
+
     if revision and len(revision) == 40 and (path := cached(repo, file, revision, repo_type)):
         return path
     try:
-        _ask_for(repo, file, revision, repo_type)
-        return Path(hf_hub_download(repo, file, revision=revision, repo_type=repo_type))
+        etag = _ask_for(repo, file, revision, repo_type)
+        path = Path(hf_hub_download(repo, file, revision=revision, repo_type=repo_type, tqdm_class=DownloadBar))
     except Exception as error:
         if path := cached(repo, file, revision, repo_type):
             return path
         raise HubError(reason(error)) from error
+    # A killed download leaves its part of the file, which the Hub's client neither resumes nor removes.
+    for part in path.parents[len(Path(file).parts) + 1].glob("blobs/*.incomplete"):
+        if part.name.startswith(f"{etag}."):
+            with contextlib.suppress(OSError):
+                part.unlink()
+    return path
 
 
-def _ask_for(repo: str, file: str, revision: str | None, repo_type: str) -> None:
+def _ask_for(repo: str, file: str, revision: str | None, repo_type: str) -> str | None:
+    """Returns the file's ETag, which is its name in the cache."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     url = hf_hub_url(repo, file, revision=revision, repo_type=repo_type)
-    within(ANSWER_SECONDS, lambda: get_hf_file_metadata(url))
+    return within(ANSWER_SECONDS, lambda: get_hf_file_metadata(url)).etag
 
 
 def commit_of(cached_file: Path) -> str:

@@ -19,9 +19,9 @@ _HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+):(?P<tag>[\w.-]+)")
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 # What makes a tag another quantization's: Q4_K is not Q4_K_M, nor Q4_0 Q4_0_4_8.
 _REST_OF_A_TAG = r"_(\d+|x*[sml]|k|nl)(?![a-z0-9])"
-# Words that mark a file which serves a model: one that drafts tokens or makes speech, or an adapter.
+# Words that mark a file which serves a model: a drafting head, a vocoder, per-layer embeddings or an adapter.
 _SIDE_WORDS = re.compile(
-    r"(?<![a-z])(mtp|nextn|draft(?:er)?|assistant|eagle|dflash|dspark|vocoder|lora|adapter)(?![a-z])"
+    r"(?<![a-z])(mtp|nextn|draft(?:er)?|assistant|eagle|dflash|dspark|vocoder|ple|lora|adapter)(?![a-z])"
 )
 # By `general.type`, or else by `general.architecture`.
 _SIDE_KINDS = {
