@@ -62,6 +62,15 @@ def test_a_quantization_has_its_own_name(options, label, thinkers, tmp_path):
         identity_of(tmp_path / "small", backend="transformers")
 
 
+def test_a_run_that_called_mxfp4_4bit_carries_on(thinkers, tiny_run, tmp_path, monkeypatch):
+    mlx_lm.convert(str(thinkers / "plain"), str(tmp_path / "small"), quantize=True, q_mode="mxfp4")
+    words = [*tiny_run, "--model", tmp_path / "small"]
+    with monkeypatch.context() as earlier:
+        earlier.setattr("devicemark.backends.mlx._label", lambda *_: "4bit")
+        devicemark(*words)
+    assert "already in" in devicemark(*words).stderr
+
+
 def test_memory_stays_level_in_layers_without_rope_and_each_prompt_has_its_cap(thinkers, tmp_path):
     folder = shutil.copytree(thinkers / "plain", tmp_path / "model")
     tiny_model("smollm3").save_pretrained(folder)

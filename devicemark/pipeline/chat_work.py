@@ -166,7 +166,12 @@ class ChatWork:
             **dict(zip(BUDGET_FIELDS, (self.budget, self._message, markers), strict=True)),
         }
         path, displaces = own_folder(options, parts, model.sha256)
-        formerly = {"model_sha256": model.former_sha256 or model.sha256}
+        formerly = {
+            "model_sha256": model.former_sha256 or model.sha256,
+            "quantization": model.former_quantization or model.quantization,
+            # With no switch, the mode decides no prompt, and an earlier release knew fewer ways to open a thought.
+            "mode": self._speaker.profile.mode if self._speaker.profile.switch else "none",
+        }
         return Claim(path, identity, formerly, items_without_systems=battery.hash_without_systems, displaces=displaces)
 
     def _mode_notices(self, profile: Profile) -> list[str]:
