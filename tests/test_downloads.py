@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_api
 from support.architectures import tiny_model
 from support.hub_stand_in import REPO
 
@@ -20,6 +20,9 @@ from devicemark.support.reporter import Reporter
 
 @pytest.fixture
 def served(hub, tmp_path, monkeypatch):
+    """The libraries read the Hub's address once, so each place that keeps it is changed."""
+    monkeypatch.setattr(hf_api.api, "endpoint", hub.url)
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None)
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
