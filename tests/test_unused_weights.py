@@ -8,7 +8,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from support.architectures import tiny_model
 from support.commands import edit_json, refusal
-from support.tuning import load
+from support.tuning import load, lora, shaken
 
 import devicemark as api
 from devicemark.engine.loading import load_model
@@ -85,6 +85,16 @@ def test_any_other_unused_weight_is_refused(name, tmp_path):
     edit_json(tmp_path / "config.json", num_nextn_predict_layers=1)
     change_weights(tmp_path, lambda _: {name: torch.ones(32)})
     with pytest.raises(api.DevicemarkError, match=f"unused, such as {name}"):
+        logits_of(tmp_path)
+
+
+def test_an_adapter_beside_the_weights_is_put_on_and_hides_no_unused_weight(tmp_path):
+    tiny_model("llama").bfloat16().save_pretrained(tmp_path)
+    tuned = shaken(transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32), lora())
+    tuned.save_pretrained(tmp_path)
+    torch.testing.assert_close(logits_of(tmp_path), tuned(IDS).logits)
+    change_weights(tmp_path, lambda _: {"model.layers.0.mlp.up_proj.input_scale": torch.ones(1)})
+    with pytest.raises(api.DevicemarkError, match="input_scale"):
         logits_of(tmp_path)
 
 

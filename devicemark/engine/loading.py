@@ -87,10 +87,16 @@ def load_model(
             loader = transformers.AutoModelForImageTextToText
         placement = {} if device.type == "cpu" else {"device_map": {"": device}}
         stays_narrow = dtype == "float32" and device.type == "cpu" and not quantization_of(config.to_dict())
+        # transformers would put on an adapter that lies beside the weights, and then report on the adapter alone.
+        has_adapter = Path(source, "adapter_config.json").is_file()
+        no_adapter = {"adapter_kwargs": {"subfolder": "no adapter"}} if has_adapter else {}
+        # Such an adapter is rounded to the dtype of the weights that it is put on.
+        stays_narrow = stays_narrow and not has_adapter
         with matrices_as_on_disk(folder) if folder and stays_narrow else nullcontext():
             model, report = loader.from_pretrained(
-                source, dtype=DTYPES[dtype], output_loading_info=True, **placement, **options
+                source, dtype=DTYPES[dtype], output_loading_info=True, **placement, **no_adapter, **options
             )
+        reports = [report, model.load_adapter(source, dtype=DTYPES[dtype]).to_dict()] if has_adapter else [report]
     except Exception as error:
         if is_out_of_memory(error):
             raise no_memory_left() from error
@@ -98,7 +104,8 @@ def load_model(
             f"transformers cannot load the model: {first_line(error)} Check that its files are whole, "
             "and that it is a text-generation model which this version of transformers knows."
         ) from error
-    check_weights(model, report)
+    for report in reports:
+        check_weights(model, report)
     # Whatever sampling or penalty the model asks for, decoding is plain greedy.
     model.generation_config = transformers.GenerationConfig(do_sample=False)
     if adapt:
