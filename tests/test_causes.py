@@ -74,7 +74,7 @@ def test_a_missing_reply_is_a_cause_of_its_own_also_without_the_journal(tmp_path
     (folder / "journal.jsonl").unlink()
     devicemark("score", folder)
     assert causes(folder) == ["wrong_answer", "missing"]
-    assert "A lacks 1 reply" in devicemark("compare", folder, folder, "--fail-if-worse").stdout
+    assert "lacks 1 reply" in devicemark("compare", folder, folder, "--fail-if-worse", code=2).stderr
 
 
 def test_the_points_lost_and_the_composite_add_up_to_100_with_part_marks():

@@ -1,7 +1,11 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
 from scipy import stats
-from support.commands import as_json, devicemark, edit_json, refusal
+from support.commands import CASES, as_json, devicemark, edit_json, refusal
+from support.verdicts import RIGHT, WRONG, lettered_run
 
 import devicemark as api
 from devicemark.analysis.compare import compare
@@ -29,11 +33,30 @@ def test_a_run_against_itself(small_run):
     assert result["verdict"] == "No clear difference: A and B score the same on every item."
 
 
-def test_too_few_items_for_a_bootstrap_are_said(made_up_runs, small_run):
-    assert "With only 5 items in MATH" in devicemark("compare", made_up_runs / "weak", small_run).stdout
-    assert "too narrow" in (small_run / "README.md").read_text()
-    assert "too narrow" not in devicemark("compare", made_up_runs / "weak", made_up_runs / "strong").stdout
-    assert "too narrow" not in (made_up_runs / "weak/README.md").read_text()
+def test_items_that_all_changed_alike_still_get_an_interval(tmp_path):
+    a, same, b = (
+        lettered_run(tmp_path, name, [reply] * 5) for name, reply in zip("asb", (RIGHT, RIGHT, WRONG), strict=True)
+    )
+    low, high = as_json("compare", a, same)["composite"]["ci"]
+    assert low < -0.25 and high > 0.25
+    low, high = as_json("compare", a, b)["composite"]["ci"]
+    assert low == -1 and high > -0.5
+
+
+def test_every_difference_in_how_two_runs_were_prompted_is_named(tmp_path):
+    a = CASES / "release-0.3.0/chat"
+    b = shutil.copytree(a, tmp_path / "b")
+    assert "prompted differently" not in devicemark("compare", a, b).stdout
+    chat = json.loads((a / "setup.json").read_text())["chat"]
+    for change, said in [
+        ({"bos_added": True}, "only B had a BOS token"),
+        ({"template_sha256": "0" * 64}, "the chat template differs"),
+        ({"rendered": "<s>" + chat["rendered"]}, "the text around each prompt differs"),
+        ({"stop_tokens": ["</s>"]}, "stop tokens differs"),
+    ]:
+        edit_json(b / "setup.json", chat=chat | change)
+        assert said in devicemark("compare", a, b).stdout
+    assert "and b were prompted differently" in devicemark("compare", a, b, CASES / "release-0.2.0/chat").stdout
 
 
 def test_shared_items_are_said_and_other_batteries_refused(made_up_runs, small_run):

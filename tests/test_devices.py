@@ -128,7 +128,7 @@ def test_a_card_that_torch_cannot_use_is_named_with_the_cure(unused_card, thinke
     words = [*tiny_run, "--model", thinkers / "plain"]
     assert "RTX 4060. For one that can, run: pip install torch==" in refusal(*words, "--device", "cuda:99")
     said = devicemark(*words).stderr
-    assert "on the CPU" in said and "--index-url" in said.partition("Loading")[0]
+    assert "on the CPU" in said and "--torch-backend auto" in said.partition("Loading")[0]
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     assert "driver to one for CUDA 13.0" in refusal(*words, "--device", "cuda:99")
 

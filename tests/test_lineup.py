@@ -56,8 +56,9 @@ def test_folders_of_one_name_are_told_apart(runs, tmp_path):
 
 
 def test_likelihood_runs_line_up_and_are_gated():
-    result = as_json("compare", *[CASES / "release-0.1.0/likelihood"] * 3, "--fail-if-worse")
-    assert len({entry["name"] for entry in result["runs"]}) == 3 and result["gate"]["failed"] is False
+    words = ["compare", *[CASES / "release-0.1.0/likelihood"] * 3]
+    assert len({entry["name"] for entry in as_json(*words)["runs"]}) == 3
+    assert "4 of the shared items right" in refusal(*words, "--fail-if-worse")
 
 
 def test_markdown_keeps_a_name_as_text(runs):
@@ -74,5 +75,5 @@ def test_a_batterys_system_column_may_differ_between_runs(runs, tmp_path):
     assert result["composite"]["difference"] == 0.05 and "A and B had different system prompts." in result["notes"]
     assert not as_json("compare", brief, brief)["other_system_prompt"]
     items = brief / "items.jsonl"
-    items.write_text(items.read_text().replace('"gold": "A"', '"gold": "B"', 1))
+    items.write_text(items.read_text().replace('"n_options": 4', '"n_options": 5', 1))
     assert "different batteries" in refusal("compare", runs[1], brief)

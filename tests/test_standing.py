@@ -1,6 +1,5 @@
 """No run passes for one that followed the protocol, and no interval for one that can be trusted."""
 
-import json
 import shutil
 
 import pytest
@@ -10,6 +9,7 @@ from support.thinker import BATTERY
 
 import devicemark as api
 from devicemark.folder.reader import read_folder
+from devicemark.folder.summary import span
 from devicemark.publish.card import card
 
 
@@ -83,12 +83,15 @@ def test_the_model_and_the_decoding_of_scored_replies_are_the_users_word(score, 
     assert "decoding is greedy" not in page
 
 
-@pytest.mark.parametrize(("right", "cautioned"), [(30, True), (29, True), (0, True), (15, False)])
-def test_an_interval_that_collapses_is_cautioned_wherever_it_is_printed(right, cautioned, score, tmp_path):
-    printed = devicemark(*score(*[{}] * right, *[{"reply": "\\boxed{A}"}] * (30 - right))).stdout
-    folder = tmp_path / "phone"
-    devicemark("board", folder, "--out", tmp_path)
-    files = ((tmp_path / name).read_text() for name in ("phone/README.md", "board.md", "board.csv"))
-    for said in (printed, recompute(folder), card("", "a/b", [read_folder(folder)]), *files):
-        assert ("too narrow to trust" in said) == cautioned
-    assert "too narrow to trust" in json.dumps(as_json("compare", folder, folder)["notes"])
+@pytest.mark.parametrize(("right", "collapses"), [(30, True), (29, True), (0, True), (15, False)])
+def test_an_interval_that_collapses_is_shown_nowhere(right, collapses, score, tmp_path):
+    said = devicemark(*score(*[{}] * right, *[{"reply": "\\boxed{A}"}] * (30 - right))).stdout
+    run = read_folder(tmp_path / "phone")
+    protocols, wilsons = run.files.scores["composite"]["ci"], run.files.scores["tests"]["mmlu_pro"]["ci"]
+    [row] = as_json("board", run.path, "--out", tmp_path / "site")["rows"]
+    assert [row["composite_low"], row["composite_high"]] == (
+        wilsons if collapses else protocols
+    ) and wilsons != protocols
+    for page in (said, (run.path / "README.md").read_text(), card("", "a/b", [run])):
+        assert (span(protocols) in page) != collapses
+    assert (str(wilsons) in recompute(run.path).rpartition("\n\n")[0].rpartition("\n")[2]) == collapses

@@ -38,8 +38,9 @@ def test_an_honest_folder_is_sound_and_says_what_was_not_checked(small_run):
 @pytest.mark.parametrize("cheat", CHEATS)
 def test_a_cheat_that_recompute_cannot_see_is_named(cheat, small_run):
     key = tamper(small_run, cheat)
-    assert "AGREE" in recompute(small_run)
-    [problem] = as_json("verify", small_run, code=1)["folders"][0]["problems"]
+    # Only the count in setup.json shows the script that an item is gone.
+    assert ("AGREE" in recompute(small_run, int(cheat is drop_an_item))) == (cheat is not drop_an_item)
+    [problem] = as_json("verify", small_run, code=1)["folders"][0]["problems"][cheat is drop_an_item :]
     assert key in problem
 
 

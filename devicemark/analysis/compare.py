@@ -60,6 +60,10 @@ def compare(a: Run, b: Run, *, among: int = 1) -> Comparison:
     tests, composite = _lines(a.scores.version, by_test, among)
     terms = recompute.composite_terms(a.scores.version, list(tests))
     weights = terms[1] if terms else {}
+    if a.path.resolve() == b.path.resolve() and a.rows == b.rows:
+        # Only here is no difference certain.
+        for line in filter(None, (composite, *tests.values())):
+            line.ci = [0.0, 0.0]
     of_a, of_b = pairing.sides(pairs)
     loops_known = not any(map(may_have_looped, of_a + of_b))
     result = Comparison(

@@ -29,7 +29,7 @@ def command(folders: tuple[str, ...], out: Path, reference: Path | None, with_te
 
     runs = open_folders(folders)
     with publishable(runs, with_text) as shown:
-        rows = write_board(shown, out, reference)
+        rows = write_board(runs, shown, out, reference)
     if names := withheld(runs, with_text):
         click.echo(withheld_notice(names), err=True)
     if as_json:

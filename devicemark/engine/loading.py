@@ -16,7 +16,6 @@ from devicemark.support.errors import DevicemarkError, first_line
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Below this a CPU runs float32 about as fast, and float32 replies do not depend on the batch.
 _SMALL_MODEL_PARAMETERS = 4.5e8
-_CUDA_BUILD = "cu130"
 
 
 def pick_device(wanted: str | None) -> torch.device:
@@ -32,17 +31,16 @@ def pick_device(wanted: str | None) -> torch.device:
 
 
 def why_gpu_is_unused() -> str | None:
-    """With the cure, if there is an NVIDIA card that torch cannot use. PyPI's torch for Windows has no CUDA."""
+    """With the cure, if there is an NVIDIA card that torch cannot use. pip's usual torch for Windows has no CUDA."""
     from devicemark.support.machine import nvidia_gpu
 
     if torch.cuda.is_available() or not (gpu := nvidia_gpu()):
         return None
     if torch.version.cuda:
         return f"torch cannot use the {gpu}. Update NVIDIA's driver to one for CUDA {torch.version.cuda}."
-    release = torch.__version__.partition("+")[0]
     return (
-        f"This build of torch has no CUDA, and cannot use the {gpu}. For one that can, run: "
-        f"pip install torch=={release}+{_CUDA_BUILD} --index-url https://download.pytorch.org/whl/{_CUDA_BUILD}"
+        f"This build of torch has no CUDA, and cannot use the {gpu}. For one that can, run `pip install uv`, and "
+        "then: uv pip install --reinstall-package torch --torch-backend auto torch"
     )
 
 

@@ -343,7 +343,7 @@ def flatten(value: Any, name: str = "") -> Json:
 
 def stated_cap(stated: Json, setup: Json) -> Optional[int]:
     caps = [setup.get("max_tokens"), *(test.get("max_tokens") for test in stated["tests"].values())]
-    return next(filter(None, caps), None)
+    return next((int(cap) for cap in caps if cap and isinstance(cap, (int, float))), None)
 
 
 def check(items: list[Json], stated: Json, setup: Json) -> tuple[Json, list[str]]:

@@ -58,9 +58,9 @@ def replica_row(row: Json) -> Json:
         if name in row:
             fields.setdefault(count, len(fields.setdefault(name, "")))
     fields.setdefault("thought_unclosed", bool(fields.get("thinking_chars") and not fields.get("content_chars")))
-    if "reply_sha256" in row:
-        # Only our copy without text has that hash, so this is our `cause` too.
-        fields["cause"] = row.get("cause")
+    if "answer" not in row and row.get("cause") == "looped":
+        # Our copy without text records a loop, which only the text could show.
+        fields["cause"] = "looped"
     if "parsed" in fields:
         fields["parsed"] = str(fields["parsed"])
     return fields | {"group": str(row.get("group") or _group(row))}

@@ -40,7 +40,7 @@ _NOTICES = {
 # Those that the rest of the folder does not show.
 _DEVIATIONS = re.compile(
     r"prompts that lack the model's BOS token|\d+ prompts? not the battery's"
-    r"|the file of \w+ has [\d,]+ items, not [\d,]+"
+    r"|\d+ replies longer than the cap|the file of \w+ has [\d,]+ items, not [\d,]+"
 )
 
 

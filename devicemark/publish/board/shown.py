@@ -1,6 +1,8 @@
 """All that the page shows but the items. No user's word is ever a key here, as JavaScript gives some a meaning."""
 
+from devicemark.batteries import named_battery
 from devicemark.folder.causes import CAUSES
+from devicemark.folder.keyed_hashes import keyed
 from devicemark.folder.readme import INDEPENDENCE
 from devicemark.publish.board.budgets import sweeps_of
 from devicemark.publish.board.cells import Cell, decimal_cell, points, share_cell, whole_cell
@@ -29,7 +31,8 @@ def _table_id(group: Group) -> str:
     """From what its runs have in common, so that a link outlives a rebuild."""
     if (standing := group.standing) is None:
         return "published"
-    return json_hash([standing.battery, standing.deviations, sorted(standing.prompts.items())])[:8]
+    digest = json_hash([standing.battery, standing.deviations, sorted(standing.prompts.items())])
+    return (digest if named_battery(standing.battery)[0] else keyed(digest))[:8]
 
 
 def _table(groups: list[Group], item_files: dict[str, str]) -> Json:

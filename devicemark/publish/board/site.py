@@ -1,6 +1,7 @@
 """Writing the site. Each run's items are a script of their own, loaded on demand, since a local page cannot fetch."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from devicemark.folder.reader import Run
@@ -20,13 +21,18 @@ _LAST_SCRIPT = "start.js"
 _FILES, _WRITTEN = ("index.html", "board.md", "board.csv", "board.parquet"), "written.json"
 
 
-def write_board(runs: list[Run], out: Path, reference: Path | None) -> list[Json]:
+def write_board(runs: list[Run], copies: list[Run], out: Path, reference: Path | None) -> list[Json]:
+    """The figures come from each run. Its name and its items come from its copy, which may lack its text."""
+    by_path = {copy.path: copy for copy in copies}
+    runs = [replace(run, files=replace(run.files, path=copy.path)) for run, copy in zip(runs, copies, strict=True)]
     index, items = out / "index.html", out / "board-items"
     _refuse_others_files(out, items / _WRITTEN)
     published = [reference_group(reference)] if reference else []
     tables = groups(runs) + published
     items.mkdir(parents=True, exist_ok=True)
-    files = {row.called.id: _write_items(row.run, items) for group in tables for row in group.rows if row.run}
+    files = {
+        row.called.id: _write_items(by_path[row.run.path], items) for group in tables for row in group.rows if row.run
+    }
     # A board that is stopped from here on is known by its page.
     (items / _WRITTEN).unlink(missing_ok=True)
     write_whole(index, _page(page_data(tables, files)))
@@ -45,7 +51,9 @@ def _refuse_others_files(out: Path, record: Path) -> None:
     is_a_board = index.is_file() and _SIGNATURE in index.read_bytes()
     for path in (out / name for name in _FILES if (out / name).exists()):
         if not (is_a_board if written is None else written.get(path.name) == file_hash(path)):
-            raise DevicemarkError(f"{path} exists, and is not as a board left it. Move it, or choose another --out.")
+            raise DevicemarkError(
+                f"{path} exists, and is not a board's file as it was written. Move it, or choose another --out."
+            )
 
 
 def _write_items(run: Run, folder: Path) -> str:
