@@ -78,6 +78,7 @@ def test_an_answer_in_which_nothing_can_be_read_is_unanswered(scorer):
         ("number", float("inf"), "not a number"),
         *(("choice", gold, "one letter") for gold in ("Paris", "2", "A, B")),
         *(("regex", gold, "no regular expression") for gold in ("(a", "*", "[[:alpha:]]", "a{99999999999}")),
+        *(("regex", gold, "slashes") for gold in ("/yes/i", "/^yes$/")),
         ("regex", "\b\\d+", "Double each backslash"),
         *(("json", gold, "not JSON") for gold in ("Paris", "{'a': 1}", "NaN", '{"a": 1, "a": 2}')),
         ("schema", {"type": "object", "requried": ["a"]}, "looks like `required`"),

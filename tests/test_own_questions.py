@@ -1,7 +1,9 @@
 """A user's own questions, from a table to a folder that every command takes."""
 
+import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -182,18 +184,20 @@ def warnings_for(row, folder):
     return " ".join(load_battery(str(write_rows(folder / "b", [{"prompt": "Box it."} | row]))).warnings)
 
 
-def test_a_math_gold_that_is_not_mathematics_is_warned_of(tmp_path):
+def test_a_math_gold_that_is_not_mathematics_is_compared_as_text(tmp_path):
     words = ["Paris", "no", "New York", "東京", "Route 66", "3 March 2024", "00731", "2024-01-02", "AB-12"]
     values = ["5", "x", "xy", "2ab", "pi", "sqrt(2)", "\\frac{a}{b}", "\\text{Paris}", "5 apples", "3 or 4", "0.5"]
-    warned = [gold for gold in words + values if warnings_for({"test": "math", "gold": gold}, tmp_path)]
-    assert warned == words
+    assert [gold for gold in words + values if MathItem("math", "1", "?", "", gold)._is_text] == words
+    for gold, right, wrong in [("Paris", "\\text{paris}", "Pairs"), ("00731", "00731", "731")]:
+        verdicts = (MathItem("math", "1", "?", "", gold).verdict(f"\\boxed{{{box}}}", None) for box in (right, wrong))
+        assert [verdict.correct for verdict in verdicts] == [True, False]
     assert "does not ask for that" in warnings_for({"test": "math", "gold": "5", "prompt": "2 + 3?"}, tmp_path)
 
 
-def test_no_published_math_gold_is_warned_of(data_dir):
+def test_every_published_math_gold_is_mathematics(data_dir):
     golds = [row["answer"] for row in read_rows(data_dir / "HuggingFaceH4/MATH-500/test.jsonl")]
     assert len(golds) == 500
-    assert [gold for gold in golds if list(MathItem("math", "1", "Box it.", "", gold).doubts())] == []
+    assert [gold for gold in golds if MathItem("math", "1", "Box it.", "", gold)._is_text] == []
 
 
 @pytest.mark.parametrize(
@@ -206,21 +210,16 @@ def test_no_published_math_gold_is_warned_of(data_dir):
         ("detectable_content:postscript", {"postscript_marker": "P.S."}, ""),
     ],
 )
-def test_a_keyword_that_ifeval_would_misread_is_warned_of(instruction, arguments, cause, tmp_path):
-    said = warnings_for({"test": "ifeval", "instruction_id_list": [instruction], "kwargs": [arguments]}, tmp_path)
-    assert cause in said and bool(said) == bool(cause)
+def test_a_keyword_that_ifeval_would_misread_is_refused(instruction, arguments, cause, tmp_path):
+    with pytest.raises(api.DevicemarkError, match=re.escape(cause)) if cause else contextlib.nullcontext():
+        assert not warnings_for(
+            {"test": "ifeval", "instruction_id_list": [instruction], "kwargs": [arguments]}, tmp_path
+        )
 
 
-@pytest.mark.parametrize(
-    ("check", "gold", "cause"),
-    [
-        ("regex", "/yes/i", "slashes"),
-        ("schema", {"type": "object", "requierd": ["a"], "items": {"format": "email"}}, "format, requierd"),
-    ],
-    ids=str,
-)
-def test_a_gold_that_will_not_do_what_it_seems_to_is_warned_of(check, gold, cause, tmp_path):
-    assert cause in warnings_for({"check": check, "gold": gold}, tmp_path)
+def test_a_schemas_keywords_that_only_describe_are_named(tmp_path):
+    gold = {"type": "object", "discriminator": "a", "items": {"format": "password"}, "not": {"format": "email"}}
+    assert "('discriminator, format: password')" in warnings_for({"check": "schema", "gold": gold}, tmp_path)
 
 
 def test_what_a_spreadsheet_may_have_rewritten_is_warned_of(tmp_path):

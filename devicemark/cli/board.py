@@ -25,11 +25,10 @@ def command(folders: tuple[str, ...], out: Path, reference: Path | None, with_te
     Each of FOLDERS is a run, a folder of runs, or a Hub data set of them.
     """
     from devicemark.publish.board.site import write_board
-    from devicemark.publish.private import publishable, withheld, withheld_notice
+    from devicemark.publish.private import withheld, withheld_notice
 
     runs = open_folders(folders)
-    with publishable(runs, with_text) as shown:
-        rows = write_board(runs, shown, out, reference)
+    rows = write_board(runs, out, reference, with_text)
     if names := withheld(runs, with_text):
         click.echo(withheld_notice(names), err=True)
     if as_json:

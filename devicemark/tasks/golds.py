@@ -46,6 +46,8 @@ def read_gold(fields: Fields, check: Check, locale: str | None) -> str:
         refuse("which may be a decimal or a number of thousands. Write 1234, or add a zero: 1.2340.")
     if check == "regex" and (problem := pattern_problem(gold)):
         refuse(f"which is no regular expression of Python's ({problem}). Correct it, or use the check `contains`.")
+    if check == "regex" and re.fullmatch(r"/(?:.+/[gimsu]+|[\^\\].*/|.*\$/)", gold):
+        refuse("whose slashes would be matched too. Remove them, and write /i as (?i), or a real slash as [/].")
     if check in ("json", "schema"):
         try:
             value = parsed(gold)

@@ -1,6 +1,6 @@
 """IFEval: whether each instruction was followed, by the official checkers, strictly and loosely."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,7 +14,7 @@ from devicemark.records import Record, Verdict
 from devicemark.support.data import Json, whole_number
 from devicemark.support.fields import Fields
 from devicemark.support.files import user_cache
-from devicemark.tasks.item import Doubt, Item
+from devicemark.tasks.item import Item
 
 SECONDS = 2.0
 _TRIAL: Call = ("followed", ["", "language:response_language", {"language": "en"}, "It is raining.", False, True])
@@ -48,7 +48,6 @@ class IfevalVerdict(Verdict):
 @dataclass(frozen=True)
 class IfevalItem(Item):
     title = "IFEval"
-    rules_since = 1
     verdict_type = IfevalVerdict
 
     instruction_ids: tuple[str, ...] = ()
@@ -65,6 +64,8 @@ class IfevalItem(Item):
         for instruction, arguments in zip(item.instruction_ids, item.kwargs, strict=True):
             if problem := instruction_problem(instruction, arguments, key):
                 raise fields.error(problem)
+        for problem, word in (found for arguments in item.kwargs for found in misread_words(arguments)):
+            raise fields.error(f"`kwargs` has {word[:40]!r}. {problem}")
         return replace(item, group=group or item.group)
 
     @classmethod
@@ -114,9 +115,8 @@ class IfevalItem(Item):
             rules=[Rule(id=name, strict=strictly, loose=loosely) for name, strictly, loosely in rules],
         )
 
-    def doubts(self) -> Iterator[Doubt]:
-        for arguments in self.kwargs:
-            yield from (Doubt(problem, word) for problem, word in misread_words(arguments))
+    def rules_since(self) -> int:
+        return 1
 
     def replica_excuse(self, answer: str, theirs: Verdict, ours: Verdict, capped: bool, workers: Workers) -> str | None:
         if capped and theirs.as_json() | {"answered": ours.answered} == ours.as_json():

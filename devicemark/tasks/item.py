@@ -33,8 +33,6 @@ class Item(ABC):
     title: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     verdict_type: ClassVar[type[Verdict]] = Verdict
-    # The scoring version since which an answer gets today's verdict.
-    rules_since: ClassVar[int] = 3
     worded_otherwise_by_replica: ClassVar[tuple[str, ...]] = ()
 
     test: str
@@ -65,6 +63,10 @@ class Item(ABC):
 
     def doubts(self) -> Iterable[Doubt]:
         return ()
+
+    def rules_since(self) -> int:
+        """The scoring version since which an answer gets today's verdict."""
+        return 3
 
     def replica_excuse(self, answer: str, theirs: Verdict, ours: Verdict, capped: bool, workers: Workers) -> str | None:
         """Why the replica's scorer would honestly give its other verdict, if it would."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from devicemark.checks.boxes import last_box
+from devicemark.checks.text import is_exactly
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
 from devicemark.records import Verdict
@@ -61,6 +62,9 @@ class MathItem(Item):
         if not box:
             return ParsedVerdict(answered=False, correct=False, parsed=None, parsed_how=None)
         verdict = ParsedVerdict(answered=True, correct=False, parsed=box, parsed_how="boxed")
+        if self._is_text:
+            verdict.correct = is_exactly(self.gold, f"\\boxed{{{box}}}", None)
+            return verdict
         try:
             verdict.correct = box == self.gold or math_worker(workers).call("equal", [self.gold, box], SECONDS)
         except OverLimit:
@@ -69,13 +73,15 @@ class MathItem(Item):
             pass
         return verdict
 
+    @property
+    def _is_text(self) -> bool:
+        """As mathematics, "Pairs" would equal "Paris", and 731 would equal 00731. No gold of MATH-500 is text."""
+        return bool(_NOT_MATHEMATICS.search(_WORDS_OF_MATHEMATICS.sub("+", _LATEX_WORDS.sub("+", self.gold[:200]))))
+
+    def rules_since(self) -> int:
+        return 4 if self._is_text else 3
+
     def doubts(self) -> Iterator[Doubt]:
-        if _NOT_MATHEMATICS.search(_WORDS_OF_MATHEMATICS.sub("+", _LATEX_WORDS.sub("+", self.gold[:200]))):
-            yield Doubt(
-                'A `math` gold is not mathematics, yet is compared as such: "Pairs" equals "Paris", and 731 equals '
-                "00731. Give `test` another name, and it is compared as text.",
-                self.gold,
-            )
         if "box" not in f"{self.system} {self.prompt}".lower():
             yield Doubt(
                 "`math` reads only what is in \\boxed{}, and a prompt does not ask for that. Ask for it, or give "

@@ -39,7 +39,6 @@ class QuestionVerdict(Verdict):
 @dataclass(frozen=True)
 class QuestionItem(Item):
     verdict_type = QuestionVerdict
-    rules_since = 4
 
     gold: str = ""
     check: Check = "exact"
@@ -121,9 +120,10 @@ class QuestionItem(Item):
         except CheckRaised:
             return _answered(False)
 
+    def rules_since(self) -> int:
+        return 4
+
     def doubts(self) -> Iterator[Doubt]:
-        if self.check == "regex" and re.fullmatch(r"/.+/[gimsux]*", self.gold):
-            yield Doubt("The slashes around a regex are matched too. Remove them, and write /i as (?i).", self.gold)
         if self.check == "schema":
             from devicemark.checks.schema import unchecked_keywords
 

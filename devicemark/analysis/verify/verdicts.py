@@ -32,7 +32,7 @@ def _number(version: str) -> int | None:
 
 def _rules_differ(item: Item, version: str) -> bool:
     number, ours = _number(version), _number(SCORING_VERSION)
-    return bool(number and ours and (number < item.rules_since or number > ours))
+    return bool(number and ours and (number < item.rules_since() or number > ours))
 
 
 def _list_changes(run: Run, report: Report, rows: list[Row], items: dict[ItemId, Item], scorer: Scorer) -> None:

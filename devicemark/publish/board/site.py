@@ -10,6 +10,7 @@ from devicemark.publish.board.ranking import groups
 from devicemark.publish.board.reference import reference_group
 from devicemark.publish.board.shown import page_data
 from devicemark.publish.board.tables import flat_rows, write_tables
+from devicemark.publish.private import publishable
 from devicemark.support.data import Json, text_hash
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import file_hash, read_object, write_object, write_whole
@@ -21,7 +22,12 @@ _LAST_SCRIPT = "start.js"
 _FILES, _WRITTEN = ("index.html", "board.md", "board.csv", "board.parquet"), "written.json"
 
 
-def write_board(runs: list[Run], copies: list[Run], out: Path, reference: Path | None) -> list[Json]:
+def write_board(runs: list[Run], out: Path, reference: Path | None, with_text: bool = False) -> list[Json]:
+    with publishable(runs, with_text) as copies:
+        return _write_site(runs, copies, out, reference)
+
+
+def _write_site(runs: list[Run], copies: list[Run], out: Path, reference: Path | None) -> list[Json]:
     """The figures come from each run. Its name and its items come from its copy, which may lack its text."""
     by_path = {copy.path: copy for copy in copies}
     runs = [replace(run, files=replace(run.files, path=copy.path)) for run, copy in zip(runs, copies, strict=True)]
