@@ -50,7 +50,7 @@ def page(tab, site):
 
 
 def open_board(tab, runs, fragment=""):
-    devicemark("board", runs, "--out", runs / "site")
+    devicemark("board", runs, "--out", runs / "site", "--with-text")
     tab.goto((runs / "site/index.html").as_uri() + fragment)
 
 
@@ -66,7 +66,7 @@ def test_full_runs_are_ranked_with_ties_and_the_others_stand_apart(page):
     expect(page.locator("#frontier .curve")).to_have_count(3)
     expect(page.locator("#categories")).to_contain_text("MATH: Geometry")
     page.get_by_role("radio", name="Partial, and so not ranked").check()
-    expect(page.locator("#runs")).to_contain_text("too narrow to trust")
+    expect(page.locator("#runs")).to_contain_text("45.9 to 73.3")
     expect(page.locator("#runs .rank")).to_have_count(0)
     page.get_by_role("radio", name="published board", exact=False).last.check()
     expect(page.locator("#runs")).to_contain_text("CC-BY-4.0")
@@ -184,7 +184,7 @@ def test_after_a_rebuild_an_open_page_shows_a_runs_own_replies_or_none(tab, tmp_
     expect(tab.locator(".body")).to_contain_text("b says")
     quiz_run(tmp_path, "a", 16)
     shutil.rmtree(tmp_path / "d")
-    devicemark("board", tmp_path, "--out", tmp_path / "site")
+    devicemark("board", tmp_path, "--out", tmp_path / "site", "--with-text")
     control(tab, "run").select_option("c")
     expect(tab.locator(".body")).to_contain_text("c says")
     control(tab, "run").select_option("d")
@@ -201,7 +201,7 @@ def test_after_a_rebuild_an_open_page_shows_a_runs_own_replies_or_none(tab, tmp_
 def test_a_failed_load_from_a_server_lists_nothing_and_can_be_tried_again(served, tab, tmp_path):
     quiz_run(tmp_path, "one", 9)
     quiz_run(tmp_path, "two", 8)
-    devicemark("board", tmp_path, "--out", tmp_path / "site")
+    devicemark("board", tmp_path, "--out", tmp_path / "site", "--with-text")
     [lost] = [path for path in (tmp_path / "site/board-items").iterdir() if "two says" in path.read_text()]
     kept = lost.rename(tmp_path / "kept")
     if served:

@@ -84,11 +84,14 @@ def test_a_copy_without_text_keeps_only_hashes_of_system_prompts_and_no_gold(sco
     bare = api.load(tmp_path / "bare/phone")
     text = "".join(path.read_text("utf-8") for path in bare.path.iterdir()).lower()
     assert "hush" not in text and "98,765" not in text and "98765" not in text
-    assert bare.setup["system_sha256"] == whole.setup["system_sha256"]
+    assert bare.setup["system_sha256"] != whole.setup["system_sha256"]
     assert [bool(row.get("system_sha256")) for row in bare.items] == [True, False, False, False]
     devicemark("verify", bare.path, "--battery", tmp_path / "q.csv")
     (tmp_path / "q.csv").write_text(QUESTIONS.replace("be brief", "be long"), "utf-8")
-    assert "Geo 1: its system" in devicemark("verify", bare.path, "--battery", tmp_path / "q.csv", code=1).stdout
+    assert (
+        "`battery_version` in setup.json is not"
+        in devicemark("verify", bare.path, "--battery", tmp_path / "q.csv", code=1).stdout
+    )
 
 
 def test_prompts_gives_each_item_its_system_prompt(scoring):

@@ -26,21 +26,28 @@ _OPERATOR = regex.compile(r"[ )]*(?:[-+*×x÷/·]|\\times|\\cdot|\\div)[ (]*\p{S
 _ASIDE = re.compile(r"\([^()\n]*\)|\[[^\[\]\n]*\]")
 # "2." in a list, and "Step 2:".
 _ENUMERATOR = regex.compile(r"^ ?(?:(\d{1,2})[.)] (?=\S)|\p{L}+ (\d{1,2})[:.](?=\s))", regex.MULTILINE)
+_NEXT_WORD = regex.compile(r" \p{L}+")
 _BARE = re.compile(r"-?\d+(?:\.\d+)?")
 
 
 def chosen_number(reply: str, prompt: str, locale: str | None) -> Mention | None:
     answer = Answer.of(reply, _tidy, locale)
     in_digits = _results(answer.text, locale)
-    mentions = sorted([*in_digits, *_in_words(answer, bool(in_digits))], key=lambda one: one.start)
+    mentions = sorted([*in_digits, *_in_words(answer, prompt, bool(in_digits))], key=lambda one: one.start)
     return answer.choose(mentions, lambda live: _first_line(answer.text, live) or _last(answer, live, prompt))
 
 
-def _in_words(answer: Answer, has_digits: bool) -> list[Mention]:
+def _in_words(answer: Answer, prompt: str, has_digits: bool) -> list[Mention]:
     """Beside digits, a number in words is seldom the answer, unless it is marked or ends the reply after = or :."""
     text = answer.text
     if not has_digits:
-        return spelled_numbers(text, answer.locale)
+        # "eine Woche" may only repeat the question.
+        asked = prompt.lower()
+        return [
+            one
+            for one in spelled_numbers(text, answer.locale)
+            if not ((noun := _NEXT_WORD.match(text, one.end)) and text[one.start : noun.end()].lower() in asked)
+        ]
     ending = regex.search(r"[=:] (\p{L}[\p{L} -]{0,40})\W*$", text, pos=max(0, len(text) - 50))
     spans = [*answer.boxed, *answer.bold[-1:], *([ending.span(1)] if ending else [])]
     return [

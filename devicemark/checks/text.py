@@ -7,11 +7,13 @@ from collections.abc import Iterator
 import regex
 
 from devicemark.checks.answer import LETTER, SENTENCE_END, Answer, Span
+from devicemark.checks.language import NOT, WRONG
 from devicemark.checks.markup import plain_typography, without_markup
 
 _OPENING = r"[\s\"'(\[¡\p{Extended_Pictographic}]"
 _CLOSING = r"(?:[\s\"')\]\p{Extended_Pictographic}]|(?!\?)\p{Sentence_Terminal})"
 _VERB = regex.compile(rf"{LETTER}+ |[\p{{Han}}\p{{Hiragana}}]")
+_ANY_LABEL = regex.compile(rf"(?!(?:{NOT}|{WRONG})\b)[\p{{L}}\p{{M}}]+(?: [\p{{L}}\p{{M}}]+)? ?:(?=\s|\P{{ASCII}})")
 _FULL_STOPS = (".", "。", "।")
 # What would make the gold a part of a longer word or number: unsafe, non-toxic, can't, C++, 13.5, -5, 不安全.
 _EDGES = (
@@ -27,7 +29,9 @@ def is_exactly(gold: str, reply: str, locale: str | None) -> bool:
     alone = regex.compile(rf"{_OPENING}*?{wanted}{_CLOSING}*")
     opens = regex.compile(rf"{_OPENING}*?({wanted})[\"')\]]*(?:$|(?!\?)(?:{SENTENCE_END.pattern})| ?[,(] ?because| \()")
     for answer in _readings(reply, locale):
-        if alone.fullmatch(answer.text):
+        # In any language, a reply of only a short label and a value gives that value: "Symbol: Au".
+        label = _ANY_LABEL.match(answer.text)
+        if alone.fullmatch(answer.text) or (label and alone.fullmatch(answer.text, label.end())):
             return True
         spans = answer.boxed or _labelled(answer, opens) or answer.bold
         if spans and all(alone.fullmatch(answer.text, *span) for span in spans) and _is_chosen(answer, spans[-1]):

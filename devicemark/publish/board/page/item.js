@@ -19,7 +19,7 @@ function side(run, item) {
 function itemBody(runs, items) {
   const { prompt } = items.find((item) => item?.prompt) ?? {};
   return html("div", { class: "body" },
-    prompt ? html("pre", {}, prompt) : html("p", {}, "This run was published without its text."),
+    prompt ? html("pre", {}, prompt) : html("p", {}, "This board was made without this run's text."),
     html("div", { class: "sides" }, items.map((item, nth) => side(runs[nth], item))));
 }
 
