@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support.commands import devicemark
+from support.commands import devicemark, write_rows
 from support.thinker import STYLES, Style, assert_follows_script
 from support.verdicts import lettered_run
 
@@ -64,6 +64,16 @@ def test_a_wrapper_and_an_empty_thought_go_in_both_modes(form):
     replies = [Reply("", "", form.format("Yes"))]
     assert Splitter(False).split(replies[0]).answer == "Yes"
     assert Splitter(True).having_seen(replies).split(replies[0]).answer == "Yes"
+
+
+@pytest.mark.parametrize("thought", ["", "<think>Hm.</think>"])
+def test_a_wrapper_stays_where_the_item_judges_it(thought, tmp_path):
+    items = [{"gold": r"^<answer>\d<\/answer>$", "check": "regex"}, {"gold": "5", "bare": True}, {"gold": "5"}]
+    battery = write_rows(tmp_path / "own.jsonl", [item | {"prompt": "?"} for item in items])
+    replies = [{"key": key, "reply": f"{thought}<answer>5</answer>"} for key in (1, 2, 3)]
+    run = api.score(replies, battery=battery, name="run", out=tmp_path)
+    assert [row["cause"] for row in run.items] == [None, "wrong_form", None]
+    assert api.verify(run, battery=battery)["status"] == "sound"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support.commands import as_json, devicemark, edit_json, read_rows, recompute, refusal
+from support.commands import CASES, as_json, devicemark, edit_json, read_rows, recompute, refusal
 from support.folders import tamper
 
 import devicemark as api
@@ -28,6 +28,11 @@ def drop_an_item(rows):
 
 
 CHEATS = [flip_a_verdict, edit_a_prompt, edit_a_gold, drop_an_item]
+
+
+def test_a_real_sweep_cut_at_a_budget_of_0_is_sound(data_dir):
+    [folder] = (CASES.parents[1] / "runs/reference").glob("*budget0")
+    devicemark("verify", folder)
 
 
 def test_an_honest_folder_is_sound_and_says_what_was_not_checked(small_run):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from devicemark.chat.families import (
     APRIEL,
@@ -33,28 +34,28 @@ class Splitter:
     # Empty where no tokenizer is at hand.
     stop_tokens: tuple[str, ...] = ()
 
-    def split(self, reply: Reply) -> Parts:
+    def split(self, reply: Reply, keep_wrapper: bool = False) -> Parts:
         if reply.reply is not None:
-            return self.split_text(reply.reply)
+            return self.split_text(reply.reply, keep_wrapper)
         thought, answer = (reply.thinking or "").strip(), self._cut(reply.answer or "").strip()
         if not self.thinking:
-            return Parts(thought, self.split_text(answer).answer)
+            return Parts(thought, self.split_text(answer, keep_wrapper).answer)
         # Whoever split this reply took any thought that the prompt opened, but may have left a later one.
-        rest = replace(self, prompt_opens_thought=False).split_text(answer)
+        rest = replace(self, prompt_opens_thought=False).split_text(answer, keep_wrapper)
         unclosed = rest.unclosed or (not answer and bool(thought) and reply.capped is not False)
         return Parts("\n".join(filter(None, (thought, rest.thinking))), rest.answer, unclosed)
 
-    def split_text(self, text: str) -> Parts:
-        text = self._cut(text)
+    def split_text(self, text: str, keep_wrapper: bool = False) -> Parts:
+        text, unwrapped = self._cut(text), partial(_unwrapped, only_special_tokens=keep_wrapper)
         if not self.thinking:
-            return Parts("", _unwrapped(self._without_empty_thought(text.strip())))
+            return Parts("", unwrapped(self._without_empty_thought(text.strip())))
         markers = self._markers_in(text)
         text = respelled(text, markers)
         thought, closed, answer = text.rpartition(markers.close)
         if markers.opener in answer or (self.prompt_opens_thought and not closed):
             return Parts(_without_opener(text, markers), "", unclosed=True)
         answer = markers.close + answer if closed and markers == APRIEL else answer
-        return Parts(_without_opener(thought, markers), _unwrapped(answer.strip()))
+        return Parts(_without_opener(thought, markers), unwrapped(answer.strip()))
 
     def thought_end(self, text: str) -> int | None:
         """Where the last closing marker begins."""
@@ -147,10 +148,11 @@ def _without_opener(thought: str, markers: Markers) -> str:
     return thought.strip().removeprefix(markers.opener).strip()
 
 
-def _unwrapped(answer: str) -> str:
+def _unwrapped(answer: str, only_special_tokens: bool) -> str:
+    """No app sees a wrapper of special tokens, since its runtime takes that off."""
     tag = opening_tag(answer)
     for opener, closer in (*WRAPPERS, *([(tag.open, tag.close)] if tag and is_answer(tag) else [])):
-        if answer.startswith(opener):
+        if answer.startswith(opener) and (opener.startswith("<|") or not only_special_tokens):
             inside = answer.removeprefix(opener).removesuffix(closer)
             # The cap may cut the closer off. A closer in mid-answer means that the tags enclose only a part.
             if not closer or closer not in inside:

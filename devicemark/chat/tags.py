@@ -52,6 +52,10 @@ def is_answer(markers: Markers) -> bool:
     return _OF_AN_ANSWER.fullmatch(markers.open) is not None
 
 
+def names_an_answer_tag(text: str) -> bool:
+    return any(_OF_AN_ANSWER.fullmatch(tag) for tag in re.findall(_TAG, text.replace("</", "<")))
+
+
 def tagged_answers(text: str) -> Iterator[tuple[int, int]]:
     """Where what each closed answer tag holds starts and ends."""
     openers = [found for found in re.finditer(_TAG, text) if _OF_AN_ANSWER.fullmatch(found[0])]

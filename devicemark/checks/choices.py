@@ -13,6 +13,7 @@ from devicemark.checks.markup import without_markup
 
 _ALONE = re.compile(r"[(\[<'_]*([A-Za-z])[)\]>'_]*[.:!]?")
 _LINK = r"(?:is|because|since|or|and)\b"
+# A capital that stands alone, unlike that of "N/A", "U.S.", "C++", "5°C" or "A = 5". Or a small one used as a label.
 _LETTER = regex.compile(
     rf"""
     (?<![\p{{Latin}}\d°\\^_] | \p{{Latin}}['.-] | \bN/)
@@ -28,6 +29,7 @@ _WORD = regex.compile(
     \ (?!{_LINK}) \p{{Latin}}{{2}} | I\ (?!{_LINK})\p{{Ll}} | (?<=^|[.!?:]\ )A\ \d""",
     regex.VERBOSE | regex.MULTILINE,
 )
+# "B." anywhere, "B." at the start of a line, and any way of giving a letter at the start of the reply.
 _LABEL = regex.compile(r"(?<![\p{Latin}\d])([A-Z])(?:[.):、])")
 _LISTED = regex.compile(rf"^ ?(?:(?i:{OPTION}) |选项)?\(?([A-Za-z])[.):、].*", regex.MULTILINE)
 _OPENS = regex.compile(r"\s*[(\[\"']?([A-Za-z])(?:[)\].:,\"']| ?\n| ?$| - | \(| because)")

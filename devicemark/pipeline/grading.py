@@ -14,7 +14,7 @@ from devicemark.tasks.scorer import Scorer
 
 
 def graded_row(item: Item, reply: Reply, splitter: Splitter, scorer: Scorer) -> Row:
-    parts = splitter.split(reply)
+    parts = splitter.split(reply, item.keeps_wrapper)
     return chat_row(item, reply, parts, scorer.verdict(item, parts.answer))
 
 

@@ -49,6 +49,11 @@ class Item(ABC):
     def id(self) -> ItemId:
         return self.test, self.key
 
+    @property
+    def keeps_wrapper(self) -> bool:
+        """Whether a wrapper such as <answer> is a part of what is judged."""
+        return False
+
     @classmethod
     @abstractmethod
     def read(cls, fields: Fields, test: str, key: str, prompt: str, group: str) -> Self:

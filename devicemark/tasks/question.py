@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import Field
 
+from devicemark.chat.tags import names_an_answer_tag
 from devicemark.checks import text
 from devicemark.checks.answer import Answer
 from devicemark.checks.choices import chosen_letter
@@ -106,6 +107,10 @@ class QuestionItem(Item):
             case "schema" if is_json(reply):
                 return self._in_worker(reply, workers)
         return _unanswered()
+
+    @property
+    def keeps_wrapper(self) -> bool:
+        return bool(self.bare) or names_an_answer_tag(self.gold.replace("\\", ""))
 
     @property
     def is_compared_as_text(self) -> bool:

@@ -10,9 +10,9 @@ from devicemark.chat.thought import OPENING_TOKENS
 from devicemark.folder.journal import JOURNAL, read_journal
 from devicemark.folder.markdown import one_line
 from devicemark.folder.reader import Run
-from devicemark.folder.rows import reply_fields, reply_hash, split_reply
+from devicemark.folder.rows import item_of, reply_fields, reply_hash, split_reply
 from devicemark.pipeline.grading import correct_the_label
-from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, ItemId, Reply, Row, Setup, label
+from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, ChatSetup, ItemId, Reply, Row, Setup, label
 from devicemark.support.data import Json, json_hash
 from devicemark.support.files import read_text
 from devicemark.tasks.item import ParsedVerdict
@@ -71,11 +71,15 @@ def _contradictions(row: Row, run: Run) -> Iterator[str]:
         yield f"its thought has {row.thinking_tokens} tokens, though the budget is {run.setup.thinking_budget}"
 
 
+def _splitter(chat: ChatSetup) -> Splitter:
+    return Profile.from_description(chat.as_json()).splitter(True)
+
+
 def _passes_the_budget(row: Row, setup: Setup) -> bool:
     if setup.thinking_budget is None or setup.chat is None or row.thinking is None:
         return False
     # A thought that opens late, or a second one, is not cut.
-    if Profile.from_description(setup.chat.as_json()).splitter(True).has_markers(row.thinking):
+    if _splitter(setup.chat).has_markers(row.thinking):
         return False
     return (row.thinking_tokens or 0) > max(setup.thinking_budget, OPENING_TOKENS) + CAP_SLACK
 
@@ -86,8 +90,9 @@ def _is_cut_elsewhere(row: Row, setup: Setup) -> bool:
     # A server that returns only text has its tokens counted again.
     past = row.thinking_tokens - setup.thinking_budget
     slack = CAP_SLACK + setup.thinking_budget // 10 if (setup.backend or "").startswith("server") else 0
-    # A budget that is shorter than the opening marker waits for it, and leaves no thought but the message.
-    has_waited = row.thinking_tokens <= OPENING_TOKENS and (setup.chat.budget_message or not row.thinking_chars)
+    # A short budget waits for the opening marker. The thought is then empty, but for a message or a stray marker.
+    may_be_empty = setup.chat.budget_message or not row.thinking or _splitter(setup.chat).has_markers(row.thinking)
+    has_waited = row.thinking_tokens <= OPENING_TOKENS and may_be_empty
     return past < -slack or (past > slack and not has_waited)
 
 
@@ -99,11 +104,11 @@ def check_journal(run: Run, report: Report) -> None:
     journal, chat = read_journal(run.path), run.setup.chat
     expected = _split_again(journal, run) if chat else journal
     # Another release may have left in an answer what today's takes out, so its rows are split again too.
-    resplit = {}
+    resplit, wrapped = {}, _keeping_their_wrappers(run)
     if run.standing.other_scoring:
         splitter = splitter_of(run, [Reply.from_row(line) for line in journal.values()])
         answered = (split_reply(row) for row in run.rows if row.answer)
-        resplit = {reply.id: reply_fields(reply, splitter.split(reply)) for reply in answered}
+        resplit = {reply.id: reply_fields(reply, splitter.split(reply, reply.id in wrapped)) for reply in answered}
     present = {row.id for row in run.rows}
     missing = [f"{label(key)}: it is missing" for key in journal if key not in present]
     report.problems += [problem for problem in missing if problem not in report.problems]
@@ -133,10 +138,17 @@ def splitter_of(run: Run, replies: list[Reply]) -> Splitter:
     return splitter.having_seen(replies)
 
 
+def _keeping_their_wrappers(run: Run) -> set[ItemId]:
+    """Earlier releases took every wrapper off a thinking row's answers."""
+    if run.standing.other_scoring and run.thinks:
+        return set()
+    return {row.id for row in run.rows if "check" in row.written and item_of(row).keeps_wrapper}
+
+
 def _split_again(journal: dict[ItemId, Json], run: Run) -> dict[ItemId, Json]:
     replies = {key: Reply.from_row(row) for key, row in journal.items()}
-    splitter = splitter_of(run, list(replies.values()))
+    splitter, wrapped = splitter_of(run, list(replies.values())), _keeping_their_wrappers(run)
     return {
-        key: {"ended_by_runtime": False, "missing": False} | reply_fields(reply, splitter.split(reply))
+        key: {"ended_by_runtime": False, "missing": False} | reply_fields(reply, splitter.split(reply, key in wrapped))
         for key, reply in replies.items()
     }

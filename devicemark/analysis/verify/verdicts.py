@@ -39,7 +39,8 @@ def _list_changes(run: Run, report: Report, rows: list[Row], items: dict[ItemId,
     """No old scorer is kept, so a verdict that today's rules change is neither confirmed nor called forged."""
     splitter, version = splitter_of(run, list(map(split_reply, rows))), run.setup.scoring_version or ""
     for row in rows:
-        ours = scorer.verdict(items[row.id], splitter.split(split_reply(row)).answer)
+        item = items[row.id]
+        ours = scorer.verdict(item, splitter.split(split_reply(row), item.keeps_wrapper).answer)
         if _tally(row, ours) != row.tally:
             was, now = ("right" if correct else "wrong" for correct in (row.correct, ours.correct))
             change = f"{was} under {version}, and {now}" if was != now else f"other marks under {version} than"
