@@ -12,7 +12,7 @@ from support.chat_stand_ins import (
     VllmStandIn,
 )
 from support.commands import devicemark, journal_length, read_rows, refusal, write_rows
-from support.servers import free_port, real_server
+from support.servers import StandIn, free_port, real_server
 from support.thinker import BATTERY, assert_follows_script
 
 import devicemark as api
@@ -108,6 +108,48 @@ def test_the_key_comes_from_the_environment_and_stays_out_of_the_folder(ask, tmp
         monkeypatch.setenv("DEVICEMARK_API_KEY", server.key)
         devicemark(*ask(server.url))
     assert not [path for path in (tmp_path / "run").iterdir() if server.key in path.read_text()]
+
+
+def test_no_other_credential_is_sent(ask, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login carol password made-up")
+    for name, value in {"OPENAI_API_KEY": "made-up", "LLAMA_API_KEY": "made-up", "NETRC": tmp_path / "netrc"}.items():
+        monkeypatch.setenv(name, str(value))
+    sent = set()
+
+    class Watching(OpenAiStandIn):
+        def respond(self, method, path, body, headers):
+            sent.add(headers.get("Authorization"))
+            return super().respond(method, path, body, headers)
+
+    with Watching() as server:
+        devicemark(*ask(server.url))
+    assert sent == {None}
+
+
+def test_a_redirect_is_named_and_not_followed(ask, monkeypatch):
+    monkeypatch.setenv("DEVICEMARK_API_KEY", "made-up")
+    with OpenAiStandIn() as elsewhere:
+
+        class Redirecting(StandIn):
+            def respond(self, method, path, body, headers):
+                return 307, b"", {"Location": elsewhere.url + path}
+
+        with Redirecting() as server:
+            assert f"a redirect to {elsewhere.url}" in refusal(*ask(server.url))
+    assert elsewhere.requests == []
+
+
+def test_no_message_shows_a_key_or_a_password(ask, monkeypatch):
+    class Echoing(StandIn):
+        def respond(self, method, path, body, headers):
+            return 401, {"error": f"{headers['Authorization']} is wrong"}
+
+    monkeypatch.setenv("DEVICEMARK_RETRY_SECONDS", "0")
+    monkeypatch.setenv("DEVICEMARK_API_KEY", 'hunter"2')
+    absent = f"127.0.0.1:{free_port()}"
+    with Echoing() as server:
+        for url in (server.url, f"carol:hunter2@{absent}", f"carol:hunter2/@{absent}", f"{absent}/v1?key=hunter2"):
+            assert "hunter" not in refusal(*ask(url))
 
 
 def test_no_server_at_the_address_is_refused(ask):

@@ -33,9 +33,7 @@ class RuntimeOptions(Options):
 
 @dataclass(frozen=True)
 class ServerOptions(Options):
-    server: str | None = option(
-        None, "URL", "An OpenAI-style server. Its key comes from $DEVICEMARK_API_KEY or $OPENAI_API_KEY."
-    )
+    server: str | None = option(None, "URL", "An OpenAI-style server. Its key comes from $DEVICEMARK_API_KEY.")
     concurrency: int | None = option(None, "N", "Server: requests at once.", number=int)
     route: str | None = option(
         None, None, "Server: token ids or chat. Default: token ids where possible.", choices=("auto", "tokens", "chat")

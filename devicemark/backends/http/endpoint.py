@@ -15,10 +15,12 @@ from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line
 
 T = TypeVar("T")
-KEY_VARIABLES = ("DEVICEMARK_API_KEY", "OPENAI_API_KEY")
+# No other variable is read: a key that was set for another program is not meant for whatever host --server names.
+KEY_VARIABLE = "DEVICEMARK_API_KEY"
 _LOOK_UP_SECONDS, _PAGE_TIMEOUT, _POST_TIMEOUT = 2, 10, 120
 # A stream spends some hundreds of bytes on each token.
 _MOST_BYTES = 128 * 2**20
+_REDIRECT_CURE = "Redirects are not followed. If you trust that address, give it to --server."
 
 
 class Endpoint:
@@ -30,15 +32,21 @@ class Endpoint:
             if parsed.scheme not in ("http", "https") or not parsed.host:
                 raise httpx.InvalidURL("no http or https host")
         except httpx.InvalidURL as error:
-            raise DevicemarkError(f"--server is not a URL ({error}). Write it as http://HOST:PORT.") from error
+            # What follows the colon quotes the URL, which may hold a password.
+            why = str(error).partition(":")[0]
+            raise DevicemarkError(f"--server is not a URL ({why}). Write it as http://HOST:PORT.") from None
+        if parsed.query:
+            raise DevicemarkError(f"--server cannot have a `?` part. Leave it out, and put a key in {KEY_VARIABLE}.")
+        self.address, self._password = f"{parsed.scheme}://{parsed.netloc.decode()}", parsed.password
         self.root = url.removesuffix("/v1")
         self.api = "" if re.search(r"/v\d", httpx.URL(self.root).path) else "/v1"
         self.patience, self.is_alive = seconds_in("DEVICEMARK_RETRY_SECONDS", 60), is_alive
-        self._key = (key or next(filter(None, map(os.environ.get, KEY_VARIABLES)), "")).strip()
+        self._key = (key or os.environ.get(KEY_VARIABLE, "")).strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise DevicemarkError(f"The API key holds characters that no key has. Set {KEY_VARIABLES[0]} again.")
+            raise DevicemarkError(f"The API key holds characters that no key has. Set {KEY_VARIABLE} again.")
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            follow_redirects=False,
             limits=httpx.Limits(max_connections=None),
             # A proxy from the environment cannot reach this machine's loopback.
             trust_env=parsed.host not in ("127.0.0.1", "localhost", "::1"),
@@ -52,7 +60,7 @@ class Endpoint:
             persist(lambda: self.exchange(f"{self.api}/models", None, list, _PAGE_TIMEOUT), _LOOK_UP_SECONDS)
         except Unreachable as error:
             raise DevicemarkError(
-                f"No server answers at {self.root} ({error.why}). Start it, or correct --server."
+                f"No server answers at {self.address} ({error.why}). Start it, or correct --server."
             ) from error
         except (Transient, Rejected):
             return
@@ -83,6 +91,8 @@ class Endpoint:
         headers, limit = {"Content-Type": "application/json"}, httpx.Timeout(timeout, connect=_PAGE_TIMEOUT)
         try:
             with self._client.stream(method, self.root + path, content=content, headers=headers, timeout=limit) as got:
+                if got.has_redirect_location:
+                    raise Rejected(f"a redirect to {self._quote(got.headers['Location'])}", _REDIRECT_CURE)
                 if got.status_code != 200:
                     words = b"\n".join(_lines(got)).decode(errors="replace")
                     raise self._failure(got.status_code, words, got.headers.get("Retry-After", "0"))
@@ -90,7 +100,7 @@ class Endpoint:
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Unreachable(first_line(error)) from error
         except httpx.HTTPError as error:
-            raise Transient(first_line(error)) from error
+            raise Transient(self._quote(first_line(error))) from error
         except ValidationError as error:
             fault = error.errors()[0]
             field = self._quote(".".join(map(str, fault["loc"])))
@@ -121,13 +131,15 @@ class Endpoint:
         if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
             return Transient(why, retry_after(wait))
         if status in (401, 403):
-            return Rejected(why, f"Set {KEY_VARIABLES[0]} to its key.")
+            return Rejected(why, f"Set {KEY_VARIABLE} to its key.")
         if re.search(r"context|max_model_len|max_tokens", why):
             return Rejected(why, room)
         return Rejected(why, "Check --server, and that --model is a name which the server knows.")
 
     def _quote(self, words: str) -> str:
-        line = " ".join((words.replace(self._key, "<key>") if self._key else words).split())[:300]
+        for secret in filter(None, (self._key, json.dumps(self._key)[1:-1], self._password)):
+            words = words.replace(secret, "<key>")
+        line = " ".join(words.split())[:300]
         return "".join(filter(str.isprintable, line))
 
 
