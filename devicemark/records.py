@@ -22,6 +22,8 @@ Tally = tuple[int, ...]
 Count = Annotated[int, BeforeValidator(whole_number)]
 Number = Annotated[float, Field(gt=-1e12, lt=1e12)]
 Interval = Annotated[list[Number], Field(min_length=2, max_length=2)]
+# What asking a server again has shown: the same replies, a few near ties reversed, or other weights in mid-run.
+Repeatability = Literal["exact", "rough", "changed"]
 
 PROTOCOL_CAP = 4096
 # Runtimes count a token or two differently, so a capped reply may be this much short of the cap, or past it.
@@ -253,6 +255,7 @@ class Setup(OpenRecord):
     timings: Timings | None = None
     peak_memory_mb: int = 0
     resumed_items: int = 0
+    repeatability: Repeatability | None = Field(default=None, exclude_if=lambda shown: shown is None)
     failed_items: list[str] = Field(default=[], exclude_if=lambda items: not items)
     command: str = ""
     identity: Json = {}

@@ -119,7 +119,7 @@ def test_a_field_is_given_up_only_before_the_run(ask):
     with Strict() as server:
         server.cap_field = "max_completion_tokens"
         devicemark(*ask(server), code=3)
-    assert (server.requests[-1]["repetition_penalty"], server.requests[-1]["max_completion_tokens"]) == (1, CAP)
+    assert (1, CAP) in {(one["repetition_penalty"], one["max_completion_tokens"]) for one in server.requests}
 
 
 @pytest.mark.parametrize("error", [None, "prediction aborted, token repeat limit reached"])

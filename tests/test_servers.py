@@ -152,7 +152,8 @@ def test_no_message_shows_a_key_or_a_password(ask, monkeypatch):
             assert "hunter" not in refusal(*ask(url))
 
 
-def test_no_server_at_the_address_is_refused(ask):
+def test_no_server_at_the_address_is_refused(ask, monkeypatch):
+    monkeypatch.setenv("DEVICEMARK_RETRY_SECONDS", "0.1")
     assert "No server answers" in refusal(*ask(f"http://127.0.0.1:{free_port()}"))
 
 

@@ -21,7 +21,7 @@ def open_speaker(
     if server.server is None:
         server.refuse("without --server", "concurrency", "route")
         backend = open_local(model, runtime, reporter, chat.max_tokens, tokenizer=server.tokenizer)
-        return TokenSpeaker(backend, chat, on_server=False)
+        return TokenSpeaker(backend, chat)
     from devicemark.backends.http.server import open_server
 
     runtime.refuse("to a server")

@@ -23,6 +23,9 @@ class Work(Protocol):
     ids: list[ItemId]
     command: str
 
+    def wrote(self, begun: Setup, journal: dict[ItemId, Json]) -> bool:
+        """Whether this model wrote the results of a folder that has its identity."""
+
     def settle(self, begun: Setup | None) -> Setup:
         """What the run is. `begun` is what the folder recorded, if it holds results."""
 
@@ -85,6 +88,9 @@ def attempt_together(
     """For folders that are filled at once. The progress line scores each under its name, or else by test."""
     with ExitStack() as stack:
         writers = [stack.enter_context(FolderWriter(work.claim, reporter.say)) for work in works]
+        for work, writer in zip(works, writers, strict=True):
+            if writer.begun and writer.journal and not work.wrote(writer.begun, writer.journal):
+                writer.start_afresh()
         folders = [Underway(work, writer, reporter) for work, writer in zip(works, writers, strict=True)]
         # One that lacks nothing is finished first, or it would record the others' time as its own.
         done = [None if folder.pending else folder.finish() for folder in folders]

@@ -17,6 +17,7 @@ from devicemark.pipeline.attempt import Keep
 from devicemark.pipeline.collector import Collector
 from devicemark.pipeline.grading import correct_the_label, finish_folder, graded_row
 from devicemark.pipeline.own_folder import own_folder
+from devicemark.pipeline.same_model import Replies, SameModel
 from devicemark.records import BUDGET_FIELDS, PROTOCOL_CAP, ChatSetup, ItemId, Reply, Row, Setup, label
 from devicemark.support.data import Json, text_hash, whole_characters
 from devicemark.support.errors import DevicemarkError, counted
@@ -43,6 +44,7 @@ class ChatWork:
         # The text is in setup.json alone, so that a copy without text has one place to take it from.
         self.command = options.command(speaker.identity.flags | {"system_file": system and "system.txt"})
         self.claim = self._claim(options)
+        self.same_model = speaker.server and SameModel(speaker, speaker.server, self.thinking)
 
     def requests(self, keys: list[ItemId]) -> list[Request]:
         def request(key: ItemId) -> Request:
@@ -58,6 +60,17 @@ class ChatWork:
         """What failed before is asked last, so that an item which brings the server down cannot block the rest."""
         failed = {name: place for place, name in enumerate(folder.setup.failed_items)}
         return self.requests(sorted(keys, key=lambda key: failed.get(label(key), -1)))
+
+    def wrote(self, begun: Setup, journal: dict[ItemId, Json]) -> bool:
+        """A local model is known by its hash. A server's name for its model proves nothing."""
+        if not self.same_model or not (stored := self._as_asked(begun, journal)):
+            return True
+        self._reporter.say("Asking the server for some stored replies again, to see if it holds the same weights.")
+        profile = self._speaker.profile
+        self._speaker.settle(self.thinking, begun.chat.as_json() if begun.chat else None)
+        # That took the folder's word on how the model thinks, which may not hold for other weights.
+        is_same, self._speaker.profile = self.same_model.wrote(stored, begun.repeatability), profile
+        return is_same
 
     def settle(self, begun: Setup | None) -> Setup:
         terms = self._speaker.settle(self.thinking, begun.chat.as_json() if begun and begun.chat else None)
@@ -78,6 +91,7 @@ class ChatWork:
             chat=ChatSetup(**terms.description, **self._closing_fields(begun)),
             deviations=[*stated_departures(self._battery.limit, None, self._chat.max_tokens), *terms.deviations],
             notices=notices,
+            repeatability=begun.repeatability if begun else "exact" if self.same_model else None,
         )
 
     @cached_property
@@ -92,7 +106,9 @@ class ChatWork:
         return self._speaker.describe()
 
     def produce(self, pending: list[ItemId], keep: Keep, folder: FolderWriter) -> None:
-        collector = Collector(self._speaker, lambda _, reply: self.keep(reply, keep, folder), self._reporter.tokens)
+        collector = Collector(
+            self._speaker, self.same_model, lambda _, reply: self.keep(reply, keep, folder), self._reporter.tokens
+        )
         with collector.reporting([folder], self._reporter):
             collector.collect(self.requests_in_order(pending, folder), self.thinking)
 
@@ -118,6 +134,21 @@ class ChatWork:
     def _in_tokens(self) -> TokenSpeaker:
         assert isinstance(self._speaker, TokenSpeaker)
         return self._speaker
+
+    def _as_asked(self, begun: Setup, journal: dict[ItemId, Json]) -> Replies:
+        """A reply that a budget cut came from two requests: for its thought, and for its answer."""
+        stored: Replies = {}
+        closing = len(begun.chat.closing_ids or ()) if begun.chat else 0
+        for request in self.requests([key for key in journal if key in self._items]):
+            reply = Reply.from_row(journal[request.key])
+            if not reply.thought_cut:
+                stored[request] = reply
+                continue
+            ids, length = reply.token_ids or [], reply.thinking_tokens or 0
+            if length:
+                stored[replace(request, cap=length)] = replace(reply, token_ids=ids[:length], capped=True)
+            stored[replace(request, begun=tuple(ids[: length + closing]))] = reply
+        return stored
 
     def _with_its_thought(self, reply: Reply) -> Reply:
         if not self._splitter.thinking:

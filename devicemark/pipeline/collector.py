@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from devicemark.backends.speakers.reply_check import LostText, NotAReply, check_reply
 from devicemark.backends.speakers.seam import Listener, Request, Said, Speaker
 from devicemark.folder.writer import FolderWriter
-from devicemark.records import Reply, label
+from devicemark.pipeline.same_model import SameModel
+from devicemark.records import Reply, Setup, label
 from devicemark.support.errors import RunStopped, counted, some
 from devicemark.support.reporter import Reporter
 
@@ -22,11 +23,13 @@ class Collector:
     def __init__(
         self,
         speaker: Speaker,
+        same_model: SameModel | None,
         keep: Callable[[Request, Reply], None],
         on_tokens: Callable[[int], None],
         on_growth: Callable[[Request, list[int]], list[Request]] | None = None,
     ) -> None:
-        self._speaker, self._keep = speaker, keep
+        self._speaker, self._same_model, self._keep = speaker, same_model, keep
+        self._setups: list[Setup] = []
         self._listener = Listener(self._check, self._set_aside, on_tokens, on_growth)
         self._again: list[Request] = []
         # Why each request has no reply.
@@ -36,8 +39,11 @@ class Collector:
     def reporting(self, folders: list[FolderWriter], reporter: Reporter) -> Iterator[None]:
         """Around all the collecting for these folders. It names the items that failed, and records them."""
         name = some([folder.path.name for folder in folders])
+        self._setups = [folder.setup for folder in folders if not folder.finished]
         try:
             yield
+            if self._same_model:
+                self._same_model.end()
         except RunStopped as stop:
             if self._failures:
                 raise RunStopped(f"{stop}\n{_failure_report(name, self._failures)}") from stop
@@ -53,6 +59,8 @@ class Collector:
             folder.setup.failed_items = []
 
     def collect(self, requests: list[Request], thinking: bool) -> None:
+        if self._same_model:
+            self._same_model.begin(requests, self._setups, self._set_aside)
         for _ in range(_TRIES_FOR_LOST_TEXT):
             if requests:
                 self._speaker.answer(requests, thinking, self._listener)
@@ -67,6 +75,8 @@ class Collector:
                 self._again.append(request)
         else:
             self._failures.pop(request, None)
+            if self._same_model:
+                self._same_model.before_keeping(request, reply)
             self._keep(request, reply)
 
     def _set_aside(self, request: Request, why: str) -> None:

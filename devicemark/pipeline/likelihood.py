@@ -103,6 +103,9 @@ class SuiteWork:
         self.claim = replace(claim, identity=identity | {"add_bos": self._options.add_bos, "context": context})
         self.ids, self.command = list(self._questions), options.command(backend.identity.flags)
 
+    def wrote(self, begun: Setup, journal: dict[ItemId, Json]) -> bool:
+        return True
+
     def settle(self, begun: Setup | None) -> Setup:
         dtype = self._backend.identity.dtype
         rounded = f"Warning: scored in {dtype}, whose rounding changes close picks. Published figures are in float32."

@@ -5,12 +5,12 @@ from functools import partial
 
 from devicemark.backends.speakers.seam import Request, Speaker
 from devicemark.folder.journal import JOURNAL, read_journal
-from devicemark.folder.reader import Run, read_setup
+from devicemark.folder.reader import Run, read_setup, validating
 from devicemark.pipeline.attempt import Underway, attempt_together
 from devicemark.pipeline.branches import Branches, Budget
 from devicemark.pipeline.chat_work import ChatWork
 from devicemark.pipeline.collector import Collector
-from devicemark.records import BUDGET_FIELDS, ItemId, Reply
+from devicemark.records import BUDGET_FIELDS, ItemId, Reply, Setup
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
@@ -40,23 +40,24 @@ def _produce(works: list[ChatWork], speaker: Speaker, reporter: Reporter, folder
     for request in first.requests_in_order(first.ids, folders[0].writer):
         if budgets := [budget for budget, (_, folder) in by_budget.items() if request.key in folder.pending]:
             items[request.key] = Branches(request, budgets, first.thoughts, first.closing.ids, keep)
-    for reply in _earlier_replies(first, folders[0], reporter):
+    for reply in _earlier_replies(first, folders, reporter):
         if reply.id in items:
             items[reply.id].recall(reply)
 
     def grown(request: Request, ids: list[int]) -> list[Request]:
         return items[request.key].grown(request, ids)
 
-    collector = Collector(
-        speaker, lambda request, reply: items[request.key].answered(request, reply), reporter.tokens, grown
-    )
+    def answered(request: Request, reply: Reply) -> None:
+        items[request.key].answered(request, reply)
+
+    collector = Collector(speaker, first.same_model, answered, reporter.tokens, grown)
     with collector.reporting([folder.writer for folder in folders], reporter):
         # Where a runtime cannot branch as it writes, the answers are asked once the thoughts have come.
         while requests := [request for item in items.values() for request in item.requests()]:
             collector.collect(requests, first.thinking)
 
 
-def _earlier_replies(work: ChatWork, own: Underway, reporter: Reporter) -> Iterator[Reply]:
+def _earlier_replies(work: ChatWork, own: list[Underway], reporter: Reporter) -> Iterator[Reply]:
     """Of every folder beside these that holds this same run, under any budget or none. The latter comes first."""
     found = []
     for folder in sorted(journal.parent for journal in work.claim.path.parent.glob(f"*/{JOURNAL}")):
@@ -64,12 +65,16 @@ def _earlier_replies(work: ChatWork, own: Underway, reporter: Reporter) -> Itera
             setup = read_setup(folder)
         except DevicemarkError:
             continue
-        same_prompts = _adds_bos(setup) == _adds_bos(own.writer.setup.as_json())
+        same_prompts = _adds_bos(setup) == _adds_bos(own[0].writer.setup.as_json())
         if same_prompts and not work.claim.differences(setup.get("identity") or {}, apart_from=BUDGET_FIELDS):
-            found.append((setup.get("thinking_budget") is not None, folder))
-    for has_budget, folder in sorted(found):
+            with validating(folder / "setup.json"):
+                found.append((folder, Setup.model_validate(setup)))
+    checked = {one.writer.path for one in own}
+    for folder, begun in sorted(found, key=lambda pair: pair[1].thinking_budget is not None):
         journal = read_journal(folder)
-        if not has_budget:
+        if folder not in checked and not work.wrote(begun, journal):
+            continue
+        if begun.thinking_budget is None:
             reporter.say(f"The thoughts in {folder} are used, and not written again.")
         yield from map(Reply.from_row, journal.values())
 

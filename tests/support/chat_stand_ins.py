@@ -3,6 +3,7 @@
 import json
 import re
 
+from devicemark.pipeline.same_model import OPENING_TOKENS
 from support.servers import StandIn
 from support.thinker import SCRIPT
 
@@ -10,6 +11,11 @@ from support.thinker import SCRIPT
 def event_stream(events):
     body = "".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events) + "data: [DONE]\n\n"
     return 200, body.encode(), {"Content-Type": "text/event-stream"}
+
+
+def is_item(prompt, cap):
+    """As against a probe, or a request for a reply's opening."""
+    return cap not in (1, OPENING_TOKENS) and "17" not in prompt
 
 
 def pieces(message):
@@ -43,8 +49,7 @@ class OpenAiStandIn(StandIn):
         if isinstance(status := self.odd.get(prompt), int):
             return status, {"error": {"message": "not this one, /home/carol"}}
         message, how, tokens = self.recite(prompt, thinks, cap)
-        is_item = cap > 1 and "17" not in prompt
-        match self.failures.pop(0) if self.failures and is_item else None:
+        match self.failures.pop(0) if self.failures and is_item(prompt, cap) else None:
             case "drop":
                 return None
             case "null":
@@ -130,7 +135,7 @@ class OllamaStandIn(OpenAiStandIn):
         lines.append({"model": "tiny", "message": {"content": ""}, "done": True, "done_reason": how} | counts)
         if looped := next((at for at in range(31, len(lines)) if lines[at - 31 : at + 1] == [lines[at]] * 32), None):
             lines[looped:] = [{"error": self.loop_error}] if self.loop_error else []
-        elif self.failures and cap > 1 and "17" not in prompt and self.failures.pop(0):
+        elif self.failures and is_item(prompt, cap) and self.failures.pop(0):
             lines[1:] = []
         body = "".join(json.dumps(line) + "\n" for line in lines).encode()
         return 200, body, {"Content-Type": "application/x-ndjson"}

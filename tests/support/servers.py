@@ -21,8 +21,8 @@ def free_port():
 
 
 @contextlib.contextmanager
-def real_server(*command):
-    port = free_port()
+def real_server(*command, port=None):
+    port = port or free_port()
     with tempfile.TemporaryFile() as log:
         words = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
         process = subprocess.Popen(words, stdout=log, stderr=subprocess.STDOUT)

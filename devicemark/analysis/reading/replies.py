@@ -38,7 +38,7 @@ def _speaker(run: Run, model: ReadingModel) -> TokenSpeaker:
     chat, switched = run.setup.chat, model.profile.switch and run.setup.thinking in ("on", "off")
     mode = "switchable" if switched else "always" if run.thinks else "none"
     options = ChatOptions.pick({"thinking_mode": mode, "markers": chat and chat.markers})
-    speaker = TokenSpeaker(model.backend, options, on_server=False)
+    speaker = TokenSpeaker(model.backend, options)
     speaker.settle(run.thinks, chat.as_json() if chat and run.setup.backend == "gguf" else None)
     return speaker
 

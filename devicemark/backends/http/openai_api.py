@@ -62,8 +62,10 @@ class OpenAiApi:
         if said.tokens is None and self._streams:
             # Some servers count tokens only in a whole answer, and the count matters more than the progress line.
             self._streams = False
-            said = self._negotiate(question)
-            self._streams = said.tokens is None
+            try:
+                said = self._negotiate(question)
+            finally:
+                self._streams = said.tokens is None
         return said
 
     def complete(self, question: Question, tell: Tell) -> Said:

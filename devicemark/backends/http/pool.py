@@ -1,6 +1,5 @@
 """Generations in flight on a server. This is where a failing item is told from a failing server."""
 
-import itertools
 import queue
 import threading
 import time
@@ -50,9 +49,9 @@ class _Abandoned(Exception):
 class Pool:
     def __init__(self, endpoint: Endpoint, width: int, reporter: Reporter) -> None:
         self.endpoint, self.width, self.reporter = endpoint, width, reporter
-        # A failure may have been a restart, so this vouches for the model before a second try's reply is taken.
-        self.confirm_model: Callable[[], None] = lambda: None
         self.longest_silence = seconds_in(_SILENCE_VARIABLE, _SILENCE_SECONDS)
+        # Shared by its batches: one that starts within another may wait for a slot while the other's replies stream.
+        self.heard = time.monotonic()
 
     def run(self, batch: Batch[T]) -> None:
         _Flight(self, batch).run()
@@ -73,7 +72,7 @@ class _Flight(Generic[T]):
         self._events: queue.SimpleQueue[tuple[int, int | tuple[T] | _Failure | Exception]] = queue.SimpleQueue()
         self._stop: Exception | None = None
         self._an_item_has_failed = self._went_silent = False
-        self._heard = self._noticed = time.monotonic()
+        pool.heard = self._noticed = time.monotonic()
 
     def run(self) -> None:
         """Once the server has failed no more requests set out, but those in flight still end and are kept."""
@@ -85,7 +84,7 @@ class _Flight(Generic[T]):
                     if not self._batch.poll():
                         self._bear_silence()
                         continue
-                self._heard = self._noticed = time.monotonic()
+                self._pool.heard = self._noticed = time.monotonic()
         finally:
             self._running.clear()
         if self._stop:
@@ -123,8 +122,8 @@ class _Flight(Generic[T]):
 
     def _bear_silence(self) -> None:
         now, limit = time.monotonic(), self._pool.longest_silence
-        silence = f"nothing for {now - self._heard:.0f} seconds"
-        if now - self._heard >= limit:
+        silence = f"nothing for {now - self._pool.heard:.0f} seconds"
+        if now - self._pool.heard >= limit:
             for index in self._running:
                 self._batch.on_failure(index, f"the server sent {silence}")
             self._running.clear()
@@ -134,8 +133,8 @@ class _Flight(Generic[T]):
                     f"The server has sent {silence}. Every finished reply is kept. Restart it, or raise "
                     f"{_SILENCE_VARIABLE} if it is only slow, then give the same command again."
                 )
-            self._went_silent, self._heard, self._noticed = True, now, now
-        elif now - self._noticed >= limit / _NOTICES_IN_A_SILENCE:
+            self._went_silent, self._pool.heard, self._noticed = True, now, now
+        elif now - max(self._noticed, self._pool.heard) >= limit / _NOTICES_IN_A_SILENCE:
             self._pool.reporter.say(f"The server has sent {silence}. It is given {limit:.0f}.")
             self._noticed = now
 
@@ -143,17 +142,13 @@ class _Flight(Generic[T]):
         def tell(count: int) -> None:
             if index not in self._running:
                 raise _Abandoned
+            if count:
+                self._pool.heard = time.monotonic()
             self._events.put((index, count))
-
-        tries = itertools.count(1)
 
         def attempt() -> T:
             tell(0)
-            is_retry = next(tries) > 1
-            result = self._batch.attempt(index, tell)
-            if is_retry:
-                self._pool.confirm_model()
-            return result
+            return self._batch.attempt(index, tell)
 
         try:
             try:

@@ -30,6 +30,14 @@ class Unreachable(Transient):
     """Nothing takes the connection."""
 
 
+class Busy(Transient):
+    """The server is up, and asks for fewer requests."""
+
+
+class Misshapen(Transient):
+    """A whole answer with the status 200, which is not what was asked for."""
+
+
 class Rejected(DevicemarkError):
     """The server understood the request and refuses it."""
 
@@ -42,7 +50,9 @@ class Crowded(Rejected):
     """The requests in flight have filled a context that they share."""
 
 
-def persist(attempt: Callable[[], T], seconds: float, is_hopeless: Callable[[int], bool] = lambda tries: False) -> T:
+def persist(
+    attempt: Callable[[], T], seconds: float, is_hopeless: Callable[[int], bool], longest_pause: float = _LONGEST_PAUSE
+) -> T:
     """Tries until `seconds` of real time have passed since the first failure."""
     deadline, pause, tries = None, _FIRST_PAUSE, itertools.count(1)
     while True:
@@ -53,7 +63,7 @@ def persist(attempt: Callable[[], T], seconds: float, is_hopeless: Callable[[int
             if time.monotonic() >= deadline or is_hopeless(next(tries)):
                 raise
             time.sleep(max(failure.retry_after, pause * random.uniform(0.75, 1.25)))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            pause = min(2 * pause, longest_pause)
 
 
 def retry_after(header: str) -> float:

@@ -61,7 +61,7 @@ class GgufBackend:
 
     def describe(self) -> Json:
         server = self._server()
-        props = server.endpoint.peek("/props", Props.model_validate)
+        props = server.endpoint.look_up("/props", Props.model_validate)
         build = props.build_info if props and _BUILD.fullmatch(props.build_info) else None
         settings = {"slots": server.slots, "context_per_slot": server.room, "flags": self._flags}
         return {"llama_cpp": build, "device": server.device, **settings}

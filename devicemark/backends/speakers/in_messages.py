@@ -6,15 +6,16 @@ from dataclasses import replace
 from devicemark.backends.base import Identity
 from devicemark.backends.http.chat_api import ChatApi, Question
 from devicemark.backends.http.pool import Batch, Pool, Tell
+from devicemark.backends.http.retry import Transient
 from devicemark.backends.speakers.reply_check import fewest_tokens, passes_the_cap
-from devicemark.backends.speakers.seam import Listener, Request, Said, Terms, check_context
+from devicemark.backends.speakers.seam import Listener, Request, Said, Server, Terms, check_context
 from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THINK, Switch
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.chat.system import with_system
 from devicemark.chat.template import Vocabulary
 from devicemark.options import ChatOptions
-from devicemark.records import CAP_SLACK, Reply
+from devicemark.records import CAP_SLACK, SILENT_TOKENS, Reply
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
@@ -36,7 +37,9 @@ class ChatSpeaker:
         context: int | None,
         chat: ChatOptions,
         vocabulary: Vocabulary | None,
+        server: Server,
     ) -> None:
+        self.server: Server | None = server
         self._api, self._pool, self._context, self._chat = api, pool, context, chat
         self._hides_thought, self._fitting = False, 1
         known = Profile("none", _USUAL_SWITCH, chat.marker_override, None)
@@ -113,7 +116,16 @@ class ChatSpeaker:
 
     def _ask(self, profile: Profile, thinking: bool, cap: int) -> Said:
         question = _question(profile, PROBE_QUESTION, cap, thinking)
-        return _within(cap, self._pool.one(lambda tell: self._api.complete(question, tell)))
+
+        def attempt(tell: Tell) -> Said:
+            said = self._api.complete(question, tell)
+            is_empty = said.ended_by == "model" and not (said.text or said.thought)
+            # It would pass for a reply without a thought.
+            if is_empty and SILENT_TOKENS < (said.tokens or 0) < cap:
+                raise Transient(f"a reply of {said.tokens} tokens with no text")
+            return said
+
+        return _within(cap, self._pool.one(attempt))
 
     def _prove(self, known: Profile, expected: str | None) -> Profile:
         """Ask with the switch on and off. `expected` is what the template or the user says."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 from devicemark.backends.base import AddsStartToken, ExportedContext, LocalBackend, TokenBackend
-from devicemark.backends.speakers.seam import Listener, Request, Said, Terms, check_context
+from devicemark.backends.speakers.seam import Listener, Request, Said, Server, Terms, check_context
 from devicemark.chat.closing import Closing, closing_for
 from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS, THINK
 from devicemark.chat.profile import Profile, chat_template, read_profile
@@ -18,8 +18,8 @@ from devicemark.support.errors import DevicemarkError
 
 
 class TokenSpeaker:
-    def __init__(self, backend: TokenBackend, chat: ChatOptions, on_server: bool) -> None:
-        self.backend, self._chat, self._on_server = backend, chat, on_server
+    def __init__(self, backend: TokenBackend, chat: ChatOptions, server: Server | None = None) -> None:
+        self.backend, self._chat, self.server = backend, chat, server
         model = backend.identity.model
         self._start: list[int] = []
         self._arguments: dict[tuple[str | None, bool], Json] = {}
@@ -36,7 +36,8 @@ class TokenSpeaker:
         self._start = self._missing_start(thinking[0])
         sizes = [(len(self.prompt_ids(request, on)), request.cap) for request in requests for on in thinking]
         prompt, cap = max(sizes, key=sum)
-        check_context(self.backend.context, prompt, cap, self._on_server, isinstance(self.backend, ExportedContext))
+        is_exported = isinstance(self.backend, ExportedContext)
+        check_context(self.backend.context, prompt, cap, self.server is not None, is_exported)
 
     def settle(self, thinking: bool, recorded: Json | None) -> Terms:
         missing = self._missing_start(thinking)
@@ -110,7 +111,7 @@ class TokenSpeaker:
 
     def describe(self) -> Json:
         self.backend.load()
-        size = {} if self._on_server else {"bytes_on_disk": cast(LocalBackend, self.backend).bytes_on_disk()}
+        size = {} if self.server else {"bytes_on_disk": cast(LocalBackend, self.backend).bytes_on_disk()}
         return self.backend.describe() | size
 
     def close(self) -> None:

@@ -19,10 +19,18 @@ class LostText(NotAReply):
     """This may pass, so it is worth asking again."""
 
 
+class ModelChanged(RunStopped):
+    def __init__(self, how: str) -> None:
+        super().__init__(
+            f"The server's model changed ({how}), and the new one's replies are not kept. "
+            "Serve the first again, then give the same command."
+        )
+
+
 def check_reply(request: Request, said: Said, served_as: str | None) -> Reply:
     """`served_as` is the model that the server named when the run began."""
     if served_as and said.model and said.model != served_as:
-        raise model_changed(served_as, said.model)
+        raise ModelChanged(f"from {served_as!r} to {said.model!r}")
     if passes_the_cap(said, request.cap):
         raise NotAReply(
             f"it has {fewest_tokens(said):,} tokens or more, so the server ignored the cap of {request.cap}"
@@ -40,13 +48,6 @@ def check_reply(request: Request, said: Said, served_as: str | None) -> Reply:
         ended_by_runtime=(said.ended_by == "runtime" and not capped) or None,
         token_ids=said.token_ids,
         thinking_tokens=said.thinking_tokens,
-    )
-
-
-def model_changed(was: str, found: str | None) -> RunStopped:
-    return RunStopped(
-        f"The server's model changed from {was!r} to {found!r}, and none of that one's replies is kept. "
-        "Serve the first again, then give the same command."
     )
 
 

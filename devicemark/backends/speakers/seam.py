@@ -63,11 +63,24 @@ class Terms:
     deviations: tuple[str, ...] = ()
 
 
+class Server(Protocol):
+    """Someone else's server, whose weights may change while it keeps its address and the model's name."""
+
+    @property
+    def interruptions(self) -> int:
+        """Grows with each failure that may have been a restart."""
+
+    def confirm_model(self) -> None:
+        """Stops the run if the server describes its model otherwise than it did at the start."""
+
+
 class Speaker(Protocol):
     """A way to speak to a model: in token ids, in raw text or in messages."""
 
     identity: Identity
     profile: Profile
+    # None for a model whose files we read and hash ourselves.
+    server: Server | None
 
     def check_fit(self, requests: Sequence[Request], *thinking: bool) -> None:
         """Refuses now what would go wrong in a run with the switch in any of these positions."""
