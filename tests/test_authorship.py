@@ -6,8 +6,8 @@ import shutil
 import pytest
 from support.commands import CASES, SMOLLM, as_json, devicemark, edit_json, read_rows, refusal, write_rows
 from support.folders import rewrite_readme, tamper
-from support.reciter import write_reciter
-from support.thinker import BATTERY, CAP
+from support.reciter import Recital, write_reciter
+from support.thinker import BATTERY, CAP, END
 
 import devicemark as api
 from devicemark.analysis.reading.model import ReadingModel
@@ -89,6 +89,10 @@ def test_each_way_of_thinking_passes_in_our_format_and_the_replicas(
         ({"thinking": "", "answer": "Not \\boxed{A} by day.\n</think>\n\n\\boxed{B}"}, None, "divide it otherwise"),
         ({"capped": True}, None, "the model ends it, so the cap did not"),
         ({"generated_tokens": 5}, None, "tokens, not 5"),
+        ({"thinking_tokens": 1}, None, "tokens, not 1"),
+        ({"thought_cut": True}, None, "the run has no budget"),
+        (None, {"thinking_tokens": 30}, f"its thought has {CAP} tokens, not 30"),
+        (None, {"thought_unclosed": False}, "its thought never closes"),
         ({"missing": True, "answer": "\\boxed{A}"}, None, "it has 'A'"),
         (None, {"thinking": "\\boxed{A} but wait", "generated_tokens": None}, "it ends, but the model would write"),
         (None, {"thinking": "\\boxed{A} but wait", "capped": None}, "it ends, but the model would write"),
@@ -117,7 +121,7 @@ def test_the_prompt_and_the_end_are_the_models_whatever_the_folder_records(hones
     assert read(files, model, {"answer": "\\boxed{A"}, chat=chat).problems
     thought = api.load(honest / "run__thinking")
     switch = {"name": "enable_thinking", "on": {}, "off": {"enable_thinking": True}}
-    assert len(read(thought, model, thinking="off", chat=thought.setup["chat"] | {"switch": switch}).problems) == 2
+    assert read(thought, model, thinking="off", chat=thought.setup["chat"] | {"switch": switch}).reading.passed == 0
 
 
 def test_what_cannot_be_read_is_unproven_and_never_passes(honest, model, thinkers, tmp_path):
@@ -163,6 +167,20 @@ def test_stray_bytes_raise_no_false_alarm(battery, tmp_path):
     assert read(files, ReadingModel(ReadingOptions(str(reciter)), Reporter())).reading.passed == 2
 
 
+@pytest.mark.parametrize(
+    "reply", ["<answer>B</answer>", "<think>\n\n</think>\n\nB", "<think></think><SOLUTION>B</SOLUTION>"]
+)
+def test_what_a_row_loses_with_thinking_off_raises_no_false_alarm(reply, honest, thinkers):
+    model = ReadingModel(ReadingOptions(str(thinkers / "plain")), Reporter())
+    model.reader = Recital([*model.backend.encode(reply), *model.token_ids((END,))])
+    files = api.load(honest / "run")
+    # The second row is as an earlier release wrote it.
+    rows = [{"answer": answer, "generated_tokens": len(model.reader.script)} for answer in ("B", reply)]
+    assert read(files, model, *rows).problems == []
+    model.reader = Recital([*model.backend.encode("<not>B"), *model.token_ids((END,))])
+    assert "divide it otherwise" in read(files, model, rows[0]).problems[0]
+
+
 def test_agreement_is_whole_for_the_models_own_run_and_counts_each_token_that_strays(honest, thinkers, tmp_path):
     strayed = shutil.copytree(honest / "run", tmp_path / "strayed")
     tamper(strayed, lambda rows: rows[0].update(answer="\\boxed{B}"))
@@ -200,11 +218,27 @@ def test_runs_with_a_budget_and_a_system_prompt_are_sound_and_what_was_fed_in_is
 def test_the_closing_tokens_are_skipped_at_the_budget_and_only_there(sweep, honest, model):
     cut, uncut = sweep[10], api.load(honest / "run__thinking")
     assert "a budget of 12 does not cut it" in read(cut, model, thinking_budget=12).problems[0]
-    assert "the model would write" in read(cut, model, thinking_budget=None).problems[0]
+    assert "the model would write" in read(cut, model, thinking_budget=None).problems[-1]
     assert "runs on past the budget" in read(uncut, model, thinking_budget=10).problems[0]
     hint = cut.setup["chat"] | {"budget_message": " So\n</think>\n\n\\boxed{B}"}
     assert read(cut, model, chat=hint).status == "unproven"
     assert read(cut, model, system=None).problems
+
+
+@pytest.mark.parametrize(
+    "false", [{"closing_ids": [7, 8]}, {"closing_text": "</think>"}, {"stop_token_ids": [7]}, {"rendered": "Hello"}]
+)
+def test_a_false_account_of_the_prompt_or_the_closing_is_named(false, sweep, model):
+    [problem] = read(sweep[10], model, chat=sweep[10].setup["chat"] | false).problems
+    assert f"`chat.{next(iter(false))}`" in problem
+
+
+def test_what_no_model_confirms_is_listed(sweep, model):
+    chat = sweep[10].setup["chat"] | {"bos_added": True}
+    assert "`chat.bos_added`" in " ".join(read(sweep[10], model, chat=chat).not_checked)
+    assert not read(sweep[10], model).not_checked
+    unchecked = " ".join(api.verify(sweep[10])["not_checked"])
+    assert "closing tokens" in unchecked and "counts of tokens" in unchecked and "hardware" in unchecked
 
 
 @pytest.mark.parametrize(

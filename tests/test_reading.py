@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 import torch
 from support.architectures import VOCABULARY, tiny_model
+from support.reciter import Recital
 from tokenizers import Tokenizer as Core
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import GenerationConfig
@@ -15,7 +16,6 @@ from devicemark.analysis.agreement import agreement_of
 from devicemark.analysis.reading import on_engine
 from devicemark.analysis.reading.follow import Bounds, Follower
 from devicemark.analysis.reading.on_engine import EngineReader
-from devicemark.analysis.reading.reader import Choices
 from devicemark.analysis.reading.spelling import Spelling, Tokenizer, parts_of
 from devicemark.analysis.reading.tolerance import FLOAT32, SIXTEEN_BITS
 from devicemark.chat.families import HARMONY, KNOWN_MARKERS, PROSE, THINK
@@ -81,29 +81,9 @@ def tokenizer_of(core):
     return Tokenizer(lambda text: core.encode(text).ids, lambda ids: core.decode(ids, skip_special_tokens=False))
 
 
-class Recital:
-    """A reader that knows one reply. It may slightly prefer a rival token, which leads off its script."""
-
-    most_guesses = 128
-
-    def __init__(self, script, rivals=None, lead=0.1):
-        self.script, self.rivals, self.lead, self.reads = script, rivals or {}, lead, 0
-
-    def read(self, prompt, reply, guesses):
-        self.reads += 1
-        return [self._choices(reply + guesses[:nth], guess) for nth, guess in enumerate(guesses)]
-
-    def _choices(self, so_far, guess):
-        at = len(so_far)
-        gaps = {self.script[at]: 0.0} if at < len(self.script) and so_far == self.script[:at] else {1: 0.0}
-        if at in self.rivals and so_far == self.script[:at]:
-            gaps = {self.rivals[at]: 0.0, self.script[at]: self.lead}
-        return Choices(gaps, guess, gaps.get(guess, 9.0))
-
-
-def follower(reader, tokenizer, thinking, answer, markers=(), cap=None):
+def follower(reader, tokenizer, thinking, answer, cap=None):
     bounds = Bounds((END,), frozenset({END}), cap or 4096, may_end_itself=not cap, breaks_off_at=cap)
-    return Follower(reader, [], Spelling(parts_of(thinking, answer, markers), tokenizer), bounds, SIXTEEN_BITS)
+    return Follower(reader, [], Spelling(parts_of(thinking, answer, KNOWN_MARKERS), tokenizer), bounds, SIXTEEN_BITS)
 
 
 def oddly(core, text, rng):
@@ -122,6 +102,7 @@ def oddly(core, text, rng):
         "<think><thin ice</think><response> there </response>\n",
         "<think> never closed \n\n",
         "no thought at all",
+        "<think>so</think><SOLUTION>[there]</SOLUTION>",
         f"{HARMONY.open}so{HARMONY.close}there",
         "Here's my thought process: so\n\nHere’s my response: there",
     ],
@@ -133,7 +114,7 @@ def test_the_tokens_markers_and_white_space_that_a_row_has_lost_are_recovered(ma
     for _ in range(8):
         script = [*oddly(tokenizer, reply, rng), END]
         assert tokenizer.text(tuple(script[:-1])) == reply
-        one = follower(Recital(script), tokenizer, parts.thinking, parts.answer, KNOWN_MARKERS)
+        one = follower(Recital(script), tokenizer, parts.thinking, parts.answer)
         assert one.as_far_as_chosen().tokens() == script
 
 

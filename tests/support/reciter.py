@@ -7,6 +7,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
+from devicemark.analysis.reading.reader import Choices
+
 BOS, END = "<s>", "<|im_end|>"
 TEMPLATE = "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}\n{{ '\\n' }}"
 
@@ -31,3 +33,23 @@ def write_reciter(folder, reply, template=TEMPLATE):
     tokenizer.save_pretrained(folder)
     model.save_pretrained(folder)
     return folder
+
+
+class Recital:
+    """A reader that knows one reply. It may slightly prefer a rival token, which leads off its script."""
+
+    most_guesses = 128
+
+    def __init__(self, script, rivals=None, lead=0.1):
+        self.script, self.rivals, self.lead, self.reads = script, rivals or {}, lead, 0
+
+    def read(self, prompt, reply, guesses):
+        self.reads += 1
+        return [self._choices(reply + guesses[:nth], guess) for nth, guess in enumerate(guesses)]
+
+    def _choices(self, so_far, guess):
+        at = len(so_far)
+        gaps = {self.script[at]: 0.0} if at < len(self.script) and so_far == self.script[:at] else {1: 0.0}
+        if at in self.rivals and so_far == self.script[:at]:
+            gaps = {self.rivals[at]: 0.0, self.script[at]: self.lead}
+        return Choices(gaps, guess, gaps.get(guess, 9.0))

@@ -1,6 +1,7 @@
 """Whether a model would have written a row, and if not, the first place that shows it."""
 
 import math
+from dataclasses import replace
 
 from devicemark.analysis.reading.follow import Follower, Step
 from devicemark.analysis.reading.replies import Replies
@@ -19,7 +20,7 @@ def read_reply(replies: Replies, row: Row, tolerance: Tolerance) -> tuple[Step, 
     step = follower.as_far_as_chosen()
     if not follower.is_whole(step):
         return step, _parting(replies, follower, step)
-    faults = (check(replies, row, step) for check in (_split_fault, _count_fault, _budget_fault))
+    faults = (check(replies, row, step) for check in (_split_fault, _count_fault, _budget_fault, _thought_fault))
     return step, next(filter(None, faults), None)
 
 
@@ -46,15 +47,42 @@ def _difference(replies: Replies, follower: Follower, step: Step) -> str:
 
 def _split_fault(replies: Replies, row: Row, step: Step) -> str | None:
     """The tokens may be the model's, and a thought still be passed off as the answer."""
-    raw = Reply(row.test, row.key, replies.text(step.tokens()[:-1] if step.ended else step.tokens()))
+    raw = _raw_reply(replies, row, step)
     splitter = replies.splitter(row).having_seen([raw])
     written = splitter.split(raw)
     thinking, answer = (whole_characters(text or "").strip() for text in (row.thinking, row.answer))
-    # Another tool may have left on the wrapper that we take off.
-    answers = (answer, splitter.split(split_reply(row)).answer) if replies.run.is_replica else (answer,)
-    if written.thinking == thinking and written.answer in answers:
+    # Another tool may have left on the wrapper that we take off, and so did earlier releases with thinking off.
+    may_be_wrapped = replies.run.is_replica or not splitter.thinking
+    answers = (answer, splitter.split(split_reply(row)).answer) if may_be_wrapped else (answer,)
+    if written.thinking != thinking or written.answer not in answers:
+        return "the model wrote this text, but its markers divide it otherwise between `thinking` and `answer`"
+    if replies.are_raw and written.unclosed != row.thought_unclosed:
+        return f"its thought {'never closes' if written.unclosed else 'is not left open'}, against `thought_unclosed`"
+    return None
+
+
+def _raw_reply(replies: Replies, row: Row, step: Step) -> Reply:
+    tokens = step.tokens()[:-1] if step.ended else step.tokens()
+    return Reply(row.test, row.key, replies.text(tokens), generated_tokens=step.length, token_ids=tokens)
+
+
+def _thought_fault(replies: Replies, row: Row, step: Step) -> str | None:
+    """The length of a cut thought is where the closing tokens were found."""
+    if row.thinking_tokens is None or row.thought_cut:
         return None
-    return "the model wrote this text, but its markers divide it otherwise between `thinking` and `answer`"
+    raw, tokenizer = _raw_reply(replies, row, step), replies.model.tokenizer
+    splitter = replies.splitter(row)
+    splitter = (
+        splitter.having_seen([raw])
+        if splitter.thinking
+        else replace(splitter, thinking=True, prompt_opens_thought=False)
+    )
+    length = Thoughts(splitter, tokenizer.tokens, replies.text).length(raw) or 0
+    # A server may or may not count the markers.
+    markers = 0 if replies.are_raw else max(len(tokenizer.tokens(one.open + one.close)) for one in splitter.markers)
+    if abs(row.thinking_tokens - length) <= step.slack + markers:
+        return None
+    return f"its thought has {length} tokens, not {row.thinking_tokens}"
 
 
 def _count_fault(replies: Replies, row: Row, step: Step) -> str | None:
@@ -68,7 +96,7 @@ def _budget_fault(replies: Replies, row: Row, step: Step) -> str | None:
     """The closing tokens must have been fed in wherever a run would feed them, and nowhere else."""
     budget, tokens = replies.run.setup.thinking_budget, step.tokens()
     if budget is None:
-        return None
+        return "its thought is said to be cut, but the run has no budget" if row.thought_cut else None
     thoughts = Thoughts(replies.splitter(row), replies.model.tokenizer.tokens, replies.text)
     start, latest = Start(tokens, len(tokens), is_whole=True), replies.cap - len(replies.closing_ids) - 1
     if not row.thought_cut:

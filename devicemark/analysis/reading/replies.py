@@ -9,8 +9,8 @@ from devicemark.analysis.reading.model import ReadingModel
 from devicemark.analysis.reading.spelling import Spelling, parts_of
 from devicemark.analysis.reading.tolerance import Tolerance
 from devicemark.backends.speakers.in_tokens import TokenSpeaker
-from devicemark.backends.speakers.seam import Request
-from devicemark.chat.families import COMMON_STOP_TOKENS, KNOWN_MARKERS, MARKERS, THINK
+from devicemark.backends.speakers.seam import Request, Terms
+from devicemark.chat.families import COMMON_STOP_TOKENS, KNOWN_MARKERS
 from devicemark.chat.split import Splitter
 from devicemark.folder.reader import Run
 from devicemark.options import ChatOptions
@@ -33,21 +33,21 @@ def _has_a_reply(row: Row) -> bool:
     return bool(not row.missing or row.thinking or row.answer)
 
 
-def _speaker(run: Run, model: ReadingModel) -> TokenSpeaker:
+def _speaker(run: Run, model: ReadingModel) -> tuple[TokenSpeaker, Terms]:
     """The folder may say only what a run's options can: whether the model thinks, and between which markers."""
     chat, switched = run.setup.chat, model.profile.switch and run.setup.thinking in ("on", "off")
     mode = "switchable" if switched else "always" if run.thinks else "none"
     options = ChatOptions.pick({"thinking_mode": mode, "markers": chat and chat.markers})
     speaker = TokenSpeaker(model.backend, options)
-    speaker.settle(run.thinks, chat.as_json() if chat and run.setup.backend == "gguf" else None)
-    return speaker
+    return speaker, speaker.settle(run.thinks, chat.as_json() if chat and run.setup.backend == "gguf" else None)
 
 
 class Replies:
     """It raises an error, before any weights are used, for a run that this model could not have been given."""
 
     def __init__(self, run: Run, model: ReadingModel) -> None:
-        self.run, self.model, self._speaker = run, model, _speaker(run, model)
+        self.run, self.model = run, model
+        self._speaker, terms = _speaker(run, model)
         self.profile, self.cap = self._speaker.profile, run.setup.max_tokens or PROTOCOL_CAP
         self.all = list(filter(_has_a_reply, run.rows))
         self.drawn = model.draw(self.all)
@@ -55,7 +55,15 @@ class Replies:
         self._stop_ids = model.token_ids(self.profile.stop_tokens)
         self._end_ids = frozenset(self._stop_ids + model.token_ids(COMMON_STOP_TOKENS))
         message = (run.setup.chat and run.setup.chat.budget_message) or ""
-        self.closing_ids = () if run.setup.thinking_budget is None else self._speaker.closing(message).ids
+        closing = None if run.setup.thinking_budget is None else self._speaker.closing(message)
+        self.closing_ids = closing.ids if closing else ()
+        # The `chat` of setup.json, as a run of this model would have written it.
+        self.chat = terms.description | {
+            "closing_ids": closing and list(closing.ids),
+            "closing_text": closing and closing.text,
+        }
+        # Otherwise a server or another tool split the replies, and counted in its own way.
+        self.are_raw = not run.is_replica and run.setup.backend not in ("server-chat", "replies")
 
     def each(self) -> Iterator[Row]:
         """The rows that were drawn, with word of the progress."""
@@ -80,10 +88,8 @@ class Replies:
     def follower(self, row: Row, tolerance: Tolerance, strict: bool = True) -> Follower:
         """Unless `strict`, a capped reply may have any number of tokens."""
         prompt, splitter = self._prompts[row.id], self.splitter(row)
-        markers = splitter.markers if splitter.thinking else ()
-        if markers in ((THINK,), MARKERS):
-            # These are only assumed, and a run's replies may have shown others.
-            markers = KNOWN_MARKERS
+        # A run's replies may have shown other markers than were assumed.
+        markers = (*splitter.markers, *KNOWN_MARKERS)
         parts = parts_of(whole_characters(row.thinking or ""), whole_characters(row.answer or ""), markers)
         bounds = self._bounds(row, len(prompt))
         if not strict and row.capped:

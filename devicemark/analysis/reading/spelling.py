@@ -12,6 +12,8 @@ _BROKEN = "\ufffd"
 # How the first bytes of a character decode, until its last has come.
 _UNFINISHED = re.compile(rf"{_BROKEN}{{1,3}}\Z")
 _CHARS_IN_A_GUESS = 16
+# A model may invent its own markers, so a marker may be any tag. The split then shows whether a run would drop it.
+_TAG_ENDS, _LONGEST_TAG = {"<": ">", "[": "]"}, 48
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Part:
 
     spellings: tuple[str, ...]
     required: bool = False
+    is_marker: bool = False
 
 
 class Cursor(NamedTuple):
@@ -28,6 +31,8 @@ class Cursor(NamedTuple):
     part: int
     offset: int = 0
     spelling: int = 0
+    # Within a tag that no spelling lists: the character that ends it.
+    tag_end: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,16 +46,14 @@ class Place:
 
 
 def parts_of(thinking: str, answer: str, markers: tuple[Markers, ...]) -> list[Part]:
-    """With no markers, the reply is its answer."""
-    if not markers:
-        return _said(answer)
+    """With thinking off too, a row has lost any empty thought and any wrapper."""
     return [
-        Part(_spellings(one.open for one in markers)),
+        Part(_spellings(one.open for one in markers), is_marker=True),
         *_said(thinking),
-        Part(_spellings(one.close for one in markers), required=bool(thinking and answer)),
-        Part(_spellings(opener for opener, _ in WRAPPERS)),
+        Part(_spellings(one.close for one in markers), required=bool(thinking and answer), is_marker=True),
+        Part(_spellings(opener for opener, _ in WRAPPERS), is_marker=True),
         *_said(answer),
-        Part(_spellings(closer for _, closer in WRAPPERS)),
+        Part(_spellings(closer for _, closer in WRAPPERS), is_marker=True),
     ]
 
 
@@ -113,7 +116,7 @@ class Spelling:
         return self._usual_tokens(self._past_pending(place), most, end)
 
     def _usual_tokens(self, cursors: frozenset[Cursor], most: int, end: int) -> list[int]:
-        furthest = max(cursors, default=Cursor(len(self._parts)))
+        furthest = max(cursors, key=lambda cursor: (not cursor.tag_end, cursor), default=Cursor(len(self._parts)))
         rest, chars = self._rest(furthest), _CHARS_IN_A_GUESS * (most + 4)
         tokens = self._tokenizer.tokens(rest[:chars]) if rest else []
         is_last = len(rest) <= chars and not any(part.required for part in self._parts[furthest.part + 1 :])
@@ -123,8 +126,8 @@ class Spelling:
         return self._advance(place.cursors, self._tokenizer.text(place.pending))
 
     def _rest(self, cursor: Cursor) -> str:
-        if cursor.part == len(self._parts):
-            return ""
+        if cursor.part == len(self._parts) or cursor.tag_end:
+            return cursor.tag_end
         return self._parts[cursor.part].spellings[cursor.spelling][cursor.offset :]
 
     def _advance(self, cursors: frozenset[Cursor], text: str) -> frozenset[Cursor]:
@@ -135,7 +138,14 @@ class Spelling:
     def _moves(self, cursor: Cursor, char: str) -> Iterator[Cursor]:
         if cursor.offset == 0 and char.isspace():
             yield cursor
+        elif cursor.tag_end:
+            if char == cursor.tag_end:
+                yield from self._before(cursor.part + 1)
+            elif cursor.offset < _LONGEST_TAG and char != "\n":
+                yield cursor._replace(offset=cursor.offset + 1)
         elif cursor.part < len(self._parts):
+            if cursor.offset == 0 and self._parts[cursor.part].is_marker and char in _TAG_ENDS:
+                yield Cursor(cursor.part, 1, tag_end=_TAG_ENDS[char])
             for nth, text in enumerate(self._parts[cursor.part].spellings):
                 if (cursor.offset == 0 or nth == cursor.spelling) and text[cursor.offset] == char:
                     if cursor.offset + 1 == len(text):

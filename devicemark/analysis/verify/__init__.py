@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from devicemark.analysis.reading.model import ReadingModel
-from devicemark.analysis.verify.authorship import check_authorship
+from devicemark.analysis.verify.authorship import check_authorship, list_unchecked
 from devicemark.analysis.verify.causes import check_causes
 from devicemark.analysis.verify.documents import check_documents
 from devicemark.analysis.verify.items import check_items
@@ -96,6 +96,7 @@ def _check_who_wrote(run: Run, report: Report, model: ReadingModel | None) -> No
     else:
         how = "verify with --model M" if run.has_text else "verify the folder that has their text with --model M"
         report.not_checked.append(f"that the named model wrote these replies: to check that, {how}")
+    list_unchecked(run, report)
     if not report.reading:
         report.notes += whose_word(run)
 

@@ -24,6 +24,7 @@ def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
         report.unproven.append(f"that {name} wrote the replies. {error}")
         return
     report.notes += _differences(run, replies, model)
+    _check_description(run, replies, report)
     passed: list[list[float]] = []
     for row in replies.each():
         step, fault = read_reply(replies, row, tolerance)
@@ -50,6 +51,39 @@ def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
         report.notes.append(f"{counted(missing, 'item has', 'items have')} no reply to read, and no credit.")
 
 
+def list_unchecked(run: Run, report: Report) -> None:
+    """What a folder states, and nothing in it or in the model can confirm."""
+    if not (report.reading or run.is_likelihood):
+        report.not_checked.append(
+            "the counts of tokens in replies and thoughts, and the prompt, stop tokens and closing tokens in setup.json"
+        )
+    elif report.reading and run.setup.counts_from_text:
+        report.not_checked.append("`generated_tokens`, which another tool counted again from the text")
+    report.not_checked.append("the runtime, dtype, hardware, packages, times and memory, which are the folder's word")
+
+
+def _check_description(run: Run, replies: Replies, report: Report) -> None:
+    setup, given = run.setup, replies.model.identity
+    if setup.model_sha256 and setup.model_sha256 == given.sha256 and given.backend == "gguf":
+        report.problems += [
+            f"setup.json has the hash of {given.model}, but another `{name}`"
+            for name in ("backend", "quantization")
+            if getattr(setup, name) != getattr(given, name)
+        ]
+    if setup.chat is None:
+        return
+    stated = setup.chat.as_json()
+    own = replies.chat | {"stop_token_ids": sorted(set(replies.model.token_ids(tuple(setup.chat.stop_tokens))))}
+    differing = [name for name, value in stated.items() if value is not None and own.get(name, value) != value]
+    # Another copy of the model may have another template, and another release may have read a template otherwise.
+    fixed = {"closing_ids", "closing_text", "stop_token_ids"}
+    if setup.chat.template_sha256 == replies.model.template.sha256:
+        fixed |= {"rendered", "pinned_date"}
+    report.problems += [f"`chat.{name}` in setup.json is not the model's" for name in differing if name in fixed]
+    if others := [f"`chat.{name}`" for name in differing if name not in fixed]:
+        report.not_checked.append(f"{some(others)} in setup.json: the model's own differ, and were used for reading")
+
+
 def _summary(reading: Reading) -> str:
     said = f"{reading.model} would have written {reading.passed} of the {len(reading.items)} replies that it read"
     if not reading.near_ties:
@@ -65,8 +99,16 @@ def _other_weights(setup: Setup, model: Identity) -> str | None:
     stated, given = (
         None if not one or one.lower() in _UNQUANTIZED else one for one in (setup.quantization, model.quantization)
     )
-    if stated is None or given is not None:
+    is_same_file = setup.model_sha256 is not None and setup.model_sha256 == model.sha256 and model.backend == "gguf"
+    if is_same_file or (stated or "").lower() == (given or "").lower():
         return None
+    if stated is None:
+        is_known = setup.backend in ("transformers", "gguf")
+        return (
+            f"They are not from a {given} copy, which chooses other tokens. Give --model the original."
+            if is_known
+            else None
+        )
     return (
         f"setup.json says that they are from a {stated:.40} copy, which chooses other tokens. Give --model that GGUF, "
         "or measure how far the copy strays with `devicemark agreement`."
