@@ -11,6 +11,7 @@ from support.thinker import BATTERY, CAP, END
 
 import devicemark as api
 from devicemark.analysis.reading.model import ReadingModel
+from devicemark.analysis.reading.tolerance import quantized_tolerance, tolerance_for
 from devicemark.analysis.verify.authorship import check_authorship
 from devicemark.analysis.verify.report import Report
 from devicemark.folder import recompute
@@ -158,6 +159,24 @@ def test_a_gguf_reads_its_own_run(thinker_ggufs, battery, tmp_path):
     reports = as_json("verify", folder, forged, "--model", gguf, code=1)["folders"]
     assert [(report["status"], report["reading"]["passed"]) for report in reports] == [("sound", 2), ("not sound", 1)]
     assert "Hugging Face's layout" in refusal("agreement", folder, "--model", gguf)
+
+
+def test_a_quantized_run_is_read_by_its_own_quantization_and_a_long_one_with_more_room(thinker_ggufs, honest):
+    run = as_run(files := api.load(honest / "run"))
+    model = ReadingModel(ReadingOptions(str(thinker_ggufs / "plain.gguf")), Reporter())
+    assert tolerance_for(run.setup, model.identity, run.rows).logits == 0.8
+    assert tolerance_for(run.setup, model.identity, run.rows * 10_000).logits > 2
+    assert [read(files, model, quantization=one).status for one in (None, "Q4_K_M")] == ["unproven"] * 2
+
+
+@pytest.mark.parametrize(("wide", "passed"), [(1, 2), (2, 0)])
+def test_a_few_wide_ties_pass_and_many_do_not(wide, passed, honest, thinkers, monkeypatch):
+    monkeypatch.setattr("devicemark.analysis.verify.authorship.tolerance_for", lambda *_: quantized_tolerance(10_000))
+    model = ReadingModel(ReadingOptions(str(thinkers / "plain")), Reporter())
+    script = [*model.backend.encode("\\boxed{A}"), *model.token_ids((END,))]
+    model.reader = Recital(script, dict.fromkeys(range(wide), *model.backend.encode("?")), lead=1.2)
+    report = read(api.load(honest / "run"), model)
+    assert (report.reading.passed, len(report.problems)) == (passed, 2 - passed)
 
 
 def test_stray_bytes_raise_no_false_alarm(battery, tmp_path):

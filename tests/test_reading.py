@@ -4,6 +4,7 @@ import math
 import random
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 from support.architectures import VOCABULARY, tiny_model
@@ -17,7 +18,7 @@ from devicemark.analysis.reading import on_engine
 from devicemark.analysis.reading.follow import Bounds, Follower
 from devicemark.analysis.reading.on_engine import EngineReader
 from devicemark.analysis.reading.spelling import Spelling, Tokenizer, parts_of
-from devicemark.analysis.reading.tolerance import FLOAT32, SIXTEEN_BITS
+from devicemark.analysis.reading.tolerance import FLOAT32, LLAMA_CPP, SIXTEEN_BITS, quantized_tolerance
 from devicemark.chat.families import HARMONY, KNOWN_MARKERS, PROSE, THINK
 from devicemark.chat.split import Splitter
 from devicemark.engine.engine import Engine, EngineOptions
@@ -146,6 +147,17 @@ def test_a_long_reply_is_read_a_stretch_at_a_time():
     reader = Recital([*tokenizer.tokens(" there" * 1000), END])
     assert follower(reader, tokenizer, "", "there" + " there" * 999).as_far_as_chosen().length == 1001
     assert reader.reads <= 10
+
+
+@pytest.mark.parametrize("tokens", [10_000, 1_000_000])
+def test_a_quantized_models_near_ties_seldom_accuse_a_whole_run(tokens):
+    """Their share and their mean gap are those in docs/reading.md."""
+    ties = np.random.default_rng(0).exponential(0.12, (400, tokens // 65))
+    widest, tolerance = ties.max(axis=1), quantized_tolerance(tokens)
+    assert (widest > LLAMA_CPP.logits).mean() > 0.1 and (widest > tolerance.logits).mean() < 0.01
+    most = max(ties, key=lambda gaps: (gaps > tolerance.usual).sum())
+    assert not tolerance.too_many_wide([*most, *[0] * (tokens - len(most))])
+    assert tolerance.too_many_wide([1.0, *[0] * 199] * (tokens // 200))
 
 
 def test_agreement_counts_tokens_and_its_interval_covers_the_truth_over_items_that_differ():

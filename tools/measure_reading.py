@@ -16,14 +16,17 @@ from contextlib import closing
 from devicemark.analysis.reading.faults import read_reply
 from devicemark.analysis.reading.model import ReadingModel
 from devicemark.analysis.reading.replies import Replies
-from devicemark.analysis.reading.tolerance import Tolerance, tolerance_for
+from devicemark.analysis.reading.tolerance import Tolerance, quantization_of, quantized_tolerance, tolerance_for
 from devicemark.engine.job import Job
 from devicemark.folder.journal import JOURNAL, read_journal
 from devicemark.folder.reader import Run
 from devicemark.folder.remote import open_folder
 from devicemark.options.reading import ReadingOptions
-from devicemark.records import Row, label
+from devicemark.records import PROTOCOL_CAP, Row, label
 from devicemark.support.reporter import Reporter
+
+# In tokens.
+LONGEST_RUN = 600 * PROTOCOL_CAP
 
 
 def change_a_word(row: Row, rng: random.Random) -> str | None:
@@ -57,11 +60,13 @@ FORGERIES: dict[str, Callable[[Row, random.Random], str | None]] = {
 
 
 def widest_tolerance(run: Run, model: ReadingModel) -> Tolerance:
-    return tolerance_for(run.setup.model_copy(update={"dtype": None}), model.identity)
+    if model.identity.backend == "gguf" and quantization_of(model.identity.quantization):
+        return quantized_tolerance(LONGEST_RUN)
+    return tolerance_for(run.setup.model_copy(update={"dtype": None}), model.identity, run.rows)
 
 
 def honest(run: Run, model: ReadingModel) -> None:
-    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
+    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity, run.rows)
     journal = read_journal(run.path) if (run.path / JOURNAL).exists() else {}
     gaps, alarms, recovered = [], 0, 0
     for row in replies.drawn:
@@ -77,6 +82,9 @@ def honest(run: Run, model: ReadingModel) -> None:
         f"{len(ties)} near ties, the widest {[round(gap, 4) for gap in ties[:5]]}, {sum(ties) / len(gaps):.5f} a token."
         + (f" {recovered} replies have the journal's very tokens." if journal else "")
     )
+    wider = {edge / 10: sum(gap > edge / 10 for gap in ties) for edge in range(0, 11, 2)}
+    print(f"  Too many are wide: {tolerance.too_many_wide(gaps)}.")
+    print(f"  Their mean gap is {sum(ties) / max(len(ties), 1):.3f}. Wider than so many logits: {wider}.")
 
 
 def passes(replies: Replies, row: Row, tolerance: Tolerance) -> bool:
@@ -99,13 +107,17 @@ def forge(run: Run, model: ReadingModel, rounds: int) -> None:
 
 def foreign(run: Run, model: ReadingModel) -> None:
     replies, tolerance = Replies(run, model), widest_tolerance(run, model)
-    passed = [row.generated_tokens for row in replies.drawn if passes(replies, row, tolerance)]
-    print(f"{run.name}, as another's: {len(passed)} of {len(replies.drawn)} replies passed, with tokens {passed}.")
+    read = (read_reply(replies, row.model_copy(update={"generated_tokens": None}), tolerance) for row in replies.drawn)
+    passed = [step.gaps() for step, fault in read if fault is None]
+    if tolerance.too_many_wide([gap for gaps in passed for gap in gaps]):
+        passed = [gaps for gaps in passed if max(gaps) <= tolerance.usual]
+    lengths = [len(gaps) for gaps in passed]
+    print(f"{run.name}, as another's: {len(passed)} of {len(replies.drawn)} replies passed, with tokens {lengths}.")
 
 
 def time_both(run: Run, model: ReadingModel) -> None:
     """On one load of the model, so in one dtype."""
-    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
+    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity, run.rows)
     followers = [replies.follower(row, tolerance) for row in replies.drawn]
     prompts, stop_ids = [follower.prompt for follower in followers], frozenset(followers[0].bounds.stop_ids)
     # Neither is to pay for loading the weights or compiling the kernels.

@@ -44,7 +44,7 @@ class ChatWork:
         # The text is in setup.json alone, so that a copy without text has one place to take it from.
         self.command = options.command(speaker.identity.flags | {"system_file": system and "system.txt"})
         self.claim = self._claim(options)
-        self.same_model = speaker.server and SameModel(speaker, speaker.server, self.thinking)
+        self.same_model = SameModel(speaker, speaker.server, self.thinking) if speaker.server else None
 
     def requests(self, keys: list[ItemId]) -> list[Request]:
         def request(key: ItemId) -> Request:

@@ -14,7 +14,7 @@ from devicemark.chat.families import KNOWN_MARKERS
 from devicemark.records import Reply
 
 # One difference is allowed in this many tokens: on a server that has repeated itself exactly, and on any other.
-_TOKENS_IF_EXACT, _TOKENS_IF_ROUGH = 250, 16
+_TOKENS_IF_EXACT, _TOKENS_IF_ROUGH = 250, 20
 # A few replies may all differ early by chance.
 _SPARE_DIFFERENCES = 3
 _MARKERS = [marker.strip() for markers in KNOWN_MARKERS for marker in (markers.open, markers.close)]
@@ -58,7 +58,7 @@ def shows_other_weights(repeats: Sequence[Repeat], is_exact: bool) -> bool:
     # Weights that changed in mid-run wrote only the first replies, or only the last.
     third, spare = len(repeats) // 3 + 1, min(_SPARE_DIFFERENCES, len(repeats) / 2)
     counts = map(_count, (repeats, repeats[:third], repeats[-third:]))
-    return any(steady - unsteady > spare + tokens / _TOKENS_IF_ROUGH for steady, unsteady, tokens in counts)
+    return any(steady > spare + tokens / _TOKENS_IF_ROUGH for steady, _, tokens in counts)
 
 
 def shows_anything(reply: Reply) -> bool:

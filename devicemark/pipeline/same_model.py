@@ -50,6 +50,7 @@ class SameModel:
         if self._has_begun:
             return
         self._has_begun, self._setups = True, setups
+        self._is_rough |= any(setup.repeatability != "exact" for setup in setups)
         self._record("rough" if self._is_rough else "exact")
         self._reference |= self._ask(requests[:RUN_SAMPLE], OPENING_TOKENS, on_failure)
         self._lacks_openings = not self._reference

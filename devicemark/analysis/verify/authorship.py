@@ -3,7 +3,7 @@
 from devicemark.analysis.reading.faults import read_reply
 from devicemark.analysis.reading.model import ReadingModel
 from devicemark.analysis.reading.replies import Replies, why_unreadable
-from devicemark.analysis.reading.tolerance import tolerance_for
+from devicemark.analysis.reading.tolerance import quantization_of, tolerance_for
 from devicemark.analysis.verify.report import Reading, Report
 from devicemark.backends.base import Identity
 from devicemark.chat.families import KNOWN_MARKERS
@@ -11,34 +11,39 @@ from devicemark.folder.reader import Run
 from devicemark.records import Setup, label
 from devicemark.support.errors import DevicemarkError, counted, some
 
-_UNQUANTIZED = ("none", "f32", "f16", "bf16")
-
 
 def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
     name = model.identity.model
     try:
         if why := why_unreadable(run) or _other_weights(run.setup, model.identity):
             raise DevicemarkError(why)
-        replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity)
+        replies = Replies(run, model)
     except DevicemarkError as error:
         report.unproven.append(f"that {name} wrote the replies. {error}")
         return
     report.notes += _differences(run, replies, model)
     _check_description(run, replies, report)
-    passed: list[list[float]] = []
+    tolerance = tolerance_for(run.setup, model.identity, replies.drawn)
+    passed: dict[str, list[float]] = {}
     for row in replies.each():
         step, fault = read_reply(replies, row, tolerance)
         if fault:
             report.problems.append(f"{label(row.id)}: {fault}")
         else:
-            passed.append(step.gaps())
-    ties = [gap for gaps in passed for gap in gaps if gap > 0]
+            passed[label(row.id)] = step.gaps()
+    if tolerance.too_many_wide([gap for gaps in passed.values() for gap in gaps]):
+        for item in [item for item, gaps in passed.items() if max(gaps, default=0) > tolerance.usual]:
+            report.problems.append(
+                f"{item}: a token lies {max(passed.pop(item)):.2g} below the model's first choice in logits, and the "
+                "run has more such tokens than rounding explains"
+            )
+    ties = [gap for gaps in passed.values() for gap in gaps if gap > 0]
     report.reading = reading = Reading(
         name,
         tolerance.name,
         items=[label(row.id) for row in replies.drawn],
         passed=len(passed),
-        tokens=sum(map(len, passed)),
+        tokens=sum(map(len, passed.values())),
         near_ties=len(ties),
         widest_gap=round(max(ties, default=0), 4),
     )
@@ -96,9 +101,7 @@ def _summary(reading: Reading) -> str:
 
 def _other_weights(setup: Setup, model: Identity) -> str | None:
     """No tolerance that lets a quantized copy's replies pass would stop a forger's."""
-    stated, given = (
-        None if not one or one.lower() in _UNQUANTIZED else one for one in (setup.quantization, model.quantization)
-    )
+    stated, given = quantization_of(setup.quantization), quantization_of(model.quantization)
     is_same_file = setup.model_sha256 is not None and setup.model_sha256 == model.sha256 and model.backend == "gguf"
     if is_same_file or (stated or "").lower() == (given or "").lower():
         return None

@@ -60,7 +60,8 @@ class _Server:
             self._api.identity = self._identity()
             return TokenSpeaker(self._api, chat, self)
         stated = self._pages.props.context or self._pages.entry.max_model_len or self._studio.loaded_context_length
-        context, vocabulary = self._ollama.context if self._ollama else stated, self._files and self._files.vocabulary
+        context = self._ollama.context if self._ollama else stated
+        vocabulary = self._files.vocabulary if self._files else None
         return ChatSpeaker(self._api, self._pool, self._identity(), context, chat, vocabulary, self)
 
     def confirm_model(self) -> None:
