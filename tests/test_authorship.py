@@ -202,7 +202,8 @@ def test_what_a_row_loses_with_thinking_off_raises_no_false_alarm(reply, honest,
 
 def test_agreement_is_whole_for_the_models_own_run_and_counts_each_token_that_strays(honest, thinkers, tmp_path):
     strayed = shutil.copytree(honest / "run", tmp_path / "strayed")
-    tamper(strayed, lambda rows: rows[0].update(answer="\\boxed{B}"))
+    rows = read_rows(strayed / "items.jsonl")
+    write_rows(strayed / "items.jsonl", [rows[0] | {"answer": "\\boxed{B}"}, rows[1]])
     own, other = as_json("agreement", honest / "run__thinking", strayed, "--model", thinkers / "plain")["runs"]
     assert (own["same_choice"], own["times_less_likely"]) == ({"value": 1, "ci": [1, 1]}, None)
     assert other["tokens"] == sum(row["generated_tokens"] for row in read_rows(strayed / "items.jsonl"))
