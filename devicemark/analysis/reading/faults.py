@@ -51,8 +51,8 @@ def _split_fault(replies: Replies, row: Row, step: Step) -> str | None:
     splitter = replies.splitter(row).having_seen([raw])
     written = splitter.split(raw)
     thinking, answer = (whole_characters(text or "").strip() for text in (row.thinking, row.answer))
-    # Another tool may have left on the wrapper that we take off, and so did earlier releases with thinking off.
-    may_be_wrapped = replies.run.is_replica or not splitter.thinking
+    # A wrapper stays on where the item judges it, and another tool or an earlier release may have left it on.
+    may_be_wrapped = replies.run.is_replica or not splitter.thinking or "check" in row.written
     answers = (answer, splitter.split(split_reply(row)).answer) if may_be_wrapped else (answer,)
     if written.thinking != thinking or written.answer not in answers:
         return "the model wrote this text, but its markers divide it otherwise between `thinking` and `answer`"
