@@ -173,7 +173,8 @@ def test_its_identity_covers_adapter_and_base_but_not_a_trainers_notes(adapter, 
     edit_json(adapter / "adapter_config.json", lora_alpha=1)
     second = api.run(adapter, **asked)
     edit_json(base / "config.json", rms_norm_eps=0.1)
-    assert len({first.path, second.path, api.run(adapter, **asked).path}) == 3
+    third = api.run(adapter, **asked)
+    assert len({first.path, second.path, third.path}) == 3
 
 
 def test_a_base_is_found_from_where_the_training_ran_and_beside_a_stray_config(adapter, base, asked):

@@ -126,7 +126,7 @@ def unused_card(tmp_path, monkeypatch):
 
 def test_a_card_that_torch_cannot_use_is_named_with_the_cure(unused_card, thinkers, tiny_run, monkeypatch):
     words = [*tiny_run, "--model", thinkers / "plain"]
-    assert "RTX 4060. For one that can, run: pip install torch==" in refusal(*words, "--device", "cuda:99")
+    assert "RTX 4060. For one that can, run `pip install uv`" in refusal(*words, "--device", "cuda:99")
     said = devicemark(*words).stderr
     assert "on the CPU" in said and "--torch-backend auto" in said.partition("Loading")[0]
     monkeypatch.setattr(torch.version, "cuda", "13.0")

@@ -23,7 +23,7 @@ def closes(text: str, markers: Markers) -> bool:
     return markers.close in respelled(text, markers)
 
 
-def markers_in_use(texts: list[str], expects_thoughts: bool) -> Counter[Markers]:
+def markers_in_use(texts: list[str], expects_thoughts: bool, prompt_may_open: bool = True) -> Counter[Markers]:
     """How many replies hold a thought between each pair of markers. A marker that a reply only quotes is no thought."""
     tags = Counter(tag for text in texts for tag in (opening_tag(text), closed_thought(text)) if tag)
     invented = [tag for tag, _ in tags.most_common(_MOST_TAGS) if _holds_thoughts(tag, texts, expects_thoughts)]
@@ -33,8 +33,7 @@ def markers_in_use(texts: list[str], expects_thoughts: bool) -> Counter[Markers]
         opened, closed = ([text for text in counted if shows(text, markers)] for shows in (opens, closes))
         if markers == PROSE:
             uses[markers] = len(opened) if closed and expects_thoughts else 0
-        elif len(closed) * 2 > len(texts):
-            # The prompt may have opened these.
+        elif prompt_may_open and len(closed) * 2 > len(texts):
             uses[markers] = max(len(opened), len(closed))
         elif closed or len(opened) * 2 > len(texts):
             uses[markers] = len(opened)

@@ -80,7 +80,7 @@ class Splitter:
     def unexpected_thoughts(self, replies: list[Reply]) -> tuple[Markers | None, int]:
         """For a row without thinking: the markers of the thoughts that its replies hold anyway, and how many do."""
         texts = [self._cut(reply.reply or reply.answer or "") for reply in replies]
-        for markers, count in markers_in_use(texts, expects_thoughts=False).most_common(1):
+        for markers, count in markers_in_use(texts, False, self.prompt_opens_thought is None).most_common(1):
             return markers, count
         return None, sum(bool(reply.thinking and reply.thinking.strip()) for reply in replies)
 

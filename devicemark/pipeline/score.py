@@ -183,10 +183,10 @@ def _score_folder(run: Run, said: RepliesOptions, asked: BatteryOptions) -> Run:
     ordered = [_journalled(row, journal[row.id]) if has_journal else split_reply(row) for row in run.rows]
     items = [item_of(row) for row in run.rows]
     splitter = Profile.from_description(run.setup.chat.as_json()).splitter(run.setup.thinking == "on")
+    if not in_place and (path / "setup.json").exists() and read_setup(path).get("text") is False:
+        raise DevicemarkError(f"{path} is a copy without text. Choose another folder with --name or --out.")
     claim = Claim(path, run.setup.identity, from_rows=True)
     with Scorer(items, data_folder(asked.data_dir)) as scorer, FolderWriter(claim) as folder:
-        if folder.begun and not folder.begun.text and not in_place:
-            raise DevicemarkError(f"{path} is a copy without text. Choose another folder with --name or --out.")
         if not in_place and _holds_other_replies(folder, run, journal):
             raise DevicemarkError(f"{path} holds other replies. Choose another folder with --name or --out.")
         folder.begin(run.setup)

@@ -124,7 +124,8 @@ def _earlier_readme_problem(text: str, run: Run) -> str | None:
     known = {_unescaped(line) for form in forms for line in form}
     found = _lines(text)
     for before, line in pairwise(["", *found]):
-        is_known = _unescaped(line) in known or text_hash(line) in _EARLIER_LINES or _EARLIER_CAUTION.fullmatch(line)
+        plain = _unescaped(line)
+        is_known = plain in known or text_hash(plain) in _EARLIER_LINES or _EARLIER_CAUTION.fullmatch(plain)
         # A command is safe only as a block of code, and anything else only with its markup escaped.
         is_as_written = any(line in form for form in forms) and not (line.startswith("    ") and before)
         if not is_known or (re.search(r"<|\]\(", line) and not is_as_written):
