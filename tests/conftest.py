@@ -27,6 +27,29 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(scope="session")
+def lasting_workers():
+    from devicemark.checks.workers import Workers
+
+    class LastingWorkers(Workers):
+        def close(self):
+            pass
+
+    by_data_dir = {}
+    yield lambda data_dir: by_data_dir.setdefault(data_dir, LastingWorkers(data_dir))
+    for workers in by_data_dir.values():
+        Workers.close(workers)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def shared_workers(request, lasting_workers):
+    """Starting the real checkers takes seconds, so tests share them, unless they are marked `own_workers`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("own_workers"):
+            patch.setattr("devicemark.tasks.scorer.Workers", lasting_workers)
+        yield
+
+
+@pytest.fixture(scope="session")
 def built_once(tmp_path_factory, worker_id):
     """A folder that the first test to need it fills, for all the workers."""
     root = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent

@@ -8,7 +8,7 @@ from support.commands import CASES, as_json, devicemark, edit_json, refusal
 from support.verdicts import RIGHT, WRONG, lettered_run
 
 import devicemark as api
-from devicemark.analysis.compare import compare
+from devicemark.analysis.compare import paired_lines
 from devicemark.analysis.paired import mcnemar_p
 from devicemark.folder.reader import as_run
 
@@ -83,7 +83,7 @@ def test_the_paired_interval_covers_the_truth_about_95_percent_of_the_time(tmp_p
             for side in (1, 2)
         )
         runs = (as_run(api.RunFolder(tmp_path, {}, scores, items)) for items in sides)
-        low, high = compare(*runs).composite.ci
+        low, high = paired_lines(*runs)[1].ci
         covered += low <= truth <= high
     print(f"coverage: {covered / 600:.1%}")
     assert 0.925 <= covered / 600 <= 0.975

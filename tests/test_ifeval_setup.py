@@ -18,6 +18,8 @@ from devicemark.support.errors import DevicemarkError
 from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.scorer import Scorer
 
+pytestmark = pytest.mark.own_workers
+
 COUNTING = {"let_frequency": 1, "let_relation": "at least"}
 
 

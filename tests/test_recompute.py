@@ -63,3 +63,12 @@ def test_the_composites_interval_needs_enough_items(sizes, least, most):
         covered += low <= round(sum(chances.values()) / 3, 4) <= high
     print(f"coverage: {covered / 200:.1%}")
     assert least <= covered / 200 <= most
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 8, 300])
+def test_the_bootstrap_draws_as_the_protocols_plain_form_does(n):
+    made, quick, plain = (random.Random(seed) for seed in (n, 0, 0))
+    tallies = [(made.randint(0, 1), made.randint(0, 3), made.randint(0, 1), made.randint(0, 3), 3) for _ in range(n)]
+    drawn = arithmetic.resampled_accuracies(tallies, quick)
+    for _ in range(20):
+        assert next(drawn) == arithmetic.accuracy([plain.choice(tallies) for _ in tallies])

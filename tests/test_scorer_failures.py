@@ -20,6 +20,8 @@ from devicemark.tasks.math import MathItem, math_worker
 from devicemark.tasks.mmlu_pro import ChoiceItem
 from devicemark.tasks.scorer import Scorer
 
+pytestmark = pytest.mark.own_workers
+
 CHOICE, FIVE = ChoiceItem("mmlu_pro", "", "", gold="A", n_options=4), MathItem("math", "", "", gold="5")
 TOWER = "\\boxed{9^{9^{9^{9}}}}"
 

@@ -24,24 +24,7 @@ from support.folders import rewrite_readme, tamper
 from support.hub_stand_in import REPO
 from support.verdicts import RIGHT, lettered_run
 
-from devicemark.batteries.sources import data_folder
-from devicemark.checks.workers import Workers
 from devicemark.support.data import text_hash
-
-
-class LastingWorkers(Workers):
-    def close(self):
-        pass
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_set_of_workers():
-    """Starting the real checkers takes seconds, and every case needs them."""
-    workers = LastingWorkers(data_folder(None))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("devicemark.tasks.scorer.Workers", lambda data_dir: workers)
-        yield
-    Workers.close(workers)
 
 
 def problems(folder):

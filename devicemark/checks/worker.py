@@ -56,7 +56,7 @@ class Worker:
 
     def prove(self, *more_trials: Call) -> None:
         """Run the trials now. Every later process must pass the added ones too."""
-        self._trials = [*self._trials, *more_trials]
+        self._trials = [*self._trials, *(trial for trial in more_trials if trial not in self._trials)]
         self._with_process(self._run_trials)
 
     def _with_process(self, work: Callable[[], Any]) -> Any:

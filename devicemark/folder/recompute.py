@@ -19,6 +19,8 @@ import math
 import random
 import statistics
 from collections import Counter
+from collections.abc import Iterator
+from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, Optional
 
@@ -82,8 +84,11 @@ def tally(item: Json) -> tuple[int, ...]:
 
 
 def parts(tallies: list[tuple[int, ...]]) -> list[float]:
-    prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = map(sum, zip(*tallies))
-    n = len(tallies)
+    return shares(list(map(sum, zip(*tallies))), len(tallies))
+
+
+def shares(sums: list[int], n: int) -> list[float]:
+    prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = sums
     return [prompt_strict / n, inst_strict / instructions, prompt_loose / n, inst_loose / instructions]
 
 
@@ -139,13 +144,22 @@ def time_frontier(items: list[Json]) -> Optional[Json]:
     return {"b": BUDGETS, "acc": [round(sum(used <= b for used in right) / len(solved), 4) for b in BUDGETS]}
 
 
+def resampled_accuracies(tallies: list[tuple[int, ...]], rng: random.Random) -> Iterator[float]:
+    """Each is `accuracy([rng.choice(tallies) for _ in tallies])`, with the same draws in half the time."""
+    n = len(tallies)
+    # An item's five counts lie 32 bits apart in one number, so that one sum adds up all five.
+    packed = [sum(count << 32 * place for place, count in enumerate(one)) for one in tallies]
+    picks = filter(n.__gt__, map(rng.getrandbits, repeat(n.bit_length())))
+    while True:
+        total = sum(map(packed.__getitem__, islice(picks, n)))
+        yield math.fsum(shares([total >> 32 * place & 0xFFFFFFFF for place in range(5)], n)) / 4
+
+
 def chat_figures(items: list[Json], version: str, cap: Optional[int]) -> Json:
     tests = {name: chat_test(rows, version, cap) for name, rows in by_test(items).items()}
-    tallies = [[tally(item) for item in rows] for rows in by_test(items).values()]
-    choice = random.Random(0).choice
-    draws = [
-        math.fsum(accuracy([choice(test) for _ in test]) for test in tallies) / len(tallies) for _ in range(ROUNDS)
-    ]
+    rng = random.Random(0)
+    resampled = [resampled_accuracies([tally(item) for item in rows], rng) for rows in by_test(items).values()]
+    draws = [math.fsum(map(next, resampled)) / len(resampled) for _ in range(ROUNDS)]
     value = math.fsum(test["acc"] for test in tests.values()) / len(tests)
     return {
         "composite": {"value": round(value, 4), "ci": interval(draws)},
@@ -242,11 +256,11 @@ def weighted_sum(
     rng = random.Random(0)
     rounds = zip(*(resampled_shares(*counts[test], rng) for test in weights))
 
-    def total(shares: Any) -> float:
-        return scale * (constant + math.fsum(weight * share for weight, share in zip(weights.values(), shares)))
+    def total(drawn: Any) -> float:
+        return scale * (constant + math.fsum(weight * share for weight, share in zip(weights.values(), drawn)))
 
     value = total(counts[test][0] / counts[test][1] for test in weights)
-    return {"value": round(value, 4), "ci": interval([total(shares) for shares in rounds])}
+    return {"value": round(value, 4), "ci": interval([total(drawn) for drawn in rounds])}
 
 
 def cloze_minus_letter(tests: dict[str, list[Json]]) -> Optional[Json]:
