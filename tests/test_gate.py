@@ -142,6 +142,18 @@ def test_a_gate_that_could_not_have_failed_does_not_pass(a, b, margin, why):
         gated(a, b, margin)
 
 
+def test_a_small_tests_smallest_loss_shown_is_the_smallest_that_fails():
+    base = right("few", 6) + right("rest", 40)
+    least = next(lost for lost in range(7) if gated(base, right("few", 6, range(lost)) + right("rest", 40)).failed)
+    assert gated(base, base).tests["few"].smallest_loss_shown == round(least / 6, 4) < 1
+
+
+def test_a_test_that_had_little_to_lose_does_not_stop_the_gate():
+    assert not gated(
+        right("own", 40) + right("hard", 40, range(39)), right("own", 40) + right("hard", 40, range(40))
+    ).failed
+
+
 def test_a_pass_on_some_of_the_items_says_so():
     assert gated(right("own", 40), right("own", 10)).verdict.startswith("PASS: on the 10 items that both have")
 

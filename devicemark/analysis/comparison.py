@@ -70,10 +70,6 @@ class GateCheck:
     smallest_loss_shown: float | None
     failed: bool
 
-    @property
-    def could_fail(self) -> bool:
-        return self.smallest_loss_shown is not None
-
 
 @dataclass
 class Gate:

@@ -9,6 +9,9 @@ from devicemark.records import label
 from devicemark.support.errors import DevicemarkError, counted, some
 from devicemark.tasks import title
 
+# With fewer, nothing short of losing nearly every item could show.
+_FEWEST_RIGHT = 6
+
 
 def gate(a: Run, b: Run, margin: float, among: int = 1) -> Gate:
     """`margin` is a share. `among` runs are set against A at once, and share the chance of a false alarm."""
@@ -26,7 +29,9 @@ def gate(a: Run, b: Run, margin: float, among: int = 1) -> Gate:
     reasons += _broken_floors(b)
     has_floors = any(row.must_pass or row.min_score for row in b.rows)
     if not reasons:
-        _refuse_to_pass_blindly(a, b, scored, tests, margin, has_floors or any(one.could_fail for _, one in named))
+        credited = sum(int((test.a > 0).sum()) for test in scored.values())
+        could_fail = credited >= _FEWEST_RIGHT and any(check.smallest_loss_shown for _, check in named)
+        _refuse_to_pass_blindly(a, b, scored, margin, has_floors or could_fail)
     scope = "" if len(pairs) == len(a.rows) == len(b.rows) else f"on the {counted(len(pairs), 'item')} that both have, "
     passed = f"PASS: {scope}B lost no more than {allowed}{', and meets its floors' if has_floors else ''}."
     return Gate(
@@ -69,9 +74,7 @@ def _broken_floors(run: Run) -> list[str]:
     return broken
 
 
-def _refuse_to_pass_blindly(
-    a: Run, b: Run, scored: dict[str, Scored], tests: dict[str, GateCheck], margin: float, could_fail: bool
-) -> None:
+def _refuse_to_pass_blindly(a: Run, b: Run, scored: dict[str, Scored], margin: float, could_fail: bool) -> None:
     if unseen := [title(name) for name in a.scores.tests if name not in scored]:
         raise _undecided(f"{b.name} has no item of {some(unseen)}. Run it on the same items as {a.name}.")
     cure = "Use more items, or give the battery floors: the columns `must_pass` and `min_score`."
@@ -82,7 +85,7 @@ def _refuse_to_pass_blindly(
             f"{a.name} has {right} of the shared items right, too few for any loss{beyond} to show. {cure}"
         )
     for name, test in scored.items():
-        if not test.b.any() and tests[name].loss > margin and not tests[name].could_fail:
+        if not test.b.any() and test.a.sum() >= 0.5 and test.a.sum() > margin:
             fall = f"{title(name)} fell from {100 * test.a.sum():.1f} to 0"
             raise _undecided(f"{fall}, but has too few items to tell that from chance. {cure}")
 

@@ -60,7 +60,7 @@ def clear_changes(scored: dict[str, Scored], weights: dict[str, float], chance: 
     """The same decision with no margin, in whichever direction each score moved."""
 
     def is_clear(one: Scored, chance: float) -> bool:
-        return _decide(one if one.a.sum() > one.b.sum() else one.reversed, 0, chance)[1]
+        return bool(_decide(one if one.a.sum() > one.b.sum() else one.reversed, 0, chance)[1])
 
     tests = {name: is_clear(test, chance / len(scored)) for name, test in scored.items()}
     return bool(weights) and is_clear(_composite(scored, weights), chance), tests
@@ -76,28 +76,30 @@ def _changed(scored: Scored) -> NDArray[np.bool_]:
 
 
 def _decide(scored: Scored, margin: float, chance: float) -> tuple[float | None, bool]:
-    """The least loss that fails, where that is known, and whether this loss does."""
+    """The least loss that fails among the items that changed, where there is one, and whether this loss fails."""
     bar, failed = _bar((scored.b - scored.a)[_changed(scored)], margin, chance)
-    if failed or len(scored.a) > _FEW_ITEMS:
-        return bar, failed
-    # The test above is blind to how many items stayed the same, so that 5 lost of 5 looks like 5 lost of 500. But
-    # between equally good runs an item is lost at most a quarter of the time, which is two fair coins of half its size.
-    of_all = _bar(np.repeat(scored.most / 2, 2), margin, chance)[0]
-    if of_all is not None and scored.a.sum() - scored.b.sum() >= of_all - 1e-9:
-        return of_all, True
-    return bar, False
+    of_all = _bar_of_all(scored, margin, chance)
+    return bar, failed or (of_all is not None and scored.a.sum() - scored.b.sum() >= of_all - 1e-9)
+
+
+def _bar_of_all(scored: Scored, margin: float, chance: float) -> float | None:
+    """To a test of only the items that changed, 5 lost of 5 looks like 5 lost of 500.
+
+    But between equally good runs an item is lost at most a quarter of the time, like two fair coins of half its size.
+    """
+    return _bar(np.repeat(scored.most / 2, 2), margin, chance)[0] if len(scored.a) <= _FEW_ITEMS else None
 
 
 def _check(scored: Scored, margin: float, chance: float) -> GateCheck:
     bar, failed = _decide(scored, margin, chance)
     if bar is None:
         changed = _changed(scored)
-        bar = _least_to_lose(
-            (scored.b - scored.a)[changed], np.sort(scored.a[~changed & (scored.a > 0)]), margin, chance
-        )
+        spare = np.sort(scored.a[~changed & (scored.a > 0)])
+        bar = _least_to_lose((scored.b - scored.a)[changed], spare, margin, chance)
+    least = min(filter(None, (bar, _bar_of_all(scored, margin, chance))), default=None)
+    within_reach = least is not None and (failed or least <= scored.a.sum() + 1e-9)
     loss = round(float(scored.a.sum() - scored.b.sum()), 4)
-    within_reach = bar is not None and (failed or bar <= scored.a.sum() + 1e-9)
-    return GateCheck(loss, round(bar, 4) if bar and within_reach else None, failed)
+    return GateCheck(loss, round(least, 4) if least and within_reach else None, bool(failed))
 
 
 def _bar(changes: Shares, margin: float, chance: float) -> tuple[float | None, bool]:
