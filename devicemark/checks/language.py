@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from babel import Locale, UnknownLocaleError
 from unicode_rbnf import RbnfEngine
+from unicode_rbnf.engine import RbnfError
 
 from devicemark.checks.markup import plain_typography
 
@@ -124,8 +125,11 @@ def _added_to(name: str, number: float, part: int) -> set[str]:
 
 def _spelled(name: str, number: float) -> set[str]:
     engine = _engine(name)
-    texts = engine.format_number(number).text_by_ruleset.values() if engine else ()
-    return {plain_typography(text).lower().replace("-", " ") for text in texts}
+    # Some languages have no rule for a sign or a fraction.
+    with contextlib.suppress(RbnfError):
+        texts = engine.format_number(number).text_by_ruleset.values() if engine else ()
+        return {plain_typography(text).lower().replace("-", " ") for text in texts}
+    return set()
 
 
 @functools.cache
