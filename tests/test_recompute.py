@@ -47,7 +47,7 @@ def test_it_is_python_3_9_and_the_standard_library():
     tree = ast.parse(Path(arithmetic.__file__).read_text(), feature_version=(3, 9))
     imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     imported |= {name.name for node in ast.walk(tree) if isinstance(node, ast.Import) for name in node.names}
-    assert imported <= sys.stdlib_module_names
+    assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names
 
 
 @pytest.mark.parametrize(("sizes", "least", "most"), [((3, 2, 1), 0.4, 0.7), ((FEWEST_TO_RESAMPLE,) * 3, 0.88, 0.98)])
