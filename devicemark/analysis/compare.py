@@ -22,7 +22,7 @@ from devicemark.folder.causes import blind_to_loops, losses, may_have_looped
 from devicemark.folder.keyed_hashes import are_equal
 from devicemark.folder.reader import Run
 from devicemark.folder.rows import reply_hash
-from devicemark.records import Row, Tally
+from devicemark.records import Row
 from devicemark.support.data import text_hash
 
 
@@ -33,7 +33,7 @@ def paired_lines(a: Run, b: Run) -> tuple[dict[str, TestLine], Line | None]:
 
 def _lines(battery: str, by_test: dict[str, Pairs], among: int = 1) -> tuple[dict[str, TestLine], Line | None]:
     rng = np.random.default_rng(0)
-    draws = {name: resampled_differences(*_tallies(rows), rng) for name, rows in by_test.items()}
+    draws = {name: resampled_differences(*pairing.tallies(rows), rng) for name, rows in by_test.items()}
     terms = recompute.composite_terms(battery, list(by_test))
     is_clear, clear = clear_changes(scored_tests(by_test), terms[1] if terms else {}, FALSE_ALARMS / among)
     tests = {
@@ -84,12 +84,8 @@ def compare(a: Run, b: Run, *, among: int = 1) -> Comparison:
     return result
 
 
-def _tallies(pairs: Pairs) -> tuple[list[Tally], list[Tally]]:
-    return [one.tally for one, _ in pairs], [other.tally for _, other in pairs]
-
-
 def _scores(pairs: Pairs) -> tuple[float, float]:
-    one, other = _tallies(pairs)
+    one, other = pairing.tallies(pairs)
     return round(recompute.accuracy(one), 4), round(recompute.accuracy(other), 4)
 
 
@@ -147,7 +143,9 @@ def _causes(of_a: list[Row], of_b: list[Row], loops_known: bool) -> dict[str, Ca
 
 def _other_system(a: Run, one: Row, b: Run, other: Row) -> bool:
     first, second = _system_hash(a, one), _system_hash(b, other)
-    return are_equal(first, a.setup, second, b.setup) is False if first and second else first != second
+    return (
+        are_equal(first, a.setup.hash_key, second, b.setup.hash_key) is False if first and second else first != second
+    )
 
 
 def _system_hash(run: Run, row: Row) -> str | None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from devicemark.analysis.comparison import GateCheck
 from devicemark.analysis.paired import edge_of_chance, item_scores
-from devicemark.analysis.pairing import Pairs
+from devicemark.analysis.pairing import Pairs, tallies
 from devicemark.records import Tally
 
 Shares = NDArray[np.float64]
@@ -43,9 +43,7 @@ class Scored:
 
 
 def scored_tests(by_test: dict[str, Pairs]) -> dict[str, Scored]:
-    return {
-        name: Scored.of(*([pair[side].tally for pair in pairs] for side in (0, 1))) for name, pairs in by_test.items()
-    }
+    return {name: Scored.of(*tallies(pairs)) for name, pairs in by_test.items()}
 
 
 def check_all(

@@ -1,8 +1,8 @@
 """What a reader must know beside a comparison's table."""
 
 from devicemark.analysis.comparison import Comparison
+from devicemark.analysis.pairing import same_battery
 from devicemark.analysis.prompting import prompting_differences
-from devicemark.folder.keyed_hashes import are_equal
 from devicemark.folder.reader import Run
 from devicemark.folder.summary import percent, whose_word
 from devicemark.support.errors import counted
@@ -16,7 +16,7 @@ def notes_on(a: Run, b: Run, result: Comparison, loops_known: bool) -> list[str]
         notes += run.standing.scoring_caution(side) + whose_word(run)
     if result.other_system_prompt:
         notes.append("A and B had different system prompts.")
-    if are_equal(a.standing.battery, a.setup, b.standing.battery, b.setup) is None:
+    if same_battery(a, b) is None:
         notes.append("A copy was made with another's key, so the items are matched only by their names and lengths.")
     notes += prompting_differences(a, b)
     if result.n < max(len(a.rows), len(b.rows)):

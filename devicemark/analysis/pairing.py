@@ -3,7 +3,7 @@
 from devicemark.folder.keyed_hashes import are_equal
 from devicemark.folder.reader import Run
 from devicemark.folder.rows import item_of
-from devicemark.records import Row, label
+from devicemark.records import Row, Tally, label
 from devicemark.support.errors import DevicemarkError, some
 
 Pairs = list[tuple[Row, Row]]
@@ -13,7 +13,7 @@ def pair(a: Run, b: Run) -> Pairs:
     first, second = ({row.id: row for row in run.rows} for run in (a, b))
     pairs = [(row, second[key]) for key, row in first.items() if key in second]
     told_otherwise = _differ_only_in_system_prompts(pairs)
-    is_same = are_equal(a.standing.battery, a.setup, b.standing.battery, b.setup)
+    is_same = same_battery(a, b)
     if is_same is None:
         # Copies that two people made of a private battery can be matched only by what they show of it.
         is_same = a.has_own_battery and b.has_own_battery and all(_shape(one) == _shape(other) for one, other in pairs)
@@ -31,6 +31,11 @@ def pair(a: Run, b: Run) -> Pairs:
             f"The runs' batteries differ in the prompts of {some(changed)}. `devicemark verify` says which is wrong."
         )
     return pairs
+
+
+def same_battery(a: Run, b: Run) -> bool | None:
+    """None where a copy without text was made with another's key."""
+    return are_equal(a.standing.battery, a.setup.hash_key, b.standing.battery, b.setup.hash_key)
 
 
 def _shape(row: Row) -> list[object]:
@@ -57,3 +62,7 @@ def by_test(pairs: Pairs) -> dict[str, Pairs]:
 
 def sides(pairs: Pairs) -> tuple[list[Row], list[Row]]:
     return [one for one, _ in pairs], [other for _, other in pairs]
+
+
+def tallies(pairs: Pairs) -> tuple[list[Tally], list[Tally]]:
+    return [one.tally for one, _ in pairs], [other.tally for _, other in pairs]

@@ -29,7 +29,7 @@ def markers_in_use(texts: list[str], expects_thoughts: bool, prompt_may_open: bo
     invented = [tag for tag, _ in tags.most_common(_MOST_TAGS) if _holds_thoughts(tag, texts, expects_thoughts)]
     uses = Counter[Markers]()
     for markers in dict.fromkeys([*KNOWN_MARKERS, *invented]):
-        counted = [text for text in texts if expects_thoughts or not _is_empty(text, markers)]
+        counted = [text for text in texts if expects_thoughts or not is_empty(text, markers)]
         opened, closed = ([text for text in counted if shows(text, markers)] for shows in (opens, closes))
         if markers == PROSE:
             uses[markers] = len(opened) if closed and expects_thoughts else 0
@@ -40,7 +40,8 @@ def markers_in_use(texts: list[str], expects_thoughts: bool, prompt_may_open: bo
     return +uses
 
 
-def _is_empty(text: str, markers: Markers) -> bool:
+def is_empty(text: str, markers: Markers) -> bool:
+    """Whether the reply closes its thought before anything is in it."""
     return text.lstrip().removeprefix(markers.opener).lstrip().startswith(markers.close)
 
 

@@ -14,7 +14,7 @@ from devicemark.chat.families import (
     WRAPPERS,
     Markers,
 )
-from devicemark.chat.markers import closes, markers_in_use, opens, respelled
+from devicemark.chat.markers import closes, is_empty, markers_in_use, opens, respelled
 from devicemark.chat.tags import is_answer, is_thought, opening_tag
 from devicemark.records import Reply
 
@@ -130,9 +130,8 @@ class Splitter:
     def _without_empty_thought(self, text: str) -> str:
         tag = opening_tag(text)
         for markers in (*self.markers, *MARKERS, *([tag] if tag and is_thought(tag) else [])):
-            rest = text.removeprefix(markers.opener).lstrip()
-            if rest.startswith(markers.close) and markers != APRIEL:
-                return rest.removeprefix(markers.close).strip()
+            if is_empty(text, markers) and markers != APRIEL:
+                return text.removeprefix(markers.opener).partition(markers.close)[2].strip()
         return text
 
     def _cut(self, text: str) -> str:

@@ -55,8 +55,11 @@ def chosen_json(reply: str) -> str | None:
 
 def _mentions(text: str, spans: Iterable[Span]) -> Iterator[Mention]:
     for start, end in spans:
-        if is_json(written := text[start:end]):
-            yield Mention(start, end, json.dumps(parsed(written), sort_keys=True, default=str), written)
+        try:
+            value = parsed(text[start:end])
+        except ValueError:
+            continue
+        yield Mention(start, end, json.dumps(value, sort_keys=True, default=str), text[start:end])
 
 
 def _outermost_brackets(text: str) -> Iterator[Span]:

@@ -129,7 +129,8 @@ def _numbers(text: str, locale: str | None) -> list[Mention]:
             earlier = numbers.pop()
             start, value = earlier.start, cast(Fraction, earlier.value) + value
         numbers.append(Mention(start, found.end(), value, text[start : found.end()]))
-        room = _scale(found, known) if value and value > 1 and _scale(found, known) > 1 else 0
+        scale = _scale(found, known)
+        room = scale if value and value > 1 and scale > 1 else 0
     return numbers
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import filelock
 
-from devicemark.records import Setup
 from devicemark.support.files import user_cache
 
 _ID_DIGITS, _KEY_BYTES = 12, 32
@@ -23,13 +22,13 @@ def key_id() -> str:
     return keyed("0" * _ID_DIGITS)
 
 
-def are_equal(one: str, of_one: Setup, other: str, of_other: Setup) -> bool | None:
-    """Whether two runs' hashes are of the same text. None where one was made with a key that is not at hand."""
-    if one == other or of_one.hash_key == of_other.hash_key:
+def are_equal(one: str, its_key: str | None, other: str, others_key: str | None) -> bool | None:
+    """Whether two hashes are of the same text, given each one's `hash_key`. None where a key is not at hand."""
+    if one == other or its_key == others_key:
         return one == other
-    if {of_one.hash_key, of_other.hash_key} != {None, key_id()}:
+    if {its_key, others_key} != {None, key_id()}:
         return None
-    return one == keyed(other) if of_one.hash_key else keyed(one) == other
+    return one == keyed(other) if its_key else keyed(one) == other
 
 
 @functools.cache

@@ -116,9 +116,9 @@ class Fields:
         """The names that hold something, as they are written, by their plain forms."""
         return {plain_name(name): name for name, value in self._written.items() if not _is_blank(value)}
 
-    def may_be_grouped(self, number: str) -> bool:
-        """Whether the file's separator leaves it open if this is 1234 or 1.234. Semicolons go with decimal commas."""
-        marks = {None: "", ",": "", ";": ".,"}.get(self.separator, ",")
+    def may_be_grouped(self, number: str, has_decimal_comma: bool = False) -> bool:
+        """Whether the locale or the separator leaves it open if this is 1234 or 1.234. `;` goes with decimal commas."""
+        marks = ".," if has_decimal_comma else {None: "", ",": "", ";": ".,"}.get(self.separator, ",")
         found = re.fullmatch(r"[^\d.,]*[1-9]\d{0,2}([.,])\d{3}\D*", number)
         return found is not None and found[1] in marks
 

@@ -13,7 +13,6 @@ from devicemark.support.fields import Fields, TypedNumber, json_text, number_tex
 
 Check = Literal["exact", "contains", "number", "choice", "regex", "json", "schema"]
 CHECKS: tuple[str, ...] = get_args(Check)
-_THOUSANDS_OR_DECIMALS = r"[^\d.,]*[1-9]\d{0,2}[.,]\d{3}\D*"
 
 
 def read_check(fields: Fields) -> Check:
@@ -41,8 +40,7 @@ def read_gold(fields: Fields, check: Check, locale: str | None) -> str:
         return sole_letter(gold) or refuse("which the check `choice` cannot use. Write one letter, from A to Z.")
     if check == "number" and sole_number(gold) is None:
         refuse("which is not a number. Write one such as 1234.5, with no unit, or choose another `check`.")
-    reads_two_ways = locale and language(locale).has_decimal_comma and re.fullmatch(_THOUSANDS_OR_DECIMALS, gold)
-    if check == "number" and (reads_two_ways or fields.may_be_grouped(gold)):
+    if check == "number" and fields.may_be_grouped(gold, locale is not None and language(locale).has_decimal_comma):
         refuse("which may be a decimal or a number of thousands. Write 1234, or add a zero: 1.2340.")
     if check == "regex" and (problem := pattern_problem(gold)):
         refuse(f"which is no regular expression of Python's ({problem}). Correct it, or use the check `contains`.")

@@ -40,7 +40,7 @@ def check_documents(run: Run, report: Report) -> None:
     check_readme(run, report)
 
 
-def written_by(run: Run) -> list[int]:
+def _written_by(run: Run) -> list[int]:
     return _numbers(run.setup.packages.get("devicemark", VERSION))
 
 
@@ -49,7 +49,7 @@ def _numbers(version: str) -> list[int]:
 
 
 def _is_later(run: Run) -> bool:
-    return written_by(run) > _numbers(VERSION)
+    return _written_by(run) > _numbers(VERSION)
 
 
 def _check_script(run: Run, report: Report) -> None:
@@ -96,12 +96,13 @@ def _readme_problem(text: str, run: Run) -> str | None:
     title = _TITLE.match(text)
     if title and not _may_be_its_name(title[1], run):
         return f"README.md has the title {title[1][:80]!r}, which is no name of this run"
-    if written_by(run) < _FIRST_WITH_VALID_INTERVALS and text != readme(run):
+    ours = readme(run)
+    if _written_by(run) < _FIRST_WITH_VALID_INTERVALS and text != ours:
         return _earlier_readme_problem(text, run)
-    for found, expected in zip_longest(_lines(text), _lines(readme(run))):
+    our_lines = _lines(ours)
+    for found, expected in zip_longest(_lines(text), our_lines):
         if found != expected:
-            is_added = found and found not in _lines(readme(run))
-            return _said(found, None) if is_added else _said(None, expected or "a blank line")
+            return _added(found) if found and found not in our_lines else _left_out(expected or "a blank line")
     return None
 
 
@@ -118,8 +119,8 @@ def _may_be_its_name(title: str, run: Run) -> bool:
 
 def _earlier_readme_problem(text: str, run: Run) -> str | None:
     """Those releases showed the protocol's interval, and the first escaped less."""
-    with_losses = LOSSES_HEADING in text or written_by(run) >= _FIRST_WITH_LOSSES
-    protocols = run if run.is_replica else replace(run, scores=Scores.model_validate(run.files.scores))
+    with_losses = LOSSES_HEADING in text or _written_by(run) >= _FIRST_WITH_LOSSES
+    protocols = replace(run, scores=Scores.model_validate(run.files.scores))
     forms = [_lines(readme(one, with_losses)) for one in (protocols, run)]
     known = {_unescaped(line) for form in forms for line in form}
     found = _lines(text)
@@ -129,17 +130,19 @@ def _earlier_readme_problem(text: str, run: Run) -> str | None:
         # A command is safe only as a block of code, and anything else only with its markup escaped.
         is_as_written = any(line in form for form in forms) and not (line.startswith("    ") and before)
         if not is_known or (re.search(r"<|\]\(", line) and not is_as_written):
-            return _said(line, None)
+            return _added(line)
     shown = set(map(_unescaped, found))
     needed = ([line for line in form if line.startswith(("#", "|", "- Partial", "- Warning"))] for form in forms)
     lacking = min(([line for line in lines if _unescaped(line) not in shown] for lines in needed), key=len)
-    return _said(None, lacking[0]) if lacking else None
+    return _left_out(lacking[0]) if lacking else None
 
 
-def _said(added: str | None, lacking: str | None) -> str:
-    if added:
-        return f"README.md says what the other files do not: {added[:140]!r}"
-    return f"README.md leaves out: {str(lacking)[:140]!r}"
+def _added(line: str) -> str:
+    return f"README.md says what the other files do not: {line[:140]!r}"
+
+
+def _left_out(line: str) -> str:
+    return f"README.md leaves out: {line[:140]!r}"
 
 
 def _lines(text: str) -> list[str]:

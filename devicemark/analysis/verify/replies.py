@@ -87,8 +87,8 @@ def _passes_the_budget(row: Row, setup: Setup) -> bool:
 def _is_cut_elsewhere(row: Row, setup: Setup) -> bool:
     if setup.thinking_budget is None or setup.chat is None or not row.thought_cut or row.thinking_tokens is None:
         return False
-    # A server that returns only text has its tokens counted again.
     past = row.thinking_tokens - setup.thinking_budget
+    # A server that returns only text has its tokens counted again.
     slack = CAP_SLACK + setup.thinking_budget // 10 if (setup.backend or "").startswith("server") else 0
     # A short budget waits for the opening marker. The thought is then empty, but for a message or a stray marker.
     may_be_empty = setup.chat.budget_message or not row.thinking or _splitter(setup.chat).has_markers(row.thinking)
@@ -102,13 +102,7 @@ def check_journal(run: Run, report: Report) -> None:
         report.gap("the raw replies", "the rows against the raw replies, since the journal is not published")
         return
     journal, chat = read_journal(run.path), run.setup.chat
-    expected = _split_again(journal, run) if chat else journal
-    # Another release may have left in an answer what today's takes out, so its rows are split again too.
-    resplit, wrapped = {}, _keeping_their_wrappers(run)
-    if run.standing.other_scoring:
-        splitter = splitter_of(run, [Reply.from_row(line) for line in journal.values()])
-        answered = (split_reply(row) for row in run.rows if row.answer)
-        resplit = {reply.id: reply_fields(reply, splitter.split(reply, reply.id in wrapped)) for reply in answered}
+    expected, resplit = _split_again(journal, run) if chat else (journal, {})
     present = {row.id for row in run.rows}
     missing = [f"{label(key)}: it is missing" for key in journal if key not in present]
     report.problems += [problem for problem in missing if problem not in report.problems]
@@ -145,10 +139,15 @@ def _keeping_their_wrappers(run: Run) -> set[ItemId]:
     return {row.id for row in run.rows if "check" in row.written and item_of(row).keeps_wrapper}
 
 
-def _split_again(journal: dict[ItemId, Json], run: Run) -> dict[ItemId, Json]:
-    replies = {key: Reply.from_row(row) for key, row in journal.items()}
-    splitter, wrapped = splitter_of(run, list(replies.values())), _keeping_their_wrappers(run)
-    return {
-        key: {"ended_by_runtime": False, "missing": False} | reply_fields(reply, splitter.split(reply, key in wrapped))
-        for key, reply in replies.items()
-    }
+def _split_again(journal: dict[ItemId, Json], run: Run) -> tuple[dict[ItemId, Json], dict[ItemId, Json]]:
+    """The fields of each raw reply, and those of each row that another release split, both by today's rules."""
+    raw = [Reply.from_row(line) for line in journal.values()]
+    splitter, wrapped = splitter_of(run, raw), _keeping_their_wrappers(run)
+
+    def fields(reply: Reply) -> Json:
+        return reply_fields(reply, splitter.split(reply, reply.id in wrapped))
+
+    # Another release may have left in an answer what today's takes out.
+    theirs = [split_reply(row) for row in run.rows if row.answer] if run.standing.other_scoring else []
+    expected = {reply.id: {"ended_by_runtime": False, "missing": False} | fields(reply) for reply in raw}
+    return expected, {reply.id: fields(reply) for reply in theirs}

@@ -90,8 +90,7 @@ class Report:
         free = ["battery", "battery_title"] if run.has_own_battery else []
         if run.has_own_battery and run.setup.hash_key:
             free += ["battery_version", "prompts_sha256", "items_sha256"]
-            plain = run.setup.model_copy(update={"hash_key": None})
-            is_same = are_equal(run.scores.version, run.setup, described["battery_version"], plain)
+            is_same = are_equal(run.scores.version, run.setup.hash_key, described["battery_version"], None)
             if is_same is None:
                 self.gap("the items", "that the prompts and golds are the battery's: only the copy's maker can tell")
             elif not is_same:
