@@ -122,6 +122,14 @@ def test_a_budget_closes_the_thought_as_an_app_would(tiny_run, tmp_path):
             assert row["thought_cut"] and "token_ids" not in reply
 
 
+def test_a_cut_thought_whose_text_takes_fewer_tokens_is_sound(tiny_run, tmp_path):
+    devicemark(*tiny_run, "--model", THINKER, "--thinking", "on", "--thinking-budget", 12)
+    # The runtime returns text, and a model may have spelt it in more tokens than the tokenizer does.
+    for path in (tmp_path / "run/journal.jsonl", tmp_path / "run/items.jsonl"):
+        write_rows(path, [row | {"thinking_tokens": 11} for row in read_rows(path)])
+    assert api.verify(tmp_path / "run")["problems"] == []
+
+
 def test_an_older_file_with_affixes_in_place_of_a_template(tiny_run, tmp_path):
     def older(metadata):
         metadata.ClearField("jinja_prompt_template")

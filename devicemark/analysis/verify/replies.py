@@ -88,8 +88,9 @@ def _is_cut_elsewhere(row: Row, setup: Setup) -> bool:
     if setup.thinking_budget is None or setup.chat is None or not row.thought_cut or row.thinking_tokens is None:
         return False
     past = row.thinking_tokens - setup.thinking_budget
-    # A server that returns only text has its tokens counted again.
-    slack = CAP_SLACK + setup.thinking_budget // 10 if (setup.backend or "").startswith("server") else 0
+    # A runtime that returns only text has its tokens counted again.
+    is_recounted = (setup.backend or "").startswith(("server", "litert"))
+    slack = CAP_SLACK + setup.thinking_budget // 10 if is_recounted else 0
     # A short budget waits for the opening marker. The thought is then empty, but for a message or a stray marker.
     may_be_empty = setup.chat.budget_message or not row.thinking or _splitter(setup.chat).has_markers(row.thinking)
     has_waited = row.thinking_tokens <= OPENING_TOKENS and may_be_empty
