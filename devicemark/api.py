@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, Literal, overload
 
 from devicemark.batteries.battery import DEFAULT_BATTERY
-from devicemark.folder.reader import RunFolder
-from devicemark.folder.remote import open_folder
 from devicemark.options import BatteryOptions, BudgetOptions, Options, RepliesOptions, RunOptions, SystemOptions
 from devicemark.options.reading import ReadingOptions
-from devicemark.pipeline import choice
-from devicemark.pipeline.run import run_battery, run_in_memory
+from devicemark.runner import choice
+from devicemark.runner.run import run_battery, run_in_memory
+from devicemark.store.reader import RunFolder
+from devicemark.store.remote import open_folder
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
@@ -60,7 +60,7 @@ def run(model: object, **options: Any) -> RunFolder | list[RunFolder]:
 
 def score(replies: Iterable[Mapping[str, Any]] | RunFolder | str | Path, **options: Any) -> RunFolder:
     """Score a file of replies, a list of its rows, or a run again. The options are those of `devicemark score`."""
-    from devicemark.pipeline.score import score as score_replies
+    from devicemark.runner.score import score as score_replies
 
     arguments = inspect.signature(score).bind(replies, **options).arguments
     source = Path(_address(replies)).expanduser() if isinstance(replies, RunFolder | str | os.PathLike) else replies
@@ -83,7 +83,7 @@ def compare(*runs: RunFolder | str | Path, fail_if_worse: bool = False, margin: 
 
     With `fail_if_worse`, `result["gate"]["failed"]` says whether the command would exit with 1.
     """
-    from devicemark.analysis.lineup import compare_runs
+    from devicemark.stats.lineup import compare_runs
 
     return _as_printed(asdict(compare_runs([open_folder(_address(one)) for one in runs], fail_if_worse, margin)))
 
@@ -96,7 +96,7 @@ def verify(
     **options: Any,
 ) -> Json:
     """Check one run. It returns that folder's entry of `devicemark verify --json`, and takes the same options."""
-    from devicemark.analysis.verify import verify_folder
+    from devicemark.verifier import verify_folder
 
     inspect.signature(verify).bind(folder, **options)
     if not isinstance(options.get("model") or "", str | os.PathLike):

@@ -135,7 +135,7 @@ def reference(data_dir):
 @pytest.fixture(scope="session")
 def llama_server():
     from devicemark import DevicemarkError
-    from devicemark.backends.llama_cpp.program import find_program
+    from devicemark.runtimes.llama_cpp.program import find_program
 
     try:
         return find_program(None)

@@ -17,13 +17,13 @@ import torch
 import transformers
 
 import devicemark
-from devicemark.analysis.compare import compare
-from devicemark.backends.artifact import runtime_for
-from devicemark.backends.model_files import ModelFiles
 from devicemark.chat.profile import Profile
-from devicemark.folder.journal import read_journal
-from devicemark.folder.reader import RunFolder, read_folder
 from devicemark.records import Reply
+from devicemark.runtimes.artifact import runtime_for
+from devicemark.runtimes.model_files import ModelFiles
+from devicemark.stats.compare import compare
+from devicemark.store.journal import read_journal
+from devicemark.store.reader import RunFolder, read_folder
 
 # Sums in another order move a float32 logit by about 0.0001.
 NEAR_TIE = 0.001

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
 
-from devicemark.analysis.sweep import sweeps
-from devicemark.folder.reader import Run
-from devicemark.folder.remote import open_folders
-from devicemark.publish.board.ranking import across_budgets, groups
-from devicemark.publish.board.site import write_board
+from devicemark.report.board.ranking import across_budgets, groups
+from devicemark.report.board.site import write_board
+from devicemark.stats.sweep import sweeps
+from devicemark.store.reader import Run
+from devicemark.store.remote import open_folders
 
 ROOT = Path(__file__).parents[1]
 WIDTH = 1080

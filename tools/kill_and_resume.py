@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from devicemark.folder.journal import read_journal
+from devicemark.store.journal import read_journal
 
 KILLS = 20
 

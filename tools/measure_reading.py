@@ -13,17 +13,17 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from devicemark.analysis.reading.faults import read_reply
-from devicemark.analysis.reading.model import ReadingModel
-from devicemark.analysis.reading.replies import Replies
-from devicemark.analysis.reading.tolerance import Tolerance, quantization_of, quantized_tolerance, tolerance_for
 from devicemark.engine.job import Job
-from devicemark.folder.journal import JOURNAL, read_journal
-from devicemark.folder.reader import Run
-from devicemark.folder.remote import open_folder
 from devicemark.options.reading import ReadingOptions
 from devicemark.records import PROTOCOL_CAP, Row, label
+from devicemark.store.journal import JOURNAL, read_journal
+from devicemark.store.reader import Run
+from devicemark.store.remote import open_folder
 from devicemark.support.reporter import Reporter
+from devicemark.verifier.replay.faults import read_reply
+from devicemark.verifier.replay.model import ReadingModel
+from devicemark.verifier.replay.replies import Replies
+from devicemark.verifier.replay.tolerance import Tolerance, quantization_of, quantized_tolerance, tolerance_for
 
 # In tokens.
 LONGEST_RUN = 600 * PROTOCOL_CAP

@@ -9,13 +9,13 @@ replies decide, and not what the server says of its model.
 import argparse
 from contextlib import closing
 
-from devicemark.backends import open_speaker
-from devicemark.backends.speakers.seam import Request
-from devicemark.folder.journal import read_journal
-from devicemark.folder.remote import open_folder
 from devicemark.options import ChatOptions, ModelOptions, RuntimeOptions, ServerOptions
-from devicemark.pipeline.same_model import SameModel
 from devicemark.records import PROTOCOL_CAP, Reply
+from devicemark.runner.same_model import SameModel
+from devicemark.runtimes import open_speaker
+from devicemark.runtimes.speakers.seam import Request
+from devicemark.store.journal import read_journal
+from devicemark.store.remote import open_folder
 from devicemark.support.reporter import Reporter
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from devicemark.analysis.losses import FALSE_ALARMS, Scored, check_all
 from devicemark.records import Tally
+from devicemark.stats.losses import FALSE_ALARMS, Scored, check_all
 
 BATTERIES = {
     "12 items, one test": {"own": 12},

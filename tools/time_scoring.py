@@ -10,8 +10,8 @@ from playwright.sync_api import sync_playwright
 
 import devicemark
 from devicemark.batteries import load_battery
-from devicemark.folder.reader import as_run
-from devicemark.publish.board.site import write_board
+from devicemark.report.board.site import write_board
+from devicemark.store.reader import as_run
 from devicemark.support.files import write_rows
 from devicemark.support.machine import PeakMemory
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from devicemark.batteries.battery import Battery, items_hash
 from devicemark.batteries.sampling import grouped
+from devicemark.inputs.fields import Fields, plain_name
+from devicemark.inputs.tables import read_table, unread_columns
+from devicemark.inputs.tables.cells import looks_rewritten
+from devicemark.inputs.tables.columns import Columns
 from devicemark.records import ItemId, label
 from devicemark.support.errors import DevicemarkError, some
-from devicemark.support.fields import Fields, plain_name
-from devicemark.support.tables import read_table, unread_columns
-from devicemark.support.tables.cells import looks_rewritten
-from devicemark.support.tables.columns import Columns
 from devicemark.tasks import TASKS, TestNames, kind_of
 from devicemark.tasks.golds import CHECKS
 from devicemark.tasks.item import FLOORS, Doubt, Item

@@ -6,9 +6,9 @@ import click
 from devicemark.cli import options
 from devicemark.cli.output import print_json, print_table
 from devicemark.cli.progress import Progress
-from devicemark.folder.remote import open_folders
-from devicemark.folder.summary import percent, span
 from devicemark.options.reading import ReadingOptions
+from devicemark.report.summary import percent, span
+from devicemark.store.remote import open_folders
 
 
 @click.command("agreement")
@@ -17,7 +17,7 @@ from devicemark.options.reading import ReadingOptions
 @options.as_json
 def command(folders: tuple[str, ...], as_json: bool, **reading: Any) -> None:
     """Measure how far quantized runs stray from the original, --model, which reads their replies token by token."""
-    from devicemark.analysis.agreement import measure_agreement
+    from devicemark.verifier.agreement import measure_agreement
 
     runs = open_folders(folders)
     results = list(measure_agreement(runs, ReadingOptions.pick(reading), Progress()))

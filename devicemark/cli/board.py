@@ -4,7 +4,7 @@ import click
 
 from devicemark.cli import options
 from devicemark.cli.output import print_json
-from devicemark.folder.remote import open_folders
+from devicemark.store.remote import open_folders
 from devicemark.support.errors import counted
 
 
@@ -24,8 +24,8 @@ def command(folders: tuple[str, ...], out: Path, reference: Path | None, with_te
 
     Each of FOLDERS is a run, a folder of runs, or a Hub data set of them.
     """
-    from devicemark.publish.board.site import write_board
-    from devicemark.publish.private import withheld, withheld_notice
+    from devicemark.report.board.site import write_board
+    from devicemark.report.private import withheld, withheld_notice
 
     runs = open_folders(folders)
     rows = write_board(runs, out, reference, with_text)

@@ -2,12 +2,12 @@ from dataclasses import asdict
 
 import click
 
-from devicemark.analysis import comparison_tables as tables
-from devicemark.analysis.comparison import Comparison, Gate, Lineup, LineupGate
 from devicemark.cli import options
 from devicemark.cli.output import print_json, print_table
-from devicemark.folder.markdown import one_line
-from devicemark.folder.remote import open_folder
+from devicemark.report import comparison_tables as tables
+from devicemark.report.markdown import one_line
+from devicemark.stats.comparison import Comparison, Gate, Lineup, LineupGate
+from devicemark.store.remote import open_folder
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.tasks import title
 
@@ -26,7 +26,7 @@ def command(
     a: str, b: str, more: tuple[str, ...], fail_if_worse: bool, margin: float | None, markdown: bool, as_json: bool
 ) -> None:
     """Compare runs with the first, paired on the same items. Differences are B minus A."""
-    from devicemark.analysis.lineup import compare_runs
+    from devicemark.stats.lineup import compare_runs
 
     if markdown and as_json:
         raise DevicemarkError("--markdown and --json are two forms of the same output. Give one.")

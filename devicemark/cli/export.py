@@ -4,7 +4,7 @@ import click
 
 from devicemark.cli import options
 from devicemark.cli.output import print_json
-from devicemark.folder.remote import open_folders
+from devicemark.store.remote import open_folders
 from devicemark.support.errors import DevicemarkError
 
 
@@ -30,9 +30,9 @@ def command(
     as_json: bool,
 ) -> None:
     """Copy runs without their text, or write Small Model Board's parquet tables or the Hub's evaluation results."""
-    from devicemark.publish.eval_results import export_eval_results
-    from devicemark.publish.no_text import export_without_text
-    from devicemark.publish.small_model_tables import export_tables
+    from devicemark.report.eval_results import export_eval_results
+    from devicemark.report.no_text import export_without_text
+    from devicemark.report.small_model_tables import export_tables
 
     if not (no_text or tables or eval_results) or (no_item_rows and not tables):
         raise DevicemarkError(

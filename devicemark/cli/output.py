@@ -4,9 +4,9 @@ import json
 
 import click
 
-from devicemark.folder.markdown import Table, one_line
-from devicemark.folder.reader import Run
-from devicemark.folder.summary import loop_caution, loss_table, remarks, score_table
+from devicemark.report.markdown import Table, one_line
+from devicemark.report.summary import loop_caution, loss_table, remarks, score_table
+from devicemark.store.reader import Run
 from devicemark.support.shell import pasteable
 
 

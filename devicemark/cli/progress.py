@@ -9,8 +9,8 @@ from typing import Any, Self
 import click
 
 from devicemark import tasks
-from devicemark.folder import recompute
 from devicemark.records import Tally
+from devicemark.store import recompute
 from devicemark.support.errors import counted
 from devicemark.support.reporter import Reporter
 

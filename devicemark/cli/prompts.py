@@ -6,7 +6,7 @@ import click
 from devicemark.cli.options import takes
 from devicemark.cli.progress import Progress
 from devicemark.options import BatteryOptions, SystemOptions
-from devicemark.pipeline.choice import prompts
+from devicemark.runner.choice import prompts
 
 
 @click.command("prompts")

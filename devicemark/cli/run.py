@@ -6,11 +6,11 @@ from devicemark.cli.compare import print_comparison, print_lineup
 from devicemark.cli.options import takes
 from devicemark.cli.output import print_run
 from devicemark.cli.progress import Progress
-from devicemark.folder.reader import Run
-from devicemark.folder.summary import loop_caution, remarks
 from devicemark.options import RunOptions
-from devicemark.pipeline.run import run_battery
-from devicemark.pipeline.several import Outcome, run_each
+from devicemark.report.summary import loop_caution, remarks
+from devicemark.runner.run import run_battery
+from devicemark.runner.several import Outcome, run_each
+from devicemark.store.reader import Run
 from devicemark.support.errors import DevicemarkError, RunStopped
 
 
@@ -51,9 +51,9 @@ def _run_several(models: list[str], options: RunOptions) -> list[Outcome]:
 
 
 def _print_one_model(runs: list[Run]) -> None:
-    from devicemark.analysis.compare import compare
-    from devicemark.analysis.sweep import sweeps
     from devicemark.cli.sweep import print_sweep
+    from devicemark.stats.compare import compare
+    from devicemark.stats.sweep import sweeps
 
     if found := sweeps(runs):
         _print_folders("Folder", runs)
@@ -66,9 +66,9 @@ def _print_one_model(runs: list[Run]) -> None:
 
 
 def _print_several(finished: list[Outcome]) -> None:
-    from devicemark.analysis.lineup import line_up
-    from devicemark.analysis.sweep import sweeps
     from devicemark.cli.sweep import print_sweep
+    from devicemark.stats.lineup import line_up
+    from devicemark.stats.sweep import sweeps
 
     click.echo()
     for outcome in finished:

@@ -19,7 +19,7 @@ def command(replies: str, **arguments: Any) -> None:
     and perhaps `thinking`. `test`, `generated_tokens`, `capped` and `seconds` are optional. A folder is scored in
     place, unless --name or --out is given.
     """
-    from devicemark.pipeline.score import score
+    from devicemark.runner.score import score
 
     said, asked = RepliesOptions.pick(arguments), BatteryOptions.pick(arguments)
     print_run(score(Path(replies).expanduser(), said, asked, Progress()))

@@ -7,11 +7,11 @@ import click
 from devicemark.cli import options
 from devicemark.cli.output import print_json, print_table
 from devicemark.cli.progress import Progress
-from devicemark.folder.reader import read_folder
-from devicemark.folder.readme import speed_table
-from devicemark.folder.scores import Measurement
-from devicemark.folder.speeds import add_to_folder
 from devicemark.options import ModelOptions, RuntimeOptions, ServerOptions
+from devicemark.report.readme import speed_table
+from devicemark.store.reader import read_folder
+from devicemark.store.scores import Measurement
+from devicemark.store.speeds import add_to_folder
 from devicemark.support.errors import DevicemarkError
 
 _FIGURE = click.FloatRange(min=0, max=1e9, min_open=True, max_open=True)
@@ -41,7 +41,7 @@ _REPORTED = (
 @options.as_json
 def command(trials: int, add_to: str | None, reported_on: str | None, as_json: bool, **arguments: Any) -> None:
     """Measure decode speed and memory: warm, one sequence, no drafts, 128 tokens in and 256 out."""
-    from devicemark.pipeline.speed import measure
+    from devicemark.runner.speed import measure
 
     figures = {name: arguments.pop(name) for name in _REPORTED}
     run = read_folder(Path(add_to).expanduser()) if add_to else None

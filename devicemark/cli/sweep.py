@@ -2,9 +2,9 @@
 
 import click
 
-from devicemark.analysis.sweep import Sweep, sweep_table
 from devicemark.cli.output import print_table
-from devicemark.folder.markdown import one_line
+from devicemark.report.markdown import one_line
+from devicemark.stats.sweep import Sweep, sweep_table
 
 
 def print_sweep(sweep: Sweep) -> None:

@@ -2,7 +2,7 @@ import click
 
 from devicemark.cli import options
 from devicemark.cli.output import print_json
-from devicemark.folder.remote import open_folders
+from devicemark.store.remote import open_folders
 
 
 @click.command("upload")
@@ -17,8 +17,8 @@ def command(
     folders: tuple[str, ...], repo: str, private: bool, dry_run: bool, replace: bool, with_text: bool, as_json: bool
 ) -> None:
     """Check run folders, and publish them in a data set on the Hugging Face Hub."""
-    from devicemark.publish.private import withheld_notice
-    from devicemark.publish.upload import upload
+    from devicemark.report.private import withheld_notice
+    from devicemark.report.upload import upload
 
     result = upload(open_folders(folders), repo, private, dry_run, with_text, replace)
     if result["without_text"]:

@@ -6,9 +6,9 @@ from devicemark.batteries.sources import data_folder
 from devicemark.cli import options
 from devicemark.cli.output import print_json
 from devicemark.cli.progress import Progress
-from devicemark.folder.markdown import one_line
 from devicemark.options import BatteryOptions
 from devicemark.options.reading import ReadingOptions
+from devicemark.report.markdown import one_line
 
 _EXIT_CODES = {"sound": 0, "not sound": 1, "unproven": 2, "unreadable": 2}
 
@@ -23,7 +23,7 @@ def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None,
 
     Exit 0: sound. 1: not sound. 2: unreadable, or unproven. A FOLDER may be hf://datasets/OWNER/NAME/FOLDER.
     """
-    from devicemark.analysis.verify import verify_all
+    from devicemark.verifier import verify_all
 
     reports = []
     for report in verify_all(folders, data_folder(data_dir), battery, ReadingOptions.pick(reading), Progress()):

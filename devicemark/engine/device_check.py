@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.functional import embedding, linear
 
-from devicemark.engine.compiled.toolkit import KINDS, sample
+from devicemark.engine.cpu.toolkit import KINDS, sample
 from devicemark.support.errors import DevicemarkError
 
 Tensor = torch.Tensor

@@ -10,7 +10,7 @@ import torch
 
 from devicemark.engine.anatomy import Unsupported
 from devicemark.engine.attention import SHORT_CHUNK
-from devicemark.engine.compiled.model import CompiledModel
+from devicemark.engine.cpu.model import CompiledModel
 from devicemark.engine.device_check import check_device
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.job import Job

@@ -13,9 +13,9 @@ from devicemark.engine.anatomy import Anatomy, Unsupported, read_anatomy
 from devicemark.engine.attention import CachedAttention, InPlaceAttention
 from devicemark.engine.batched_attention import BatchedAttention
 from devicemark.engine.cache import Cache, Chunk
-from devicemark.engine.compiled.attention import CompiledAttention
-from devicemark.engine.compiled.mixers import CompiledRecurrence
-from devicemark.engine.compiled.model import CompiledModel
+from devicemark.engine.cpu.attention import CompiledAttention
+from devicemark.engine.cpu.mixers import CompiledRecurrence
+from devicemark.engine.cpu.model import CompiledModel
 from devicemark.engine.recurrent import Recurrence
 
 Tensor = torch.Tensor

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from devicemark.backends.transformers import TransformersBackend
 from devicemark.engine.job import Generation, Job
 from devicemark.likelihood import scoring
 from devicemark.likelihood.encoding import GENERATED_TOKENS, Option
 from devicemark.likelihood.question import Question
 from devicemark.records import ItemId
+from devicemark.runtimes.transformers import TransformersBackend
 from devicemark.support.data import Json
 
 

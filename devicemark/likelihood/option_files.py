@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from devicemark.batteries.sources import Source
+from devicemark.inputs.fields import Fields
+from devicemark.inputs.tables.json_rows import read_json_rows
+from devicemark.inputs.tables.limits import check_size
 from devicemark.likelihood.question import Question
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
-from devicemark.support.fields import Fields
-from devicemark.support.tables.json_rows import read_json_rows
-from devicemark.support.tables.limits import check_size
 
 ARITHMARK_TOKENS = 1024
 _SEE_CARD = "as its card states"

@@ -1,7 +1,7 @@
 """The lines of items.jsonl for a likelihood suite."""
 
-from devicemark.folder import recompute
 from devicemark.likelihood.question import Question
+from devicemark.store import recompute
 from devicemark.support.data import Json
 
 

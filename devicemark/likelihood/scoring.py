@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from devicemark.engine.attention import additive, visible
 from devicemark.engine.cache import Cache, Chunk
-from devicemark.engine.compiled.attention import MaskedAttention
+from devicemark.engine.cpu.attention import MaskedAttention
 from devicemark.engine.engine import Engine
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.packed import PackedModel

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devicemark.batteries.sampling import take
-from devicemark.folder.standing import stated_departures
 from devicemark.likelihood import benchmarks, option_files
 from devicemark.likelihood.arith_fresh import arith_fresh
 from devicemark.likelihood.question import Question
+from devicemark.store.standing import stated_departures
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
 

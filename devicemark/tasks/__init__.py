@@ -6,9 +6,9 @@ A test of any other name holds a user's own questions.
 import unicodedata
 from collections.abc import Iterable
 
+from devicemark.inputs.fields import plain_name
 from devicemark.records import Verdict
 from devicemark.support.data import Json, whole_characters
-from devicemark.support.fields import plain_name
 from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.item import Item
 from devicemark.tasks.math import MathItem

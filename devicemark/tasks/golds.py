@@ -9,7 +9,7 @@ from devicemark.checks.json_values import parsed
 from devicemark.checks.language import known_locale, language
 from devicemark.checks.numbers import sole_number
 from devicemark.checks.regex import pattern_problem
-from devicemark.support.fields import Fields, TypedNumber, json_text, number_text
+from devicemark.inputs.fields import Fields, TypedNumber, json_text, number_text
 
 Check = Literal["exact", "contains", "number", "choice", "regex", "json", "schema"]
 CHECKS: tuple[str, ...] = get_args(Check)

@@ -10,9 +10,9 @@ from devicemark.checks.ifeval_arguments import NEEDS_PUNKT, instruction_problem,
 from devicemark.checks.punkt import fetch_punkt, no_punkt
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
+from devicemark.inputs.fields import Fields
 from devicemark.records import Record, Verdict
 from devicemark.support.data import Json, whole_number
-from devicemark.support.fields import Fields
 from devicemark.support.files import user_cache
 from devicemark.tasks.item import Item
 

@@ -10,9 +10,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pydantic import TypeAdapter
 
 from devicemark.checks.workers import Workers
+from devicemark.inputs.fields import Fields
 from devicemark.records import ItemId, Verdict
 from devicemark.support.data import Json
-from devicemark.support.fields import Fields
 
 _adapter: Any = functools.cache(TypeAdapter)
 FLOORS = ("must_pass", "min_score")

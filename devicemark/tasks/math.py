@@ -9,8 +9,8 @@ from devicemark.checks.boxes import last_box
 from devicemark.checks.text import is_exactly
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
+from devicemark.inputs.fields import Fields
 from devicemark.records import Verdict
-from devicemark.support.fields import Fields
 from devicemark.tasks.item import Doubt, Item, ParsedVerdict
 
 SECONDS = 5.0

@@ -8,8 +8,8 @@ from typing import Self
 from devicemark.checks.boxes import last_box
 from devicemark.checks.letters import read_letter
 from devicemark.checks.workers import Workers
+from devicemark.inputs.fields import Fields
 from devicemark.records import Verdict
-from devicemark.support.fields import Fields
 from devicemark.tasks.item import Item, ParsedVerdict
 
 

@@ -17,8 +17,8 @@ from devicemark.checks.numbers import bare_number, chosen_number, sole_number
 from devicemark.checks.regex import forbids_something
 from devicemark.checks.worker import Call, CheckRaised, OverLimit
 from devicemark.checks.workers import Workers
+from devicemark.inputs.fields import Fields
 from devicemark.records import Verdict
-from devicemark.support.fields import Fields
 from devicemark.tasks.golds import Check, read_check, read_gold, read_locale
 from devicemark.tasks.item import Doubt, Item
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from devicemark.pipeline.same_model import OPENING_TOKENS
+from devicemark.runner.same_model import OPENING_TOKENS
 from support.servers import StandIn
 from support.thinker import SCRIPT
 

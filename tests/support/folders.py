@@ -5,9 +5,9 @@ import random
 
 import devicemark
 from devicemark.batteries import load_battery
-from devicemark.folder import recompute
-from devicemark.folder.reader import read_unchecked
-from devicemark.folder.readme import readme
+from devicemark.report.readme import readme
+from devicemark.store import recompute
+from devicemark.store.reader import read_unchecked
 from support.commands import read_rows, write_rows
 
 HOSTILE = '=cmd() <script>window.hacked = true</script><img src=x onerror="window.hacked = true">'

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from devicemark.analysis.reading.reader import Choices
+from devicemark.verifier.replay.reader import Choices
 
 BOS, END = "<s>", "<|im_end|>"
 TEMPLATE = "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}\n{{ '\\n' }}"

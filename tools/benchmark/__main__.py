@@ -16,7 +16,7 @@ from typing import Any
 
 import click
 
-from devicemark.folder.markdown import markdown
+from devicemark.report.markdown import markdown
 from devicemark.support import machine
 from devicemark.support.data import Json, json_hash
 

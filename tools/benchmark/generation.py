@@ -5,14 +5,14 @@ import shlex
 import time
 from pathlib import Path
 
-from devicemark.backends.llama_cpp.client import LlamaClient
-from devicemark.backends.llama_cpp.process import LlamaProcess
-from devicemark.backends.llama_cpp.program import Program
-from devicemark.backends.model_files import ModelFiles
 from devicemark.batteries import load_battery
 from devicemark.batteries.sources import data_folder
 from devicemark.engine.job import Generation, Job
 from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.runtimes.llama_cpp.client import LlamaClient
+from devicemark.runtimes.llama_cpp.process import LlamaProcess
+from devicemark.runtimes.llama_cpp.program import Program
+from devicemark.runtimes.model_files import ModelFiles
 from devicemark.support.data import Json
 from devicemark.support.reporter import Reporter
 
@@ -36,7 +36,7 @@ def _timed(workload: Json, generate) -> Json:
 
 
 def devicemark(workload: Json, _: str) -> Json:
-    from devicemark.backends import open_local
+    from devicemark.runtimes import open_local
 
     backend = open_local(ModelOptions(workload["model"]), RuntimeOptions(dtype="float32", device="cpu"), Reporter())
     backend.load()

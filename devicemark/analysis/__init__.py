@@ -1,1 +1,0 @@
-"""From folders to findings: verify and compare."""

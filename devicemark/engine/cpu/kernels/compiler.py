@@ -1,0 +1,79 @@
+"""From a kernel's text to machine code in this process."""
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from devicemark.engine.anatomy import Unsupported
+from devicemark.engine.cpu.kernels.code import Code, Target
+
+
+@dataclass(frozen=True)
+class Kernel:
+    address: int
+    argument_count: int
+    scratch_floats: int
+
+
+@functools.cache
+def _llvm() -> Any:
+    # A GPU needs no kernels, and so need not have this library.
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+def avx2_target() -> Target:
+    return Target("AVX2", _llvm().get_process_triple(), "x86-64-v3", "", 8)
+
+
+def host_target() -> Target:
+    """Like torch's own kernels, these can be held to AVX2 by ATEN_CPU_CAPABILITY."""
+    import torch
+
+    llvm = _llvm()
+    triple = llvm.get_process_triple()
+    if triple.startswith(("aarch64", "arm64")):
+        return Target("NEON", triple, "generic", "+neon", 8)
+    capability = torch.backends.cpu.get_cpu_capability()
+    if capability == "AVX2":
+        return avx2_target()
+    if capability != "AVX512":
+        raise Unsupported("the processor has neither AVX2 nor Arm's vectors")
+    if torch.cpu.get_capabilities().get("avx512_bf16"):
+        return Target("AVX-512 with bfloat16", triple, "x86-64-v4", "+avx512bf16", 16, multiplies_bfloat16=True)
+    return Target("AVX-512", triple, "x86-64-v4", "", 16)
+
+
+def _machine(target: Target) -> Any:
+    family = _llvm().Target.from_triple(target.triple)
+    return family.create_target_machine(cpu=target.processor, features=target.features, opt=2, jit=True)
+
+
+def machine_code(code: Code) -> bytes:
+    llvm, machine = _llvm(), _machine(code.target)
+    module = llvm.parse_assembly(code.text())
+    module.triple, module.data_layout = code.target.triple, str(machine.target_data)
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+    return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def compiled(target: Target, write: Callable[..., None], *constants: Hashable) -> Kernel:
+    """`write(code, *constants)` writes the kernel."""
+    llvm, code = _llvm(), Code(target)
+    write(code, *constants)
+    loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+    loader.add_object_file(llvm.ObjectFileRef.from_data(machine_code(code)))
+    loader.finalize_object()
+    address = loader.get_function_address("kernel")
+    # The code is never unloaded: a thread may still be in it when the interpreter ends.
+    loader.detach()
+    return Kernel(address, code.argument_count, code.scratch_floats)

@@ -1,0 +1,1 @@
+"""Users' files: tables of questions, and of replies that were made elsewhere."""

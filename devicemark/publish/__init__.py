@@ -1,1 +1,0 @@
-"""Showing runs to others: the board, copies and tables, and the Hub."""

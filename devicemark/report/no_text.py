@@ -1,0 +1,139 @@
+"""A copy of a run that keeps keys, hashes, verdicts and counts, and spreads no test item."""
+
+import re
+import shlex
+from itertools import pairwise
+from pathlib import Path
+
+from devicemark.records import Row, SuiteVerdict
+from devicemark.stats.causes import may_have_looped
+from devicemark.store.keyed_hashes import key_id, keyed
+from devicemark.store.reader import Run, RunFolder, as_run
+from devicemark.store.remote import check_distinct_names
+from devicemark.store.rows import prompt_hash, reply_hash
+from devicemark.store.speeds import carry_over
+from devicemark.store.writer import write_results
+from devicemark.support.data import Json, text_hash
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.files import read_object, read_text, write_object, write_whole
+from devicemark.support.shell import pasteable
+
+# Beside the verdict. Named one by one, since another tool's extra field may hold text.
+_KEPT = {
+    *("test", "key", "group", "n_options", "generated_tokens", "capped", "ended_by_runtime", "prompt_chars"),
+    *("thinking_chars", "content_chars", "weight", "item_elo", "subtask", "item_index", "item_id", "split"),
+    *("doc_hash", "n_choices", "check", "missing", "seconds", "thinking_tokens", "thought_cut"),
+    *("locale", "bare", "must_pass", "min_score"),
+}
+_KEPT_OF_ANOTHERS = ("thinking", "backend", "dtype", "quantization", "max_tokens", "deviations", "hash_key")
+_HASHES_OF_A_RUN = ("system_sha256", "replies")
+_HASHES_OF_A_BATTERY = ("battery_version", "prompts_sha256", "items_sha256", "items")
+
+
+def export_without_text(runs: list[Run], out: Path) -> list[Path]:
+    copies = [copy_without_text(run, out) for run in runs]
+    check_distinct_names(copies)
+    for run, copy in zip(runs, copies, strict=True):
+        if copy.path.resolve() == run.path.resolve():
+            raise DevicemarkError(f"The copy would replace {run.path} itself. Choose another --out.")
+        if copy.path.exists() and any(copy.path.iterdir()) and not _holds_an_earlier(copy, run):
+            raise DevicemarkError(
+                f"{copy.path} exists, and is not an earlier copy without text of this run. Choose another --out."
+            )
+    for run, copy in zip(runs, copies, strict=True):
+        write_copy(run, copy)
+    return [copy.path for copy in copies]
+
+
+def copy_without_text(run: Run, out: Path) -> Run:
+    """Nothing is written yet."""
+    name, setup, scores = run.name, _stripped_setup(run), run.files.scores
+    rows = list(map(_stripped, run.rows))
+    if run.holds_private_text:
+        name, setup = _keyed_name(name), _keyed_setup(setup, run.has_own_battery)
+        scores = scores | {"version": setup.get("battery_version", scores["version"])}
+        rows = [_without_hashes(row, run.has_own_battery) for row in rows]
+    return as_run(RunFolder(out / name, setup, scores, rows))
+
+
+def write_copy(run: Run, copy: Run) -> None:
+    copy.path.mkdir(parents=True, exist_ok=True)
+    write_object(copy.path / "setup.json", copy.files.setup)
+    carry_over(run.path, copy.path)
+    (copy.path / "log.txt").unlink(missing_ok=True)
+    if not run.is_replica and (run.path / "log.txt").exists():
+        # Release 0.1.0 logged a server's words when it stopped, and those may quote a prompt.
+        write_whole(copy.path / "log.txt", re.sub("(?m)(?<=Z Stopped):.*", ".", read_text(run.path / "log.txt")))
+    write_results(copy)
+
+
+def _holds_an_earlier(copy: Run, run: Run) -> bool:
+    there = read_object(copy.path / "setup.json") if (copy.path / "setup.json").exists() else {}
+    return there.get("text") is False and there.get("identity") in (
+        one.files.setup.get("identity") for one in (copy, run)
+    )
+
+
+def _stripped_setup(run: Run) -> Json:
+    if run.is_replica:
+        return {name: value for name, value in run.files.setup.items() if name in _KEPT_OF_ANOTHERS} | {"text": False}
+    setup = run.setup.model_copy(update={"text": False}, deep=True)
+    # The rendered example holds the template's system prompt.
+    if setup.chat and (setup.chat.rendered or setup.chat.rendered_sha256):
+        setup.chat.rendered = setup.chat.rendered_sha256 = None
+    if setup.system is not None:
+        setup.system_sha256, setup.system = text_hash(setup.system), None
+    return setup.as_json()
+
+
+def _keyed_name(name: str) -> str:
+    """A folder's usual name has the start of its system prompt's hash, and of its budget message's."""
+    return re.sub(r"(?<=__)(?:system-[0-9a-f]{8}|budget\d+-[0-9a-f]{6})(?![^\W_])", lambda part: keyed(part[0]), name)
+
+
+def _keyed_setup(setup: Json, has_own_battery: bool) -> Json:
+    hashes = _HASHES_OF_A_RUN + (_HASHES_OF_A_BATTERY if has_own_battery else ())
+    chat = setup.get("chat") or {}
+    message = chat.get("budget_message") and f"withheld-{keyed(text_hash(chat['budget_message']))[:8]}"
+
+    def hidden(fields: Json) -> Json:
+        changes = {name: keyed(fields[name]) for name in hashes if fields.get(name)}
+        return fields | changes | ({"budget_message": message} if fields.get("budget_message") else {})
+
+    setup = hidden(setup) | {"hash_key": key_id()}
+    if "identity" in setup:
+        setup["identity"] = hidden(setup["identity"])
+        if has_own_battery and "battery" in setup["identity"]:
+            setup["identity"]["battery"] = setup["battery_version"]
+    if message:
+        setup["chat"] = hidden(chat) | {"closing_ids": None, "closing_text": None}
+        words = pairwise(["", *shlex.split(setup["command"])])
+        setup["command"] = pasteable(
+            message if flag == "--budget-message" else _keyed_name(word) for flag, word in words
+        )
+    return setup
+
+
+def _without_hashes(row: Json, has_own_battery: bool) -> Json:
+    """A reply may repeat a system prompt, and a right one is the gold."""
+    dropped = ("reply_sha256", "prompt_sha256", "doc_hash") if has_own_battery else ("reply_sha256",)
+    return {
+        name: keyed(value) if name == "system_sha256" else value for name, value in row.items() if name not in dropped
+    }
+
+
+def _stripped(row: Row) -> Json:
+    verdict = row.verdict.model_dump(exclude={"parsed"})
+    kept = {name: verdict.get(name, value) for name, value in row.written.items() if name in _KEPT or name in verdict}
+    if not isinstance(row.verdict, SuiteVerdict):
+        # A verdict's long parts follow the short fields.
+        kept |= {name: kept.pop(name) for name in verdict if isinstance(kept.get(name), dict | list)}
+        kept["thought_unclosed"] = row.thought_unclosed
+        if prompt := prompt_hash(row):
+            kept["prompt_sha256"] = prompt
+        # A loop can be told only from the text, so the copy records it even where the run did not.
+        if not may_have_looped(row):
+            kept["cause"] = row.cause
+        if row.system or row.system_sha256:
+            kept["system_sha256"] = text_hash(row.system) if row.system else row.system_sha256
+    return kept | ({"reply_sha256": reply} if (reply := reply_hash(row)) else {})

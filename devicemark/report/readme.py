@@ -1,0 +1,100 @@
+"""The README that each run folder carries."""
+
+from devicemark.report.markdown import Table, escaped, markdown, one_line
+from devicemark.report.summary import loop_caution, loss_table, remarks, score_table, whole
+from devicemark.store.reader import Run, read_speed
+from devicemark.store.scores import Measurement
+
+INDEPENDENCE = (
+    "Made with devicemark, a project that is independent of DeviceMark (devicemark.github.io) and of Teraformer's "
+    "replica of it, whose protocol it follows."
+)
+LOSSES_HEADING = "## Where the points go"
+_GENERATION = (
+    "Each prompt is the one user message in the model's own chat template, and decoding is greedy, with no penalty."
+)
+_GENERATION_ELSEWHERE = (
+    "The protocol asks for the model's own chat template and greedy decoding. Nothing here shows that."
+)
+_CHAT_SCORING = (
+    "Thinking counts against the cap. With thinking, only what follows the last closing marker is scored. An item "
+    "with no answer counts as wrong. IFEval is the mean of its four strict and loose accuracies. MMLU-Pro and "
+    "MATH read the last `\\boxed{}`. A test's interval is Wilson's, and the composite's is a seeded bootstrap."
+)
+_LIKELIHOOD_PROTOCOL = (
+    "No chat template is used. The model picks the option that it finds likeliest after the context, the first on a "
+    "tie. `acc_norm` divides each log-likelihood by the length that the item's `norm` names. Intervals are Wilson's. "
+    "The floor is the better of guessing and always giving the commonest label."
+)
+_SETUP_FIELDS = ("revision", "backend", "dtype", "quantization", "max_tokens", "scoring_version")
+
+
+def readme(run: Run, with_losses: bool = True) -> str:
+    setup = {"model": run.setup.model, "battery": run.setup.battery_title, "thinking": run.setup.thinking}
+    setup |= {name: str(value) for name in _SETUP_FIELDS if (value := getattr(run.setup, name))}
+    sections = [
+        f"# {escaped(run.name)}" + (" (partial run)" if run.deviations else ""),
+        markdown(score_table(run)),
+        "\n".join(f"- {escaped(remark)}" for remark in remarks(run)),
+        _losses(run) if with_losses else "",
+        "## Set-up",
+        markdown([["setting", "value"], *map(list, setup.items())]),
+        f"To repeat it:\n\n    {one_line(run.setup.command)}" if run.setup.command else "",
+        f"## Speed\n\n{markdown(speed_table(speeds))}" if (speeds := read_speed(run.path)) else "",
+        "## Protocol",
+        _protocol(run),
+        _sources(run),
+        "## Check it",
+        "    python recompute.py",
+        "This needs Python 3.9 or later and nothing else. It computes `scores.json` again from `items.jsonl`. "
+        + (
+            "`devicemark verify .` also checks the items against their sources, and each verdict against its answer."
+            if run.has_text
+            else "This copy has no prompts or replies, so its verdicts cannot be derived again."
+            if run.setup.hash_key
+            else "This copy has no prompts or replies, only their hashes, so its verdicts cannot be derived again."
+        ),
+        INDEPENDENCE,
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _losses(run: Run) -> str:
+    table = loss_table(run)
+    return "\n\n".join([LOSSES_HEADING, markdown(table), *loop_caution(run.rows)]) if table else ""
+
+
+def _protocol(run: Run) -> str:
+    if run.is_likelihood:
+        return _LIKELIHOOD_PROTOCOL
+    said = [_GENERATION_ELSEWHERE if run.setup.backend == "replies" else _GENERATION, _CHAT_SCORING]
+    if run.setup.system or run.setup.system_sha256 or any(row.system or row.system_sha256 for row in run.rows):
+        said.append("A system prompt came before the user message.")
+    if run.setup.thinking_budget is not None:
+        said.append("A thought that reached the budget was closed, and the model went on to its answer.")
+    if any("check" in row.written for row in run.rows):
+        said.append("Each of the user's own questions is judged by the `check` in its row.")
+    return " ".join(said)
+
+
+def speed_table(measurements: list[Measurement]) -> Table:
+    def row(entry: Measurement) -> list[str]:
+        rates = entry.decode_tokens_per_second, entry.prefill_tokens_per_second
+        sizes = entry.time_to_first_token_ms, entry.peak_memory_mb, entry.size_on_disk_mb
+        return [
+            one_line(entry.device),
+            entry.source,
+            *(f"{rate:.1f}" if rate else "-" for rate in rates),
+            *map(whole, sizes),
+        ]
+
+    header = ["device", "source", "decode tok/s", "prefill tok/s", "first token ms", "peak MB", "disk MB"]
+    return [header, *map(row, measurements)]
+
+
+def _sources(run: Run) -> str:
+    sources = {(source.dataset, source.revision, source.licence) for source in run.setup.data.values()}
+    if not sources:
+        return ""
+    table = markdown([["data set", "revision", "licence"], *map(list, sorted(sources))])
+    return f"## Sources\n\nThe items belong to the authors of these data sets, on the Hugging Face Hub.\n\n{table}"

@@ -1,0 +1,170 @@
+"""Publishing checked run folders in a Hub data set, as one commit with its card."""
+
+import contextlib
+import hashlib
+import logging
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from devicemark.report.card import card
+from devicemark.report.leaks import leaks
+from devicemark.report.no_text import copy_without_text
+from devicemark.report.private import publishable, withheld
+from devicemark.report.readme import readme
+from devicemark.store import recompute
+from devicemark.store.reader import PUBLISHED_FILES, Run, read_folder
+from devicemark.store.remote import check_distinct_names
+from devicemark.support import hub
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, RunStopped, first_line, some
+from devicemark.support.files import read_object, read_text
+from devicemark.verifier.documents import check_readme
+from devicemark.verifier.report import Report
+
+_NEEDED_FOR_A_ROW = ("scores.json", "setup.json", "items.jsonl")
+_PAUSES = (1, 4)
+
+
+def upload(
+    runs: list[Run], repo: str, private: bool, dry_run: bool, with_text: bool = False, replace: bool = False
+) -> Json:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
+        raise DevicemarkError(f"--repo is {repo!r}. Write it as OWNER/NAME.")
+    with publishable(runs, with_text) as shown:
+        check_distinct_names(shown)
+        files = {
+            f"{one.name}/{name}": content
+            for run, one in zip(runs, shown, strict=True)
+            for name, content in _checked_files(one, run.path).items()
+        }
+    result = {"repo": repo, "folders": [run.name for run in shown], "files": [*files, "README.md"]}
+    result["without_text"] = withheld(runs, with_text)
+    if dry_run:
+        return result | {"url": None, "changed": False}
+    from huggingface_hub import HfApi
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    api = HfApi()
+    try:
+        changed = _commit(api, repo, private, shown, files, None if replace else runs)
+    except DevicemarkError:
+        raise
+    except Exception as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status in (401, 403):
+            raise DevicemarkError(
+                f"The Hub does not let you write to {repo}. Run `hf auth login` with a write token of its owner."
+            ) from error
+        raise RunStopped(
+            f"The upload did not finish ({first_line(error)}). No row is half there: give the same command again."
+        ) from error
+    return result | {"url": f"{api.endpoint}/datasets/{repo}", "changed": changed}
+
+
+def _checked_files(run: Run, source: Path) -> dict[str, bytes]:
+    """`run` may be a copy of `source` without its text."""
+    paths = [run.path / name for name in PUBLISHED_FILES if (run.path / name).is_file() and name != "recompute.py"]
+    # A built-in battery's items are public, and some of them speak of keys and addresses.
+    has_own_items = run.has_own_battery or run.holds_private_text
+    for path in paths:
+        # The Hub's own cache is made of links. Any other could publish a file from outside the folder.
+        if (original := source / path.name).is_symlink() and "blobs" not in original.resolve().parts:
+            raise DevicemarkError(f"{original} is a link to another file. Replace it with a copy.")
+        if (path.name != "items.jsonl" or has_own_items) and (leak := next(leaks(read_text(path)), None)):
+            cure = (
+                "Remove it, or leave out --with-text" if path.name == "items.jsonl" else "Remove it, then upload again"
+            )
+            raise DevicemarkError(f"{original}, line {leak[0]}, holds {leak[1]}. {cure}.")
+    check_readme(run, report := Report(run.name))
+    if doubts := report.problems + report.unproven:
+        raise DevicemarkError(f"{source}: {doubts[0]}. Restore the folder, or give its command again.")
+    files = {path.name: path.read_bytes() for path in paths}
+    # A folder in the reference format may lack it.
+    if "README.md" not in files:
+        files["README.md"] = readme(run).encode("utf-8", "backslashreplace")
+    # Strangers will run this, so it is always our own, whatever the folder holds.
+    return files | {"recompute.py": Path(recompute.__file__).read_bytes()}
+
+
+def _is_the_same_run(published: Json, run: Run, has_its_items: bool) -> bool:
+    """It may have been scored again since, or published with or without its text."""
+    forms = (run, copy_without_text(run, run.path)) if run.holds_private_text else (run,)
+    started = (published.get("timings") or {}).get("started")
+    began_then = run.setup.timings is not None and started == run.setup.timings.started
+    return published.get("identity") in (one.files.setup.get("identity") for one in forms) and (
+        began_then or has_its_items
+    )
+
+
+def _commit(
+    api: Any, repo: str, private: bool, runs: list[Run], files: dict[str, bytes], originals: list[Run] | None
+) -> bool:
+    """Unless `originals` is None, a published folder is replaced only by the same run."""
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+    from huggingface_hub.errors import HfHubHTTPError
+
+    hub.within(
+        4 * hub.ANSWER_SECONDS, lambda: api.create_repo(repo, repo_type="dataset", private=private, exist_ok=True)
+    )
+    info = api.dataset_info(repo, revision="main")
+    if private and info.private is False:
+        raise DevicemarkError(f"{repo} is already public. Make it private on the Hub, or choose another --repo.")
+    tree = api.list_repo_tree(repo, repo_type="dataset", revision=info.sha, recursive=True)
+    there = {entry.path: entry for entry in tree if hasattr(entry, "blob_id")}
+
+    def fetch(name: str) -> Path:
+        return Path(api.hf_hub_download(repo, name, repo_type="dataset", revision=info.sha))
+
+    for run, original in zip(runs, originals or (), strict=False):
+        if not any(f"{run.name}/{name}" in there for name in PUBLISHED_FILES):
+            continue
+        setup, items = f"{run.name}/setup.json", f"{run.name}/items.jsonl"
+        has_its_items = items in there and _holds(there[items], files[items])
+        if not (setup in there and _is_the_same_run(read_object(fetch(setup)), original, has_its_items)):
+            raise DevicemarkError(
+                f"{repo} already has another run named {run.name}. Rename your folder, or add --replace to replace it."
+            )
+    older = {name.removesuffix("/scores.json") for name in there if re.fullmatch(r"[^/]+/scores\.json", name)}
+    rows = list(runs)
+    for name in older - {run.name for run in runs}:
+        fetched = [fetch(path) for file in _NEEDED_FOR_A_ROW if (path := f"{name}/{file}") in there]
+        # A folder that is somebody else's, or that does not recompute, is not a row of the card.
+        with contextlib.suppress(DevicemarkError):
+            rows.append(read_folder(fetched[0].parent))
+    old_card = read_text(fetch("README.md")) if "README.md" in there else ""
+    files = files | {"README.md": card(old_card, repo, rows).encode("utf-8", "backslashreplace")}
+    stale = [
+        path
+        for run in runs
+        for name in PUBLISHED_FILES
+        if (path := f"{run.name}/{name}") in there and path not in files
+    ]
+    if not stale and all(name in there and _holds(there[name], content) for name, content in files.items()):
+        return False
+    operations: list[Any] = [CommitOperationDelete(name) for name in stale]
+    message = f"Add {some([run.name for run in runs], 3)}"
+    for pause in (*_PAUSES, None):
+        try:
+            # One commit however many files there are, where `upload_folder` would make several.
+            commit = api.create_commit(
+                repo,
+                operations + [CommitOperationAdd(name, content) for name, content in files.items()],
+                repo_type="dataset",
+                commit_message=message,
+                # Were another upload to land first, this card would leave its row out.
+                parent_commit=info.sha,
+            )
+            break
+        except HfHubHTTPError as error:
+            if pause is None or error.response.status_code < 500:
+                raise
+            time.sleep(pause)
+    return bool(commit.oid != info.sha)
+
+
+def _holds(entry: Any, content: bytes) -> bool:
+    if entry.lfs:
+        return bool(entry.lfs.sha256 == hashlib.sha256(content).hexdigest())
+    return bool(entry.blob_id == hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest())

@@ -1,0 +1,89 @@
+"""Speed by DeviceMark's method: warm, one sequence, no drafts, a 128-token prompt and 256 decoded tokens."""
+
+import statistics
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from devicemark.engine.job import Job
+from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.runtimes import open_local
+from devicemark.runtimes.base import LocalBackend, TimesItself, Trial
+from devicemark.store.reader import Run
+from devicemark.store.scores import Measurement
+from devicemark.store.speeds import other_artifact
+from devicemark.support import machine
+from devicemark.support.errors import DevicemarkError, counted
+from devicemark.support.reporter import Reporter
+
+PROMPT_TOKENS, DECODED_TOKENS = 128, 256
+_FILLER = "The river runs past the old mill, and the miller counts his sacks of flour. " * 40
+
+
+def measure(
+    model: ModelOptions,
+    runtime: RuntimeOptions,
+    trials: int,
+    run: Run | None,
+    reporter: Reporter,
+    tokenizer: str | None = None,
+) -> Measurement:
+    if run and not run.is_replica and run.setup.backend in ("transformers", "mlx", "litert", "onnx", "executorch"):
+        if not model.revision and not Path(model.model).exists():
+            model = replace(model, revision=run.setup.revision)
+        if not runtime.dtype and run.setup.backend == "transformers":
+            runtime = replace(runtime, dtype=run.setup.dtype)
+    alone = replace(runtime, batch_size=1)
+    with closing(
+        open_local(model, alone, reporter, cap=DECODED_TOKENS + 1, drafts=False, tokenizer=tokenizer)
+    ) as backend:
+        described = backend.identity.describe()
+        if run and (name := other_artifact(run, described)):
+            raise DevicemarkError(
+                f"{run.path} scored another artifact: its {name} is {getattr(run.setup, name)}, not {described[name]}. "
+                "Measure the model that the run used, or leave out --add-to."
+            )
+        if backend.context and backend.context <= PROMPT_TOKENS + DECODED_TOKENS:
+            raise DevicemarkError(
+                f"The method needs a context of {PROMPT_TOKENS + DECODED_TOKENS + 1} tokens, "
+                f"and this model has {backend.context}. Measure another model."
+            )
+        backend.load()
+        prompt = backend.encode(_FILLER)[:PROMPT_TOKENS]
+        _trial(backend, prompt, 8)
+        reporter.say(f"Timing {counted(trials, 'trial')}.")
+        first, decode, memory = zip(*(_trial(backend, prompt, DECODED_TOKENS) for _ in range(trials)), strict=True)
+        device = backend.describe().get("device")
+        rates = [round(DECODED_TOKENS / seconds, 2) for seconds in decode]
+        return Measurement(
+            device=machine.processor() if device in (None, "cpu", "mps", "gpu") else device,
+            source="measured",
+            decode_tokens_per_second=round(statistics.median(rates), 2),
+            prefill_tokens_per_second=round(PROMPT_TOKENS / statistics.median(first), 2),
+            time_to_first_token_ms=round(1000 * statistics.median(first), 1),
+            peak_memory_mb=round(max(memory) / 1e6),
+            size_on_disk_mb=round(backend.bytes_on_disk() / 1e6),
+            prompt_tokens=PROMPT_TOKENS,
+            decoded_tokens=DECODED_TOKENS,
+            decode_trials=rates,
+            **described,
+            hardware=machine.hardware(),
+        )
+
+
+def _trial(backend: LocalBackend, prompt: list[int], decoded: int) -> Trial:
+    if isinstance(backend, TimesItself):
+        return backend.trial(prompt, decoded)
+    memory = [0]
+
+    def seconds_for(tokens: int) -> float:
+        def sample(_: object) -> None:
+            memory.append(backend.memory_in_use())
+
+        start = time.perf_counter()
+        backend.generate(Job([prompt], tokens, frozenset(), sample))
+        return time.perf_counter() - start
+
+    first = seconds_for(1)
+    return Trial(first, max(seconds_for(1 + decoded) - first, 1e-6), max(memory))

@@ -1,0 +1,111 @@
+"""Putting a saved PEFT adapter on its base. It is never merged, so no rounding takes its small changes away."""
+
+import copy
+import math
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from devicemark.engine.adapter_layers import drop_replaced_modules, settle_adapter
+from devicemark.engine.memory import is_out_of_memory, no_memory_left
+from devicemark.engine.twin import bare_model
+from devicemark.engine.weight_checks import weights_that_matter
+from devicemark.runtimes.artifact import missing_runtime
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, first_line
+
+# With the embeddings, PEFT saves a second copy of what it trained in them, under a name that it never reads.
+_SAVED_TWICE = re.compile(r"\.(modules_to_save|token_adapter)\.")
+
+
+class Adapter:
+    def __init__(self, name: str, folder: Path, settings: Json, has_tokenizer: bool, keeps_wrapper: bool) -> None:
+        self._name, self._folder = name, str(folder)
+        self._has_tokenizer, self._keeps_wrapper = has_tokenizer, keeps_wrapper
+        try:
+            import peft
+        except ImportError as error:
+            raise missing_runtime("PEFT", "peft") from error
+        try:
+            self._config = peft.PeftConfig.from_pretrained(self._folder)
+            weights = peft.load_peft_weights(self._folder, device="cpu")
+        except Exception as error:
+            raise DevicemarkError(
+                f"PEFT cannot read the adapter {name}: {first_line(error)} Save or download it again, or upgrade peft."
+            ) from error
+        self._shapes = {key: weight.shape for key, weight in weights.items()}
+        # It was trained on a multimodal model whole, and names its layers so.
+        self.knows_towers = any(".language_model." in key for key in weights)
+        # PiSSA and its like take their start out of the base's weights.
+        starts_apart = settings.get("init_lora_weights") in (True, False, "gaussian")
+        only_lora = all(re.search(r"\.lora_(A\.weight|B\.weight|magnitude_vector)$", key) for key in weights)
+        self.writes_to_base = keeps_wrapper or not (starts_apart and only_lora)
+
+    def apply(self, base: Any) -> Any:
+        if self.writes_to_base and base.device.type == "cpu":
+            # The engine gives the pages of a mapped file back, and whatever was written to them would go too.
+            for weight in base.parameters():
+                weight.data = weight.data.clone()
+        try:
+            resized = self._resize(base)
+            wrapped = self._wrap(base)
+        except DevicemarkError:
+            raise
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise no_memory_left() from error
+            raise DevicemarkError(
+                f"The adapter {self._name} does not fit its base: {first_line(error)} "
+                "Check that its `base_model_name_or_path` is the model that it was trained on."
+            ) from error
+        drop_replaced_modules(wrapped)
+        if not self._keeps_wrapper:
+            settle_adapter(wrapped)
+        if resized and any(table.weight.isnan().any() for table in _tables(base)):
+            raise DevicemarkError(
+                f"The adapter {self._name} lacks its added tokens' embeddings. "
+                "Save it again with `save_embedding_layers=True`."
+            )
+        return wrapped if self._keeps_wrapper else bare_model(wrapped)
+
+    def _wrap(self, base: Any) -> Any:
+        import peft
+
+        renamed = getattr(base, "_checkpoint_conversion_mapping", None)
+        # Its warnings are advice on training, or tell of what is refused below.
+        with warnings.catch_warnings(action="ignore"):
+            wrapped = peft.get_peft_model(base, copy.deepcopy(self._config))
+            report = wrapped.load_adapter(self._folder, "default", torch_device=str(base.device), key_mapping=renamed)
+        # PEFT passes over these, and the base alone might be scored.
+        unused = (key.removeprefix("base_model.model.") for key in report.unexpected_keys)
+        if spare := weights_that_matter(base, (key for key in unused if not _SAVED_TWICE.search(key))):
+            raise ValueError(f"no layer takes its {spare[0]}.")
+        if report.missing_keys:
+            raise ValueError(f"it lacks {report.missing_keys[0]}.")
+        return wrapped
+
+    def _resize(self, base: Any) -> bool:
+        """To the size of the embeddings that the adapter holds. New rows are NaN until it fills them."""
+        names = [name for name, module in base.named_modules() if any(module is table for table in _tables(base))]
+        ends = "|".join(re.escape(name.rpartition(".")[2]) for name in names)
+        pattern = re.compile(rf"\.({ends})(\.token_adapter)?(\.base_layer|\.original_module)?\.weight$")
+        own = len(base.get_input_embeddings().weight)
+        rows = next((shape[0] for key, shape in self._shapes.items() if pattern.search(key)), own)
+        if rows == own:
+            return False
+        if rows > own and not self._has_tokenizer:
+            raise DevicemarkError(
+                f"The adapter {self._name} has embeddings for {rows - own} more tokens than its base, but no tokenizer "
+                "to say which. Save the tokenizer into its folder, with `tokenizer.save_pretrained`."
+            )
+        base.resize_token_embeddings(rows, mean_resizing=False)
+        for table in _tables(base):
+            table.weight.data[own:] = math.nan
+        return True
+
+
+def _tables(model: Any) -> list[torch.nn.Embedding | torch.nn.Linear]:
+    return [model.get_input_embeddings(), model.get_output_embeddings()]

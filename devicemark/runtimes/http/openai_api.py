@@ -1,0 +1,121 @@
+"""One greedy chat request in OpenAI's form."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeInt
+
+from devicemark.chat.template import DATE_STRING
+from devicemark.runtimes.http.chat_api import Message, Question, Transcript
+from devicemark.runtimes.http.endpoint import Endpoint
+from devicemark.runtimes.http.pool import Tell
+from devicemark.runtimes.http.retry import Rejected, Transient
+from devicemark.runtimes.speakers.seam import Said
+from devicemark.support.data import Json
+
+# Each runtime has its own name for the same setting. A strict server names the ones that it does not take.
+_EXTENSIONS = {
+    "repetition_penalty": 1.0,
+    "repeat_penalty": 1.0,
+    "skip_special_tokens": False,
+    "generation_config": json.dumps({"do_sample": False, "repetition_penalty": 1.0}),
+    "seed": 0,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+}
+_STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
+_ENDS = ("stop", "length", "eos", "eos_token", "stop_sequence")
+
+
+class Usage(BaseModel):
+    completion_tokens: NonNegativeInt | None = None
+    prompt_tokens: NonNegativeInt | None = None
+    reasoning_tokens: NonNegativeInt | None = Field(
+        default=None, validation_alias=AliasPath("completion_tokens_details", "reasoning_tokens")
+    )
+
+
+class _Choice(BaseModel):
+    message: Message | None = Field(None, validation_alias=AliasChoices("message", "delta"))
+    finish_reason: str | None = None
+
+
+class _Chunk(BaseModel):
+    """A whole answer has the same form as a piece of one."""
+
+    choices: list[_Choice] | None = None
+    model: str | None = None
+    usage: Usage | None = None
+
+
+class OpenAiApi:
+    def __init__(self, endpoint: Endpoint, model: str, sampling: Json) -> None:
+        self._endpoint, self._model, self._sampling = endpoint, model, sampling
+        self._refused: set[str] = set()
+        self._streams = True
+
+    def greet(self, question: Question) -> Said:
+        """Fields are given up only here. Later, an error that happens to name one must not change the protocol."""
+        said = self._negotiate(question)
+        if said.tokens is None and self._streams:
+            # Some servers count tokens only in a whole answer, and the count matters more than the progress line.
+            self._streams = False
+            try:
+                said = self._negotiate(question)
+            finally:
+                self._streams = said.tokens is None
+        return said
+
+    def complete(self, question: Question, tell: Tell) -> Said:
+        body = {"model": self._model, "messages": question.turns, "temperature": 0, "stream": False} | self._optional(
+            question
+        )
+        path = f"{self._endpoint.api}/chat/completions"
+        return self._endpoint.exchange(path, body, lambda events: _read(events, tell))
+
+    def make_room(self, tokens: int) -> None:
+        """The context was fixed when the server started."""
+
+    def describe(self) -> Json:
+        return {"api": "openai", "fields_refused": sorted(self._refused)}
+
+    def _optional(self, question: Question) -> Json:
+        arguments = {name: value for name, value in question.arguments.items() if name != "system"}
+        fields = _EXTENSIONS | self._sampling | {"chat_template_kwargs": {"date_string": DATE_STRING, **arguments}}
+        # Some servers read only one of the cap's two names.
+        fields |= {"max_tokens": question.cap, "max_completion_tokens": question.cap}
+        if self._streams and self._refused.isdisjoint(_STREAMING):
+            fields |= _STREAMING
+        return {name: value for name, value in fields.items() if name not in self._refused}
+
+    def _negotiate(self, question: Question) -> Said:
+        while True:
+            try:
+                return self.complete(question, lambda count: None)
+            except Rejected as error:
+                named = set(self._optional(question)).intersection(re.findall(r"\w+", error.why))
+                if "max_completion_tokens" in named and "max_tokens" in named:
+                    # An error that names both means the first, and offers the other in its place.
+                    named.remove(max("max_tokens", "max_completion_tokens", key=error.why.index))
+                if not named:
+                    raise
+                self._refused |= named
+
+
+def _read(events: Iterator[Json], tell: Tell) -> Said:
+    transcript, usage = Transcript(tell), Usage()
+    how = model = None
+    for chunk in map(_Chunk.model_validate, events):
+        model, usage = chunk.model or model, chunk.usage or usage
+        for choice in (chunk.choices or [])[:1]:
+            transcript.add(choice.message or Message())
+            how = choice.finish_reason or how
+    if how not in _ENDS:
+        raise Transient(f"a reply that ended with {how!r:.40}")
+    # A server that does not count may say 0.
+    tokens = usage.completion_tokens or None
+    thought, text = transcript.close(tokens)
+    said = Said(text, "limit" if how == "length" else "model", tokens, thought, None, model, usage.prompt_tokens)
+    return replace(said, thinking_tokens=usage.reasoning_tokens if thought and usage.reasoning_tokens else None)

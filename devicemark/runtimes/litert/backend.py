@@ -1,0 +1,191 @@
+"""LiteRT-LM's raw session, one prompt at a time. It takes and returns text, and counts tokens for itself."""
+
+import math
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Any
+
+import psutil
+
+from devicemark.engine.job import Generation, Job
+from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.records import CAP_SLACK
+from devicemark.runtimes.base import Identity, Trial
+from devicemark.runtimes.litert.file import LiteRtFile
+from devicemark.runtimes.litert.tokenizer import Prompts
+from devicemark.runtimes.litert.weight_cache import weight_cache
+from devicemark.runtimes.one_by_one import damaged_export, refuse_tuning, thread_count
+from devicemark.support import machine
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, first_line, some
+from devicemark.support.files import file_hash
+from devicemark.support.reporter import Reporter
+
+# A cache that can grow is opened with this much room for a prompt, and again if that is short.
+_PROMPT_ROOM = 1280
+
+
+class LiteRtBackend:
+    context_is_exported = True
+
+    def __init__(self, model: ModelOptions, runtime: RuntimeOptions, cap: int, reporter: Reporter) -> None:
+        refuse_tuning(runtime, "to a .litertlm")
+        self._file = file = LiteRtFile(model)
+        self._path, self._cap, self._reporter = file.artifact.path, cap, reporter
+        self._prompts = Prompts(file.tokenizer, file.start)
+        self._engine: Any = None
+        self._room, self._threads, self._open = 0, thread_count(), ExitStack()
+        self.vocabulary, self.context = file.vocabulary, file.context
+        artifact, graph = file.artifact, file.graph
+        variant = self._path.stem if artifact.part else graph.quantization
+        self.identity = Identity(
+            artifact.name,
+            "litert",
+            artifact.commit,
+            file_hash(self._path),
+            graph.dtype,
+            graph.quantization,
+            ("litert", variant) if variant and variant not in artifact.name else ("litert",),
+            artifact.flags,
+        )
+
+    def start_token(self) -> int | None:
+        return self._file.start
+
+    def encode(self, text: str) -> list[int]:
+        return self._prompts.encode(text)
+
+    def decode(self, ids: list[int]) -> str:
+        return self._file.tokenizer.decode(ids)
+
+    def load(self) -> None:
+        self._load(self._cap + _PROMPT_ROOM)
+
+    def generate(self, job: Job) -> None:
+        if unheeded := job.stop_ids - set(self._file.stop_ids):
+            names = some([self._file.tokenizer.name(token) for token in sorted(unheeded)])
+            raise DevicemarkError(
+                f"{self.identity.model} ends its turns with {names}, which is not among the file's stop tokens. "
+                "Add it to `eos_token_id` in the model's generation_config.json, and export it again."
+            )
+        self._load(max(job.longest + 1, self._cap + _PROMPT_ROOM))
+        for index in range(len(job.prompts)):
+            try:
+                generation = self._reply(job, index)
+            except RuntimeError as error:
+                job.on_failure(index, f"LiteRT-LM failed: {first_line(error)}")
+            else:
+                job.on_reply(generation)
+
+    def trial(self, prompt: list[int], decoded: int) -> Trial:
+        """On the runtime's own benchmark, since a session cannot be made to go on past an end token."""
+        import litert_lm
+
+        self._unload()
+        benchmark = litert_lm.Benchmark(
+            str(self._path),
+            prompt=self.decode(prompt),
+            prefill_tokens=len(prompt),
+            decode_tokens=decoded,
+            **self._settings(self._room),
+        )
+        with machine.PeakMemory() as memory:
+            info = benchmark.run()
+        seconds = info.last_decode_token_count / info.last_decode_tokens_per_second
+        return Trial(info.time_to_first_token_in_second, seconds, memory.bytes)
+
+    def describe(self) -> Json:
+        return {"device": "cpu", "threads": self._threads, "context": self.context}
+
+    def bytes_on_disk(self) -> int:
+        return self._path.stat().st_size
+
+    def memory_in_use(self) -> int:
+        return int(psutil.Process().memory_info().rss)
+
+    def close(self) -> None:
+        self._unload()
+        self._open.close()
+        vars(self).pop("_cache", None)
+
+    @cached_property
+    def _cache(self) -> str:
+        return self._open.enter_context(weight_cache())
+
+    def _settings(self, room: int) -> dict[str, Any]:
+        import litert_lm
+
+        return {
+            "backend": litert_lm.Backend.CPU(thread_count=self._threads),
+            "max_num_tokens": room,
+            "cache_dir": self._cache,
+            "enable_speculative_decoding": False,
+        }
+
+    def _load(self, needed: int) -> None:
+        import litert_lm
+
+        room = min(self.context, math.ceil(needed / 256) * 256)
+        if self._engine and self._room >= room:
+            return
+        self._unload()
+        self._reporter.say(f"Loading {self.identity.model} with LiteRT-LM.")
+        try:
+            # Only a benchmarking engine tells how many tokens it wrote.
+            self._engine, self._room = (
+                litert_lm.Engine(str(self._path), enable_benchmark=True, **self._settings(room)),
+                room,
+            )
+            with self._session(1) as session:
+                session.run_prefill(["One"])
+                [score] = session.run_text_scoring(["."]).scores
+        except RuntimeError as error:
+            raise DevicemarkError(
+                f"LiteRT-LM cannot run {self.identity.model} on the CPU, for the reason above. Give the file that is "
+                "for no particular processor, or run: pip install --upgrade litert-lm-api"
+            ) from error
+        if math.isnan(score):
+            raise damaged_export()
+
+    def _unload(self) -> None:
+        if self._engine:
+            self._engine.close()
+            self._engine = None
+
+    def _session(self, most_tokens: int) -> Any:
+        import litert_lm
+
+        greedy = litert_lm.SamplerConfig(top_k=1)
+        return self._engine.create_session(
+            apply_prompt_template=False, sampler_config=greedy, max_output_tokens=most_tokens
+        )
+
+    def _reply(self, job: Job, index: int) -> Generation:
+        text, cap = self._prompts.text(job.prompts[index]), job.cap(index)
+        pieces: list[str] = []
+        # One token past the cap tells a reply that ended there from one that was cut. It also brings out a last "."
+        # or "}", which the runtime holds back as the possible start of a stop sequence.
+        with self._session(cap + 1) as session:
+            session.run_prefill([text])
+            try:
+                for response in session.run_decode_async():
+                    pieces.append(response.texts[0])
+                    job.on_tokens(1)
+            except BaseException:
+                session.cancel_process()
+                raise
+            info = session.get_benchmark_info()
+        count = info.last_decode_token_count
+        if count > cap:
+            return Generation(index, [], capped=True, text=self._within_cap(pieces, cap), count=cap)
+        is_full = info.last_prefill_token_count + count >= self._room
+        if is_full and count < cap - CAP_SLACK:
+            raise RuntimeError(f"the context of {self._room:,} tokens was full after {count:,} of the reply's")
+        return Generation(index, [], capped=is_full, text="".join(pieces), count=count)
+
+    def _within_cap(self, pieces: list[str], cap: int) -> str:
+        """Takes off the token past the cap, if it left any text. A piece is a token, with any held back before it."""
+        tokens = [self._file.tokenizer.encode(piece) for piece in pieces]
+        if sum(map(len, tokens)) <= cap:
+            return "".join(pieces)
+        return "".join(pieces[:-1]) + self.decode(tokens[-1][:-1])

@@ -1,0 +1,155 @@
+"""Finding a GGUF, and reading its template, tokens and quantization from its header."""
+
+import mmap
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+from devicemark.chat.template import Template, Vocabulary
+from devicemark.runtimes.artifact import hub_files
+from devicemark.runtimes.base import public_name
+from devicemark.runtimes.llama_cpp.tuning import Shape
+from devicemark.support import hub
+from devicemark.support.data import Json, json_hash
+from devicemark.support.errors import DevicemarkError, some
+from devicemark.support.files import file_hash
+
+_HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+):(?P<tag>[\w.-]+)")
+_SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+# What makes a tag another quantization's: Q4_K is not Q4_K_M, nor Q4_0 Q4_0_4_8.
+_REST_OF_A_TAG = r"_(\d+|x*[sml]|k|nl)(?![a-z0-9])"
+# Words that mark a file which serves a model: a drafting head, a vocoder, per-layer embeddings or an adapter.
+_SIDE_WORDS = re.compile(
+    r"(?<![a-z])(mtp|nextn|draft(?:er)?|assistant|eagle|dflash|dspark|vocoder|ple|lora|adapter)(?![a-z])"
+)
+# By `general.type`, or else by `general.architecture`.
+_SIDE_KINDS = {
+    "adapter": "an adapter",
+    "imatrix": "an importance matrix",
+    **dict.fromkeys(("mmproj", "clip"), "a projector for images or sound"),
+    **dict.fromkeys(("eagle3", "dflash", "gemma4-assistant"), "a head that drafts another model's tokens"),
+}
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+
+
+class GgufFile:
+    def __init__(self, model: str, revision: str | None) -> None:
+        self.commit: str | None = None
+        self.path, self.name, tag = Path(model).expanduser(), public_name(model), None
+        if not self.path.is_file():
+            address = _HUB_ADDRESS.fullmatch(model)
+            if address is None:
+                raise DevicemarkError(f"There is no file {model}. Give a GGUF's path, or owner/repo:Q4_K_M.")
+            self.path, self.name, tag = (
+                _download(address["repo"], address["tag"], revision),
+                address["repo"],
+                address["tag"],
+            )
+            self.commit = hub.commit_of(self.path)
+        elif revision:
+            raise DevicemarkError("--revision applies to a Hub id, and this model is a file. Leave it out.")
+        header = read_header(self.path)
+        for key in ("general.type", "general.architecture"):
+            if kind := _SIDE_KINDS.get(str(header.get(key))):
+                raise DevicemarkError(f"{self.path.name} is {kind}, and no whole model. Give the model's own GGUF.")
+        self.quantization = tag.upper() if tag else _quantization(header.get("general.file_type", -1))
+        self.context: int | None = header.get(f"{header.get('general.architecture')}.context_length")
+        self.vocabulary, self.shape = _vocabulary(header), Shape.from_header(header)
+
+    @property
+    def shards(self) -> list[Path]:
+        paths = [self.path.with_name(name) for name in _shard_names(self.path.name)]
+        if missing := [path.name for path in paths if not path.is_file()]:
+            raise DevicemarkError(f"The GGUF is split, and lacks {some(missing)}. Put every part in one folder.")
+        return paths
+
+    def sha256(self) -> str:
+        hashes = [file_hash(path) for path in self.shards]
+        return hashes[0] if len(hashes) == 1 else json_hash(hashes)
+
+
+def _quantization(file_type: int) -> str:
+    from gguf import LlamaFileType
+
+    names = {kind.value: kind.name.removeprefix("MOSTLY_").removeprefix("ALL_") for kind in LlamaFileType}
+    return names.get(file_type, f"type{file_type}")
+
+
+def _shard_names(first: str) -> list[str]:
+    split = _SHARD.search(first)
+    if split is None:
+        return [first]
+    return [f"{first[: split.start()]}-{nth + 1:05}-of-{split[1]}.gguf" for nth in range(int(split[1]))]
+
+
+def choose_file(files: list[str], tag: str) -> list[str]:
+    """The tag may stand anywhere in a name. Of several matches, one that ends with it wins, and then the shortest."""
+    named = re.compile(rf"(?<![a-z0-9]){re.escape(tag.lower())}(?![a-z0-9]|{_REST_OF_A_TAG})")
+    matches = {}
+    for name in _models_among(files, tag):
+        stem = _SHARD.sub(".gguf", name).lower().removesuffix(".gguf")
+        if named.search(stem):
+            # This word marks both an importance matrix and a model that was quantized with one.
+            matches[name] = "imatrix" in stem, not stem.endswith(tag.lower()), len(stem)
+    return _shard_names(min(matches, key=matches.__getitem__)) if matches else []
+
+
+def _models_among(files: list[str], tag: str) -> list[str]:
+    """A model's own name may have a side file's word, such as MTP or LoRA. A side file's path then has one more."""
+    asked = _SIDE_WORDS.findall(tag.lower())
+    counts = {
+        name: sum(word not in asked for word in _SIDE_WORDS.findall(name.lower()))
+        for name in files
+        if name.lower().endswith(".gguf") and "mmproj" not in name.lower()
+    }
+    surely_no_matrix = [count for name, count in counts.items() if "imatrix" not in name.lower()]
+    return [name for name, count in counts.items() if count <= min(surely_no_matrix or counts.values())]
+
+
+def _download(repo: str, tag: str, revision: str | None) -> Path:
+    files = hub_files(repo, revision)
+    names = choose_file(files, tag)
+    if not names:
+        offered = some(_models_among(files, tag), 30) or "no GGUF of a model"
+        raise DevicemarkError(f"{repo} has no {tag} file. It has {offered}. Name one's quantization after the colon.")
+    try:
+        # Asked for by its branch, which the cache then remembers for use offline.
+        first = hub.fetch(repo, names[0], revision)
+        for name in names[1:]:
+            hub.fetch(repo, name, hub.commit_of(first))
+    except hub.HubError as error:
+        raise DevicemarkError(f"Cannot get {names[0]} from {repo}: {error}.") from error
+    return first
+
+
+def read_header(path: Path) -> Json:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data.read(4) != b"GGUF" or _read(data, 4) < 2:
+                raise ValueError("no GGUF signature")
+            _, count = _read(data, 10), _read(data, 10)
+            return {_read(data, _STRING): _read(data, _read(data, 4)) for _ in range(count)}
+    except (OSError, ValueError, KeyError, OverflowError, struct.error) as error:
+        raise DevicemarkError(f"{path} is not a whole GGUF file ({error}). Download or convert it again.") from error
+
+
+def _read(data: mmap.mmap, kind: int) -> Any:
+    if kind == _STRING:
+        return data.read(_read(data, 10)).decode("utf-8", "replace")
+    if kind == _ARRAY:
+        inner, count = _read(data, 4), _read(data, 10)
+        return [_read(data, inner) for _ in range(count)]
+    layout = "<" + _NUMBERS[kind]
+    return struct.unpack(layout, data.read(struct.calcsize(layout)))[0]
+
+
+def _vocabulary(header: Json) -> Vocabulary:
+    tokens: list[str] = header.get("tokenizer.ggml.tokens", [])
+    ids = {kind: header.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("bos", "eos", "eot", "eom")}
+    names = {kind: tokens[token] for kind, token in ids.items() if token is not None and token < len(tokens)}
+    source = header.get("tokenizer.chat_template")
+    template = Template(source, {f"{kind}_token": name for kind, name in names.items()}) if source else None
+    ends = tuple(name for kind, name in names.items() if kind != "bos")
+    return Vocabulary(template, ends, {token: index for index, token in enumerate(tokens)}.get)

@@ -1,0 +1,121 @@
+"""MLX, through mlx-lm's continuous batching."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+from devicemark.engine.job import Job
+from devicemark.options import RuntimeOptions
+from devicemark.runtimes.artifact import missing_runtime
+from devicemark.runtimes.base import Identity
+from devicemark.runtimes.model_files import ModelFiles
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError, first_line, not_finite
+from devicemark.support.reporter import Reporter
+
+_BATCH = 16
+
+
+class MlxBackend:
+    def __init__(self, files: ModelFiles, runtime: RuntimeOptions, reporter: Reporter) -> None:
+        self.vocabulary, self.context = files.vocabulary, files.context
+        try:
+            import mlx.core
+            import mlx_lm  # noqa: F401
+        except ImportError as error:
+            raise missing_runtime("MLX", "mlx") from error
+        self._mx: Any = mlx.core
+        self._files, self._reporter, self._batch = files, reporter, runtime.batch_size or _BATCH
+        self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
+        self._cast = None if runtime.dtype == "auto" else runtime.dtype
+        dtype = self._cast or files.text_config.get("dtype") or files.text_config.get("torch_dtype")
+        settings = files.mlx_quantization
+        label = _label(settings, files.weight_names()) if settings else None
+        flags = {"model": files.name, "revision": files.commit, "backend": "mlx"}
+        self.identity = Identity(
+            files.name,
+            "mlx",
+            files.commit,
+            files.sha256,
+            dtype,
+            label,
+            ("mlx", label) if label else ("mlx",),
+            flags,
+            former_quantization=f"{settings['bits']}bit" if settings else None,
+        )
+
+    @cached_property
+    def _model(self) -> Any:
+        from mlx_lm.utils import load_model
+
+        self._reporter.say(f"Loading {self._files.name} with MLX.")
+        self._files.download(self._files.safetensors_names())
+        try:
+            model, _ = load_model(self._files.folder, trust_remote_code=self._files.trust_remote_code)
+        except Exception as error:
+            raise DevicemarkError(
+                f"MLX cannot load {self._files.name}: {first_line(error)}. Convert it with `mlx_lm.convert`, "
+                "or add --trust-remote-code if it has code of its own."
+            ) from error
+        if self._cast:
+            model.set_dtype(getattr(self._mx, self._cast))
+        return model
+
+    def load(self) -> None:
+        _ = self._model
+
+    def generate(self, job: Job) -> None:
+        from mlx_lm.generate import BatchGenerator
+        from mlx_lm.models.cache import make_prompt_cache
+
+        generator = BatchGenerator(
+            self._forward,
+            stop_tokens=[[token] for token in job.stop_ids],
+            completion_batch_size=self._batch,
+            # Prompts that are read together are padded, and padding changes the state of Nemotron-H's layers.
+            prefill_batch_size=1,
+        )
+        try:
+            caps = [job.cap(index) for index in range(len(job.prompts))]
+            uids = generator.insert(job.prompts, caps, [make_prompt_cache(self._model) for _ in job.prompts])
+            indices = {uid: index for index, uid in enumerate(uids)}
+            replies: dict[int, list[int]] = {uid: [] for uid in indices}
+            while steps := generator.next_generated():
+                job.on_tokens(len(steps))
+                for step in steps:
+                    # Read from memory: an MLX operation would wait in line behind the step that is already running.
+                    if not math.isfinite(memoryview(step.logprobs)[step.token]):
+                        raise not_finite()
+                    replies[step.uid].append(step.token)
+                    if step.finish_reason:
+                        job.finish(indices[step.uid], replies.pop(step.uid))
+        finally:
+            generator.close()
+
+    def _forward(self, tokens: Any, cache: list[Any]) -> Any:
+        from mlx.utils import tree_flatten
+
+        mx = self._mx
+        # mlx-lm picks from log-probabilities, where 16 bits would round different logits into a tie.
+        logits = self._model(tokens, cache=cache).astype(mx.float32)
+        # A counter that no layer reads, as the position in a layer without RoPE, would grow a node at every step.
+        state = tree_flatten([layer.state for layer in cache])
+        counters = [value for _, value in state if isinstance(value, mx.array) and value.ndim <= 1]
+        return mx.depends(logits, counters)
+
+    def describe(self) -> Json:
+        return {"device": self._mx.default_device().type.name, "batch_size": self._batch}
+
+    def memory_in_use(self) -> int:
+        return int(self._mx.get_peak_memory())
+
+    def close(self) -> None:
+        vars(self).pop("_model", None)
+
+
+def _label(settings: Json, weight_names: list[str]) -> str:
+    """Such as 4bit, mxfp4, or 3bit+6bit where layers have settings of their own."""
+    layers = (name.removesuffix(".scales") for name in weight_names if name.endswith(".scales"))
+    used = [own if isinstance(own, dict) else settings for own in map(settings.get, layers)] or [settings]
+    kinds = {one["mode"] if one.get("mode", "affine") != "affine" else f"{one.get('bits', 4)}bit" for one in used}
+    return "+".join(sorted(kinds))

@@ -1,0 +1,140 @@
+"""ONNX Runtime GenAI, in this process."""
+
+import json
+import math
+import os
+from collections.abc import Generator
+from functools import cached_property
+from typing import Any
+
+import psutil
+
+from devicemark.engine.job import Job
+from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.runtimes.artifact import missing_runtime
+from devicemark.runtimes.base import Identity
+from devicemark.runtimes.one_by_one import (
+    RuntimeFailed,
+    damaged_export,
+    generate_one_by_one,
+    refuse_tuning,
+    thread_count,
+)
+from devicemark.runtimes.onnx.folder import CONFIG, OnnxFolder
+from devicemark.support.data import Json, json_hash
+from devicemark.support.errors import DevicemarkError, first_line
+from devicemark.support.files import file_hash
+from devicemark.support.reporter import Reporter
+
+# The exporter copies the maker's sampling settings into genai_config.json.
+_GREEDY = {
+    "do_sample": False,
+    "batch_size": 1,
+    "num_beams": 1,
+    "num_return_sequences": 1,
+    "min_length": 0,
+    "no_repeat_ngram_size": 0,
+    "repetition_penalty": 1.0,
+}
+
+
+class OnnxBackend:
+    context_is_exported = True
+
+    def __init__(self, model: ModelOptions, runtime: RuntimeOptions, reporter: Reporter) -> None:
+        # Sequences on threads side by side measure slower than one on all the cores.
+        refuse_tuning(runtime, "to an ONNX export")
+        # Otherwise it reports to Microsoft, from the moment that it is imported.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        try:
+            import onnxruntime_genai
+
+            from devicemark.runtimes.onnx.graphs import read_weights
+        except ImportError as error:
+            raise missing_runtime("ONNX Runtime GenAI", "onnx") from error
+        # For a program that imported it before we did.
+        onnxruntime_genai.disable_telemetry_events()
+        self._genai: Any = onnxruntime_genai
+        self._folder = folder = OnnxFolder(model)
+        self._reporter = reporter
+        if folder.named("custom_ops_library") and not model.trust_remote_code:
+            raise DevicemarkError(
+                f"{folder.artifact.name} loads a library of its own. If you trust it, add --trust-remote-code."
+            )
+        self.vocabulary, self.context = folder.vocabulary, folder.settings.context_length
+        self.encode, self.decode = folder.tokenizer_files.encode, folder.tokenizer_files.decode
+        self._weights = weights = read_weights(folder)
+        artifact, hashes = folder.artifact, {name: file_hash(path) for name, path in weights.files.items()}
+        unnamed = weights.quantization and weights.quantization not in artifact.name.lower()
+        variant = artifact.path.name if artifact.part else weights.quantization if unnamed else None
+        self.identity = Identity(
+            artifact.name,
+            "onnx",
+            artifact.commit,
+            json_hash([hashes, folder.tokenizer_files.sha256]),
+            weights.dtype,
+            weights.quantization,
+            ("onnx", variant) if variant else ("onnx",),
+            artifact.flags,
+        )
+
+    @cached_property
+    def _model(self) -> Any:
+        self._reporter.say(f"Loading {self.identity.model} with ONNX Runtime GenAI.")
+        session = {"intra_op_num_threads": thread_count()}
+        try:
+            config = self._genai.Config(str(self._folder.path))
+            config.overlay(json.dumps({"model": {"decoder": {"session_options": session}}, "search": _GREEDY}))
+            return self._genai.Model(config)
+        except Exception as error:
+            raise DevicemarkError(
+                f"ONNX Runtime GenAI cannot load {self.identity.model}: {first_line(error)} "
+                "Choose the variant for the CPU, or export it again with `-e cpu`."
+            ) from error
+
+    def load(self) -> None:
+        _ = self._model
+
+    def generate(self, job: Job) -> None:
+        self.load()
+        generate_one_by_one(job, self._continuation, at_once=1)
+
+    def _continuation(self, prompt: list[int], cap: int) -> Generator[int, None, None]:
+        parameters = self._genai.GeneratorParams(self._model)
+        try:
+            parameters.set_search_options(max_length=len(prompt) + cap)
+            generator = self._genai.Generator(self._model, parameters)
+            generator.append_tokens(prompt)
+            while True:
+                token = _greedy_step(generator)
+                yield token
+                # It halts at an end token, and takes it only when told to. `speed` decodes past them.
+                if generator.is_done():
+                    generator.append_tokens([token])
+        except (RuntimeError, MemoryError) as error:
+            raise RuntimeFailed(f"ONNX Runtime GenAI failed: {first_line(error)}") from error
+
+    def describe(self) -> Json:
+        return {"device": self._model.device_type.lower(), "threads": thread_count(), "context": self.context}
+
+    def bytes_on_disk(self) -> int:
+        return sum(path.stat().st_size for path in self._weights.files.values())
+
+    def memory_in_use(self) -> int:
+        return int(psutil.Process().memory_info().rss)
+
+    def close(self) -> None:
+        vars(self).pop("_model", None)
+
+
+def _greedy_step(generator: Any) -> int:
+    logits = generator.get_logits().ravel()
+    if not math.isfinite(logits.max()):
+        raise damaged_export()
+    generator.generate_next_token()
+    token = int(generator.get_next_tokens()[0])
+    if logits[token] != logits.max():
+        raise DevicemarkError(
+            f"ONNX Runtime GenAI did not take the likeliest token. Remove what steers its choice from {CONFIG}."
+        )
+    return token

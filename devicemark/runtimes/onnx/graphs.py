@@ -1,0 +1,81 @@
+"""What an export's graphs say of its weights: the files that hold them, and their types."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from devicemark.runtimes.onnx.folder import CONFIG, OnnxFolder
+from devicemark.support.errors import DevicemarkError, first_line
+
+_FLOATS = {"FLOAT": "float32", "FLOAT16": "float16", "BFLOAT16": "bfloat16"}
+_NARROW = ("INT2", "INT4", "INT8", "FLOAT4", "FLOAT8")
+# These pack their weights into bytes, and give the true width in an attribute, whose default is 4.
+_PACKING = {"MatMulNBits": "bits", "GatherBlockQuantized": "bits", "QMoE": "expert_weight_bits"}
+
+
+@dataclass(frozen=True)
+class Weights:
+    # By their names in the export's folder.
+    files: dict[str, Path]
+    dtype: str | None
+    quantization: str | None
+
+
+def read_weights(folder: OnnxFolder) -> Weights:
+    files = {name: folder.file(name) for name in folder.named("filename")}
+    if not files:
+        raise DevicemarkError(f"{folder.path / CONFIG} names no .onnx file. Export the model again.")
+    graphs = {name: _read_graph(path) for name, path in files.items()}
+    for name, graph in graphs.items():
+        for location, end in _outside_data(graph).items():
+            beside = (Path(name).parent / location).as_posix()
+            files[beside] = folder.file(beside)
+            if files[beside].stat().st_size < end:
+                raise _not_whole(files[beside], "it is cut short")
+    floats = [one for graph in graphs.values() for one in graph.initializer if _type_of(one) in _FLOATS]
+    largest = max(floats, key=lambda one: math.prod(one.dims), default=None)
+    kinds = set().union(*map(_quantized_types, graphs.values()))
+    return Weights(files, _FLOATS[_type_of(largest)] if largest else None, "+".join(sorted(kinds)) or None)
+
+
+def _read_graph(path: Path) -> Any:
+    try:
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except Exception as error:
+        raise _not_whole(path, first_line(error)) from error
+    if not graph.node:
+        raise _not_whole(path, "it holds no graph")
+    return graph
+
+
+def _outside_data(graph: Any) -> dict[str, int]:
+    """How long each file of weights must be."""
+    ends: dict[str, int] = {}
+    for tensor in graph.initializer:
+        if place := {entry.key: entry.value for entry in tensor.external_data}:
+            end = int(place.get("offset", 0)) + int(place.get("length", 0))
+            ends[place["location"]] = max(end, ends.get(place["location"], 0))
+    return ends
+
+
+def _quantized_types(graph: Any) -> set[str]:
+    matrices = {one.name: _type_of(one).removeprefix("U") for one in graph.initializer if len(one.dims) > 1}
+    kinds = set()
+    for node in graph.node:
+        if node.op_type in _PACKING:
+            bits = next((one.i for one in node.attribute if one.name == _PACKING[node.op_type]), 4)
+            kinds.add(f"int{bits}")
+        else:
+            kinds |= {matrices[name].lower() for name in node.input if matrices.get(name, "").startswith(_NARROW)}
+    return kinds
+
+
+def _type_of(tensor: Any) -> str:
+    return str(onnx.TensorProto.DataType.Name(tensor.data_type))
+
+
+def _not_whole(path: Path, why: str) -> DevicemarkError:
+    return DevicemarkError(f"{path} is not a whole ONNX file ({why}). Download or export it again.")

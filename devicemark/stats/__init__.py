@@ -1,0 +1,1 @@
+"""Statistics of finished runs: pairing, intervals, causes of loss and the gate."""

@@ -1,0 +1,44 @@
+"""Every way in which two runs put the same items to their models differently."""
+
+from devicemark.records import ChatSetup
+from devicemark.store.reader import Run
+
+
+def prompting_differences(a: Run, b: Run, names: tuple[str, str] = ("A", "B")) -> list[str]:
+    """The system prompt, thinking and the cap are told of elsewhere."""
+    one, other = _how_prompted(a), _how_prompted(b)
+    if a.setup.thinking != b.setup.thinking or one.get("the chat template") != other.get("the chat template"):
+        # Either would change it too.
+        one.pop("the text around each prompt", None)
+    found = []
+    for what in (what for what in one if what in other and one[what] != other[what]):
+        if isinstance(one[what], bool):
+            found.append(f"only {names[0] if one[what] else names[1]} had {what}")
+        else:
+            found.append(f"{what} differs")
+    return [f"{names[0]} and {names[1]} were prompted differently: {'; '.join(found)}."] if found else []
+
+
+def _how_prompted(run: Run) -> dict[str, object]:
+    """Only what the folder records."""
+    setup = run.setup
+    if run.is_likelihood:
+        return {"a BOS token before each context": setup.add_bos_token, "the length of the context": setup.context}
+    if setup.chat is None or setup.backend == "replies":
+        return {}
+    if setup.backend == "server-chat":
+        return {"its prompts built by a server, which does not show them": True}
+    return {"its prompts built by a server, which does not show them": False, **_of_template(setup.chat)}
+
+
+def _of_template(chat: ChatSetup) -> dict[str, object]:
+    fields = chat.as_json()
+    known = {
+        "a BOS token added before the template": bool(fields.get("bos_added")),
+        "the chat template": chat.template_sha256,
+        "the text around each prompt": chat.rendered,
+        "the date that the template was given": fields.get("pinned_date"),
+        "the set of stop tokens": sorted(chat.stop_tokens),
+        "what closes a thought at the budget": chat.closing_text,
+    }
+    return {what: value for what, value in known.items() if value is not None}

@@ -1,0 +1,135 @@
+"""Reading on the engine: a stretch of tokens in one step, with logits for only that stretch."""
+
+import inspect
+import os
+from collections.abc import Callable
+
+import torch
+
+from devicemark.engine.anatomy import rope_boundary
+from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.engine import Engine
+from devicemark.engine.memory import is_out_of_memory, no_memory_left
+from devicemark.engine.packed import PackedModel
+from devicemark.support.errors import not_finite
+from devicemark.verifier.replay.reader import Choices
+
+# Their logits take 134 MB with a vocabulary of 262,144.
+_MOST_GUESSES = 128
+_LIKELIEST = 8
+_STEP_TOKENS = 512
+# A long prompt and the protocol's cap.
+_FIRST_ROOM = 5632
+# Fewer guesses than this are a trial, from which the reading often comes back.
+_SETTLED_GUESSES = 8
+
+
+class EngineReader:
+    def __init__(self, engine: Engine, check_tokens: Callable[[list[list[int]]], None]) -> None:
+        self._engine, self._check_tokens, self._boundary = engine, check_tokens, rope_boundary(engine.model)
+        self._sequence = engine.packed and _CachedSequence(engine.packed)
+        self.most_guesses = 1 if self._sequence and self._sequence.token_by_token else _MOST_GUESSES
+
+    def read(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Choices]:
+        self._check_tokens([prompt, guesses])
+        known = prompt + reply
+        if self._boundary and len(known) <= self._boundary:
+            # One pass cannot mix the rotations of the two sides.
+            guesses = guesses[: self._boundary + 1 - len(known)]
+        tokens = known + guesses[:-1]
+        try:
+            with self._engine.running():
+                if self._sequence:
+                    return _choices(self._sequence.logits(tokens, len(guesses), len(prompt)), guesses)
+                return _choices(self._from_the_start(tokens, len(guesses)), guesses)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise no_memory_left() from error
+            raise
+
+    def _from_the_start(self, tokens: list[int], wanted: int) -> torch.Tensor:
+        """For a model on the plain path, whose cache cannot be relied on to go back or to take a stretch."""
+        model = self._engine.model
+        only_wanted = (
+            {"logits_to_keep": wanted} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+        )
+        logits: torch.Tensor = model(
+            input_ids=torch.tensor([tokens], device=model.device), use_cache=False, **only_wanted
+        ).logits
+        return logits[0, -wanted:]
+
+
+def _choices(logits: torch.Tensor, guesses: list[int]) -> list[Choices]:
+    best, tokens = logits.float().topk(_LIKELIEST)
+    top = best[:, :1]
+    if not top.isfinite().all():
+        raise not_finite()
+    guess_gaps = top - logits.gather(1, torch.tensor(guesses, device=logits.device)[:, None])
+    rows = zip(tokens.tolist(), (top - best).tolist(), guesses, guess_gaps.tolist(), top.tolist(), strict=True)
+    return [
+        Choices(dict(zip(likeliest, gaps, strict=True)), guess, gap, logit)
+        for likeliest, gaps, guess, [gap], [logit] in rows
+    ]
+
+
+class _CachedSequence:
+    """One sequence in the engine's cache. Whatever the next has in common with it is not read again."""
+
+    _held: list[int]
+    # The length at which a recurrent state was last saved.
+    _saved: int
+
+    def __init__(self, packed: PackedModel) -> None:
+        self._packed, self._recurrent = packed, bool(packed.anatomy.mixers)
+        # Mamba-2's bounds on its time step hold for a stretch, but not for the single tokens of a reply.
+        self.token_by_token = any(
+            tuple(getattr(mixer, "time_step_limit", (0, torch.inf))) != (0, torch.inf)
+            for mixer in packed.anatomy.mixers
+        )
+        self._open(_FIRST_ROOM)
+
+    def logits(self, tokens: list[int], wanted: int, prompt_length: int) -> torch.Tensor:
+        """Of the last `wanted` tokens."""
+        if len(tokens) > self._cache.places:
+            self._open(2 * len(tokens))
+        settled = tokens[:-wanted]
+        common, boundary = len(os.path.commonprefix([self._held, settled])), self._packed.anatomy.rope_boundary
+        if boundary and common <= boundary < max(len(tokens), len(self._held)):
+            # Crossing it turns every position otherwise, so all is read again in one step, as generate() does.
+            self._held = []
+            return self._feed(tokens, wanted)
+        self._go_back(common)
+        if self.token_by_token:
+            return self._as_generated(tokens, prompt_length)
+        while len(self._held) < len(settled):
+            self._feed(settled[len(self._held) :][:_STEP_TOKENS], 0)
+        if self._recurrent and (wanted >= _SETTLED_GUESSES or not self._saved):
+            self._cache.save_state(self._slot)
+            self._saved = len(self._held)
+        return self._feed(tokens[-wanted:], wanted)
+
+    def _as_generated(self, tokens: list[int], prompt_length: int) -> torch.Tensor:
+        while True:
+            logits = self._feed(tokens[len(self._held) : max(prompt_length, len(self._held) + 1)], 1)
+            if len(self._held) == len(tokens):
+                return logits
+
+    def _go_back(self, length: int) -> None:
+        """A recurrent state can return only to where it was saved, or to the start."""
+        if self._recurrent and length < len(self._held):
+            if length < self._saved:
+                self._saved = 0
+            if self._saved:
+                self._cache.restore_state(self._slot)
+            length = self._saved
+        del self._held[length:]
+
+    def _feed(self, tokens: list[int], wanted: int) -> torch.Tensor:
+        logits = self._packed.step(self._cache, [Chunk(self._slot, len(self._held), tokens, wanted)])
+        self._held += tokens
+        return logits
+
+    def _open(self, room: int) -> None:
+        self._cache = Cache(room, 1)
+        self._slot, self._saved = self._cache.open(room), 0
+        self._held = []

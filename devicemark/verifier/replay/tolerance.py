@@ -1,0 +1,62 @@
+"""How far below the first choice rounding can put the token that an honest run wrote.
+
+`tools/measure_reading.py` gives the figures that these are set by. A folder's claims only choose among them.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from devicemark.records import Row, Setup
+from devicemark.runtimes.base import Identity
+
+# An honest run has one in about 10,000 tokens.
+_SPARE_WIDE_TIES, _TOKENS_TO_A_WIDE_TIE = 2, 2000
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    logits: float
+    # A logit that is itself rounded is off by up to this share of its size.
+    share: float
+    name: str
+    # A tie that is wider than this is tolerated only while a run has few.
+    usual: float = math.inf
+
+    def at(self, top_logit: float) -> float:
+        return self.logits + self.share * abs(top_logit)
+
+    def too_many_wide(self, gaps: Sequence[float]) -> bool:
+        """Of all the tokens of a run. Another quantization's differ little, but often."""
+        return sum(gap > self.usual for gap in gaps) > _SPARE_WIDE_TIES + len(gaps) / _TOKENS_TO_A_WIDE_TIE
+
+
+FLOAT32 = Tolerance(0.002, 2**-16, "float32")
+SIXTEEN_BITS = Tolerance(0.4, 2**-7, "16 bits")
+LLAMA_CPP = Tolerance(0.8, 0, "llama.cpp")
+# A quantized model reverses a near tie at this share of its tokens. The gaps are about exponential, with this mean.
+_TIES_IN_A_TOKEN, _MEAN_GAP = 0.02, 0.15
+_FALSE_ALARMS_IN_A_RUN = 0.001
+_CHARS_IN_A_TOKEN = 3
+
+
+def quantization_of(label: str | None) -> str | None:
+    return None if not label or label.lower() in ("none", "f32", "f16", "bf16") else label
+
+
+def quantized_tolerance(tokens: float) -> Tolerance:
+    """The more tokens are read, the wider is the widest tie that an honest run has."""
+    logits = _MEAN_GAP * math.log(_TIES_IN_A_TOKEN * max(tokens, 1) / _FALSE_ALARMS_IN_A_RUN)
+    return replace(LLAMA_CPP, logits=max(logits, LLAMA_CPP.logits), usual=LLAMA_CPP.logits)
+
+
+def tolerance_for(setup: Setup, reader: Identity, rows: Sequence[Row]) -> Tolerance:
+    """For reading these rows. A run that does not say how it was computed is taken to have had 16 bits."""
+    if reader.backend == "gguf" and quantization_of(reader.quantization):
+        # By the text, since a folder could overstate its counts.
+        chars = sum(len(row.thinking or "") + len(row.answer or "") for row in rows)
+        return quantized_tolerance(chars / _CHARS_IN_A_TOKEN)
+    if reader.backend == "gguf":
+        return LLAMA_CPP
+    exact = setup.backend == "transformers" and setup.dtype == reader.dtype == "float32"
+    return FLOAT32 if exact else SIXTEEN_BITS

@@ -1,0 +1,290 @@
+import json
+import shutil
+import signal
+import sys
+from contextlib import closing
+
+import gguf as gguf_format
+import httpx
+import psutil
+import pytest
+from support.commands import (
+    SMOLLM,
+    as_json,
+    devicemark,
+    finish,
+    journal_length,
+    read_rows,
+    recompute,
+    refusal,
+    start,
+    wait_for,
+    write_rows,
+)
+from support.gguf_writer import write_gguf, write_ggufs
+from support.hub_stand_in import REPO
+from support.reciter import BOS, TEMPLATE, write_reciter
+from support.servers import real_server
+from support.thinker import BATTERY, CAP, assert_follows_script
+
+import devicemark as api
+from devicemark.engine.job import Job
+from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.runtimes import open_local
+from devicemark.runtimes.llama_cpp.gguf_file import choose_file
+from devicemark.runtimes.model_files import ModelFiles
+from devicemark.support import machine
+from devicemark.support.files import file_hash
+from devicemark.support.reporter import Reporter
+
+
+def servers_of(gguf):
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if {"--port", str(gguf)} <= set(process.info["cmdline"] or ())
+    ]
+
+
+@pytest.fixture
+def gguf(thinker_ggufs, tmp_path):
+    """A copy, so that its servers can be told from those of other tests."""
+    return shutil.copy(thinker_ggufs / "plain.gguf", tmp_path)
+
+
+@pytest.fixture(scope="module")
+def smol_gguf(llama_server, tmp_path_factory):
+    folder = ModelFiles(SMOLLM, None, False).download_weights()
+    return write_gguf(folder, tmp_path_factory.mktemp("smol") / "smol.gguf")
+
+
+def test_a_real_model_as_q8_0(smol_gguf, tmp_path):
+    battery = write_rows(tmp_path / "b", [BATTERY[1] | {"prompt": "What is the capital of France?"}])
+    run = api.run(smol_gguf, battery=battery, max_tokens=30, out=tmp_path)
+    assert run.items[0]["answer"].startswith("The capital of France is Paris.")
+    assert (run.setup["quantization"], run.setup["model_sha256"]) == ("Q8_0", file_hash(smol_gguf))
+    assert run.path.name == "smol__gguf__Q8_0__b__max30"
+    assert "AGREE" in recompute(run.path)
+    assert not servers_of(smol_gguf)
+
+
+def test_progress_is_told_during_a_reply_and_no_token_twice(smol_gguf):
+    class StillWriting(Exception):
+        pass
+
+    def stop_at_the_first(count):
+        if count:
+            raise StillWriting(count)
+
+    told, replies = [], []
+    with closing(open_local(ModelOptions(str(smol_gguf)), RuntimeOptions(), Reporter())) as backend:
+        prompt = backend.encode("Once upon a time")
+        backend.generate(Job([prompt] * 5, 60, frozenset(), replies.append, told.append))
+        assert sum(told) == sum(len(reply.ids) for reply in replies) == 300
+        with pytest.raises(StillWriting) as stopped:
+            backend.generate(Job([prompt], 4096, frozenset(), replies.append, stop_at_the_first))
+    assert stopped.value.args[0] < 4096
+
+
+@pytest.mark.parametrize("style", ["plain", "special", "opened"])
+def test_thoughts_are_split_as_on_transformers(style, thinker_ggufs, tiny_run, tmp_path):
+    devicemark(*tiny_run, "--model", thinker_ggufs / f"{style}.gguf", "--thinking", "both")
+    assert_follows_script(api.load(tmp_path / "run"), thinking=False)
+    assert_follows_script(api.load(tmp_path / "run__thinking"), thinking=True)
+    assert "127.0.0.1" not in json.dumps(api.load(tmp_path / "run").setup)
+
+
+def test_no_server_is_left_after_an_error(gguf, tiny_run):
+    assert "--max-tokens" in refusal(*tiny_run, "--model", gguf, "--max-tokens", 4096)
+    assert not servers_of(gguf)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGKILL", -9), ("the server", 3)])
+def test_no_server_is_left_after_a_kill_and_the_run_carries_on(name, code, gguf, tmp_path):
+    battery = write_rows(tmp_path / "b", [BATTERY[2] | {"key": key} for key in range(150)])
+    words = ["run", "--model", gguf, "--thinking", "on", "--battery", battery, "--max-tokens", CAP, "--out", tmp_path]
+    process = start(*words, "--name", "run", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_for(lambda: journal_length(tmp_path / "run") or process.poll() is not None)
+    process.send_signal(signal.SIGSTOP)
+    servers = servers_of(gguf)
+    assert servers
+    if name == "the server":
+        next(server for server in servers if not server.children()).kill()
+    else:
+        process.send_signal(getattr(signal, name))
+    process.send_signal(signal.SIGCONT)
+    finish(process, code)
+    wait_for(lambda: not servers_of(gguf), 30)
+    devicemark(*words, "--name", "run")
+    assert_follows_script(api.load(tmp_path / "run"), thinking=True)
+
+
+def test_a_torn_file_is_refused(gguf, tiny_run, tmp_path):
+    for size, cause in ((60_000, "could not load"), (100, "not a whole GGUF")):
+        with open(gguf, "r+b") as file:
+            file.truncate(size)
+        assert cause in refusal(*tiny_run, "--model", gguf)
+    assert not servers_of(gguf)
+
+
+def test_speed_and_inspect_read_a_gguf(gguf):
+    assert as_json("inspect", "--model", gguf)["mode"] == "switchable"
+    measured = as_json("speed", "--model", gguf, "--trials", 1)
+    assert (measured["backend"], measured["quantization"]) == ("gguf", "Q8_0") and measured["peak_memory_mb"] > 0
+
+
+def test_a_tag_is_fetched_from_the_hub_and_then_found_offline(hub, thinker_ggufs, tiny_run, tmp_path):
+    hub.files = {"m-Q8_0.gguf": (thinker_ggufs / "plain.gguf").read_bytes(), "m-Q4_0.gguf": b"another"}
+    assert "It has m-Q8_0.gguf" in finish(start(*tiny_run, "--model", f"{REPO}:Q6_K", env=hub.environment), 2)
+    words = [*tiny_run, "--model", f"{REPO}:q8_0", "--thinking", "on"]
+    finish(start(*words, env=hub.environment))
+    run = api.load(tmp_path / "run")
+    assert_follows_script(run, thinking=True)
+    assert (run.model, run.setup["revision"], run.setup["quantization"]) == (REPO, hub.sha, "Q8_0")
+    assert "already in" in finish(start(*words, env=hub.environment | {"HF_HUB_OFFLINE": "1"}))
+
+
+def test_a_tag_chooses_its_own_file_of_a_repository():
+    files = ["m-Q4_K_M.gguf", "m-BF16.gguf", "mmproj-F16.gguf", "Q8_0/m-Q8_0-00001-of-00002.gguf"]
+    assert choose_file(files, "q4_k_m") == files[:1]
+    assert choose_file(files, "Q4_K") == choose_file(files, "F16") == []
+    assert choose_file(files, "Q8_0") == [files[3], "Q8_0/m-Q8_0-00002-of-00002.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("tag", "wanted"),
+    [
+        ("Q4_0", "gemma-4-E2B_q4_0-it.gguf"),
+        ("Q4_K_M", "Q4_K_M/model.gguf"),
+        ("Q5_K", "m.Q5_K_imatrix.GGUF"),
+        ("Q8_0", "a-longer-name-Q8_0.gguf"),
+        ("Q2_K", None),
+        ("Q4_NL", None),
+    ],
+)
+def test_a_tag_may_stand_anywhere_in_a_name(tag, wanted):
+    others = ["m-Q4_0_4_8.gguf", "mmproj-q4_0.gguf", "q4_0.md", "m-Q2_K_XL.gguf", "m-IQ4_NL.gguf", "m-Q8_0-x.gguf"]
+    assert choose_file([*others, wanted or "m.gguf"], tag) == ([wanted] if wanted else [])
+
+
+@pytest.mark.parametrize(
+    "side",
+    [
+        "MTP/mtp-gemma-4-Q4_0.gguf",
+        "MTP/gemma-4-Q4_0.gguf",
+        "gemma-4-Q4_0-MTP.gguf",
+        "gemma-4-assistant.Q4_0.gguf",
+        "eagle3-Q4_0.gguf",
+        "dflash-Q4_0.gguf",
+        "dspark-Q4_0.gguf",
+        "draft/Q4_0.gguf",
+        "gemma-4-Q4_0-LoRA.gguf",
+        "gemma-4.mmproj-Q4_0.gguf",
+    ],
+)
+def test_a_side_file_is_never_chosen(side):
+    model = "gemma-4-E2B-it-qat-q4_0-unsloth.gguf"
+    assert choose_file([side, model], "Q4_0") == [model]
+    assert choose_file([side, "gemma-4-Q8_0.gguf"], "Q4_0") == []
+
+
+def test_a_model_whose_own_name_has_a_side_files_word_is_chosen():
+    files = ["mtp-m-MTP-F16.gguf", "mmproj-F16.gguf", "imatrix-F16.gguf", "m-MTP-F16.gguf"]
+    assert choose_file(files, "F16") == files[-1:]
+    assert choose_file(["m-lora-merged-Q8_0.gguf"], "Q8_0") == ["m-lora-merged-Q8_0.gguf"]
+    assert choose_file(["m-Q8_0.gguf", "m-MTP-Q8_0.gguf"], "MTP-Q8_0") == ["m-MTP-Q8_0.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kind"),
+    [("llama", "adapter"), ("", "imatrix"), ("clip", "mmproj"), ("gemma4-assistant", "model"), ("eagle3", "model")],
+)
+def test_a_side_file_under_a_models_name_is_refused_by_its_header(architecture, kind, tiny_run, tmp_path):
+    writer = gguf_format.GGUFWriter(tmp_path / "m-Q4_0.gguf", architecture)
+    writer.add_type(kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    assert "no whole model" in refusal(*tiny_run, "--model", tmp_path / "m-Q4_0.gguf")
+
+
+STRAY = b"a\xe2 c\x80\xf0\x9f-\\boxed{5}"
+
+
+@pytest.fixture(scope="module")
+def reciters(built_once, llama_server):
+    """Both tokenizers call for a BOS, and only one template writes it."""
+
+    def fill(out):
+        templates = {"bare": TEMPLATE, "written": BOS + TEMPLATE}
+        write_ggufs({write_reciter(out / name, STRAY, one): out / f"{name}.gguf" for name, one in templates.items()})
+
+    return built_once("reciters", fill)
+
+
+@pytest.fixture
+def sums(tmp_path):
+    battery = write_rows(tmp_path / "sums", [BATTERY[3] | {"key": key} for key in "ab"])
+    return {"battery": battery, "max_tokens": CAP, "out": tmp_path}
+
+
+@pytest.fixture
+def prompts_sent(monkeypatch):
+    sent, stream = [], httpx.Client.stream
+
+    def watched(client, method, url, content, **options):
+        if url.endswith("/completion") and json.loads(content)["n_predict"] == CAP:
+            sent.append(json.loads(content)["prompt"])
+        return stream(client, method, url, content=content, **options)
+
+    monkeypatch.setattr(httpx.Client, "stream", watched)
+    return sent
+
+
+def test_a_reply_with_stray_bytes_is_scored_as_on_transformers(reciters, sums):
+    runs = [api.run(reciters / name, **sums) for name in ("bare", "bare.gguf")]
+    assert runs[0].items == runs[1].items
+    assert (runs[1].items[0]["answer"], runs[1].items[0]["correct"]) == (STRAY.decode(errors="replace"), True)
+    assert [read_rows(run.path / "journal.jsonl")[0]["token_ids"][:-1] for run in runs] == [list(STRAY)] * 2
+
+
+@pytest.mark.parametrize("name", ["bare", "written"])
+def test_a_prompt_has_one_bos_as_on_llama_servers_chat_route(name, llama_server, reciters, sums, prompts_sent):
+    own = api.run(reciters / f"{name}.gguf", **sums)
+    with real_server(llama_server, "-m", reciters / f"{name}.gguf", "-t", 1) as url:
+        served = api.run("tiny", server=url, **sums)
+        chat = {"messages": [{"role": "user", "content": BATTERY[3]["prompt"]}], "max_tokens": 1}
+        usage = httpx.post(f"{url}/v1/chat/completions", json=chat, trust_env=False).json()["usage"]
+    bos = json.loads((reciters / name / "config.json").read_text())["bos_token_id"]
+    assert [(ids[0], ids.count(bos), len(ids)) for ids in prompts_sent] == [(bos, 1, usage["prompt_tokens"])] * 4
+    assert own.setup["deviations"] == served.setup["deviations"] == [f"a cap of {CAP} tokens"]
+
+
+def test_a_run_begun_without_its_bos_carries_on_without_and_says_so(reciters, sums, prompts_sent):
+    run = api.run(reciters / "bare.gguf", **sums)
+    with_bos = prompts_sent[-1]
+    # As release 0.1.0 would have left it, halfway.
+    del run.setup["chat"]["bos_added"]
+    (run.path / "setup.json").write_text(json.dumps(run.setup))
+    (run.path / "scores.json").unlink()
+    write_rows(run.path / "journal.jsonl", read_rows(run.path / "journal.jsonl")[:1])
+    for _ in range(2):
+        assert "prompts that lack the model's BOS token" in api.run(reciters / "bare.gguf", **sums).setup["deviations"]
+    assert prompts_sent[2:] == [with_bos[1:]]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+def test_speed_names_the_gpu_that_llama_server_has_unless_it_is_told_to_use_none(llama_server, gguf, tmp_path):
+    listing = "Available devices:\n  CUDA0: NVIDIA L4 (22563 MiB, 22300 MiB free)\n  BLAS: MKL (0 MiB, 0 MiB free)"
+    program = tmp_path / "with-a-gpu"
+    program.write_text(
+        f'#!/bin/sh\n[ "$1" = --list-devices ] && echo "{listing}" && exit\n'
+        f'echo "$@" >> "{tmp_path}/flags"\nexec "{llama_server}" "$@"\n'
+    )
+    program.chmod(0o755)
+    words = ["speed", "--model", gguf, "--trials", 1, "--llama-server", program]
+    assert as_json(*words)["device"] == "NVIDIA L4"
+    assert "--device none" not in (tmp_path / "flags").read_text()
+    on_cpu = as_json(*words, "--device", "cpu")
+    assert on_cpu["device"] == machine.processor() and "--device none" in (tmp_path / "flags").read_text()
