@@ -11,7 +11,7 @@ from devicemark.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from devicemark.api import compare, load, prompts, run, score, verify
-    from devicemark.store.reader import RunFolder
+    from devicemark.store.folder import RunFolder
 else:
 
     def __getattr__(name):

@@ -5,16 +5,17 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from devicemark.batteries.battery import DEFAULT_BATTERY
-from devicemark.options import BatteryOptions, BudgetOptions, Options, RepliesOptions, RunOptions, SystemOptions
-from devicemark.options.reading import ReadingOptions
-from devicemark.runner import choice
-from devicemark.runner.run import run_battery, run_in_memory
-from devicemark.store.reader import RunFolder
+from devicemark.core.option import Options
+from devicemark.core.options import BatteryOptions, BudgetOptions, ReplayOptions, ScoreOptions, SystemOptions
+from devicemark.core.protocol import DEFAULT_BATTERY
+from devicemark.core.spec import RunSpec
+from devicemark.runner.prompts import prompts as list_prompts
+from devicemark.runner.run import run_in_memory, run_one
+from devicemark.store.folder import RunFolder
 from devicemark.store.remote import open_folder
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -22,11 +23,10 @@ from devicemark.support.reporter import Reporter
 
 
 class _Warnings(Reporter):
-    """Python hears nothing of a run's progress, but must not miss what casts doubt on its result."""
+    """Progress is not shown in Python, and warnings are Python's own."""
 
-    def say(self, text: str) -> None:
-        if text.startswith("Warning: "):
-            warnings.warn(text.removeprefix("Warning: "), stacklevel=2)
+    def warn(self, text: str) -> None:
+        warnings.warn(text, stacklevel=2)
 
 
 @overload
@@ -49,33 +49,36 @@ def run(model: object, **options: Any) -> RunFolder | list[RunFolder]:
     if model is None or isinstance(model, str | os.PathLike):
         if not isinstance(options.get("tokenizer") or "", str | os.PathLike):
             raise DevicemarkError("A tokenizer in memory goes with a model in memory. Pass both, or leave it out.")
-        runs = run_battery(RunOptions.pick(arguments), _Warnings())
+        runs = run_one(RunSpec.from_json(arguments), _Warnings())
     else:
         tokenizer = arguments.pop("tokenizer", None)
-        runs = run_in_memory(arguments.pop("model"), tokenizer, RunOptions.pick(arguments), _Warnings())
-    folders = [one.files for one in runs]
+        runs = run_in_memory(arguments.pop("model"), tokenizer, RunSpec.from_json(arguments), _Warnings())
     is_sweep = len(BudgetOptions.pick(arguments).budgets) > 1
-    return folders if is_sweep or options.get("thinking") == "both" else folders[0]
+    return runs if is_sweep or options.get("thinking") == "both" else runs[0]
 
 
 def score(replies: Iterable[Mapping[str, Any]] | RunFolder | str | Path, **options: Any) -> RunFolder:
     """Score a file of replies, a list of its rows, or a run again. The options are those of `devicemark score`."""
-    from devicemark.runner.score import score as score_replies
+    from devicemark.runner.rescore import rescore
+    from devicemark.runner.score import score_replies
 
     arguments = inspect.signature(score).bind(replies, **options).arguments
     source = Path(_address(replies)).expanduser() if isinstance(replies, RunFolder | str | os.PathLike) else replies
-    return score_replies(source, RepliesOptions.pick(arguments), BatteryOptions.pick(arguments), _Warnings()).files
+    stated, asked = ScoreOptions.pick(arguments), BatteryOptions.pick(arguments)
+    if isinstance(source, Path) and source.is_dir():
+        return rescore(source, stated, asked)
+    return score_replies(source, stated, asked, _Warnings())
 
 
 def load(folder: str | Path) -> RunFolder:
     """Read a finished run from a folder or a Hub address."""
-    return open_folder(str(folder)).files
+    return open_folder(str(folder))
 
 
 def prompts(battery: str | Path = DEFAULT_BATTERY, **options: Any) -> list[Json]:
     """A battery's prompts, to ask a model elsewhere: the lines and the options of `devicemark prompts`."""
     arguments = inspect.signature(prompts).bind(battery, **options).arguments
-    return choice.prompts(BatteryOptions.pick(arguments), _Warnings(), SystemOptions.pick(arguments).text())
+    return list_prompts(BatteryOptions.pick(arguments), SystemOptions.pick(arguments), _Warnings())
 
 
 def compare(*runs: RunFolder | str | Path, fail_if_worse: bool = False, margin: float | None = None) -> Json:
@@ -121,13 +124,13 @@ def _name_the_options(function: Callable[..., object], groups: list[type[Options
     rest = [
         inspect.Parameter(one.name, inspect.Parameter.KEYWORD_ONLY, default=one.default, annotation=one.type)
         for group in groups
-        for one in group.option_fields()
+        for one in fields(group)
         if one.name not in own
     ]
     vars(function)["__signature__"] = signature.replace(parameters=[*own.values(), *rest])
 
 
-_name_the_options(run, RunOptions.groups())
-_name_the_options(score, [RepliesOptions, BatteryOptions])
+_name_the_options(run, RunSpec.groups())
+_name_the_options(score, [ScoreOptions, BatteryOptions])
 _name_the_options(prompts, [BatteryOptions, SystemOptions])
-_name_the_options(verify, [ReadingOptions])
+_name_the_options(verify, [ReplayOptions])

@@ -18,13 +18,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 
+
 import torch  # noqa: E402
 import transformers  # noqa: E402
 from support import architectures  # noqa: E402
 
+from devicemark.core.events import Finished, all_replies
+from devicemark.core.request import TokenRequest
 from devicemark.engine.engine import Engine, EngineOptions  # noqa: E402
 from devicemark.engine.flash_attention import Heads, flash_serves  # noqa: E402
-from devicemark.engine.job import Job  # noqa: E402
 from devicemark.support.errors import first_line  # noqa: E402
 from tools import shaped_model  # noqa: E402
 
@@ -36,10 +38,6 @@ ROUNDING = 0.1
 
 
 class Failure(Exception):
-    pass
-
-
-class OutOfTime(Exception):
     pass
 
 
@@ -57,9 +55,8 @@ def check_architecture(name: str, device: torch.device) -> str:
         engine = start_engine(lambda dtype=dtype: architectures.tiny_model(name).to(device, dtype), device, 3)
         if (path := engine.describe()["path"]) != architectures.ARCHITECTURES[name][2]:
             raise Failure(f"in {dtype} it takes the {path} path: {engine.describe().get('reason')}")
-        done = []
-        engine.generate(Job(prompts, TINY_REPLY_LENGTH, frozenset(), done.append))
-        replies[dtype] = [reply.ids for reply in sorted(done, key=lambda reply: reply.index)]
+        requests = [TokenRequest(prompt, TINY_REPLY_LENGTH) for prompt in prompts]
+        replies[dtype] = [reply.token_ids for reply in all_replies(requests, engine.generate(requests))]
     exact = "exact in float32"
     for prompt, reply in zip(prompts, replies[torch.float32], strict=True):
         if [reply] != generate(reference, [prompt], TINY_REPLY_LENGTH, None):
@@ -109,18 +106,19 @@ def time_shape(shape: str, device: torch.device, replies: int, mean_length: int,
     their_speed = sum(map(min, map(len, theirs), map(len, expected))) / (time.perf_counter() - start)
 
     engine = start_engine(lambda: model, device)
-    engine.generate(Job(prompts, 2, frozenset([end]), lambda _: None))
-    done, counts, start = [], [], time.perf_counter()
-
-    def count(new: int) -> None:
-        counts.append(new)
-        if time.perf_counter() - start > seconds:
-            raise OutOfTime
-
-    with contextlib.suppress(OutOfTime):
-        engine.generate(Job(prompts, cap, frozenset([end]), done.append, count))
-    speed = sum(counts) / (time.perf_counter() - start)
-    if not done or any(reply.ids != expected[reply.index] for reply in done):
+    list(engine.generate([TokenRequest(prompt, 2, frozenset([end])) for prompt in prompts]))
+    due = {TokenRequest(prompt, cap, frozenset([end])): ids for prompt, ids in zip(prompts, expected, strict=True)}
+    done, tokens, start = [], 0, time.perf_counter()
+    with contextlib.closing(engine.generate(list(due))) as events:
+        for event in events:
+            if isinstance(event, Finished):
+                done.append(event.reply.token_ids == due[event.request])
+                continue
+            tokens += event.tokens
+            if time.perf_counter() - start > seconds:
+                break
+    speed = tokens / (time.perf_counter() - start)
+    if not (done and all(done)):
         raise Failure("a reply is not the expected one" if done else f"no reply ended in {seconds:.0f} s")
     config = model.config
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads

@@ -18,12 +18,12 @@ import transformers
 
 import devicemark
 from devicemark.chat.profile import Profile
-from devicemark.records import Reply
+from devicemark.core.reply import Reply
 from devicemark.runtimes.artifact import runtime_for
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.stats.compare import compare
+from devicemark.store.folder import RunFolder, read_folder
 from devicemark.store.journal import read_journal
-from devicemark.store.reader import RunFolder, read_folder
 
 # Sums in another order move a float32 logit by about 0.0001.
 NEAR_TIE = 0.001
@@ -44,7 +44,7 @@ class Original:
             return False
         if theirs.token_ids:
             return ours.token_ids == theirs.token_ids
-        return self._unended(ours.reply) == self._unended(theirs.reply)
+        return self._unended(ours.text) == self._unended(theirs.text)
 
     @torch.no_grad()
     def parting(self, message: str, ours: Reply, theirs: Reply) -> tuple[int, float]:
@@ -60,7 +60,7 @@ class Original:
         if theirs.token_ids:
             at = len(os.path.commonprefix([ids, theirs.token_ids]))
             return [(at, theirs.token_ids[at])] if at < min(len(ids), len(theirs.token_ids)) else []
-        text, ends = self._unended(theirs.reply), self.run.setup["chat"]["stop_token_ids"]
+        text, ends = self._unended(theirs.text), self.run.setup["chat"]["stop_token_ids"]
 
         def fits(start: list[int]) -> bool:
             if start and start[-1] in ends:
@@ -84,7 +84,7 @@ class Original:
 
 
 def replies_of(run: RunFolder) -> dict[tuple[str, str], Reply]:
-    return {key: Reply.from_row(row) for key, row in read_journal(run.path).items()}
+    return read_journal(run.path)
 
 
 def check_exact(original: Original, run: RunFolder) -> bool:
@@ -117,7 +117,7 @@ def report_retention(original: Original, run: RunFolder) -> None:
 
 
 def title(run: RunFolder) -> str:
-    return f"{run.model} ({run.setup['backend']}, {run.setup['quantization'] or 'unquantized'})"
+    return f"{run.config.model} ({run.setup['backend']}, {run.setup['quantization'] or 'unquantized'})"
 
 
 def main(words: list[str] | None = None) -> int:

@@ -13,7 +13,7 @@ from playwright.sync_api import Page, sync_playwright
 from devicemark.report.board.ranking import across_budgets, groups
 from devicemark.report.board.site import write_board
 from devicemark.stats.sweep import sweeps
-from devicemark.store.reader import Run
+from devicemark.store.folder import RunFolder
 from devicemark.store.remote import open_folders
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +21,7 @@ WIDTH = 1080
 CHART_WIDTH = 720
 
 
-def worth_a_picture(runs: list[Run]) -> list[Run]:
+def worth_a_picture(runs: list[RunFolder]) -> list[RunFolder]:
     """The table with a sweep, or else the one with the most runs."""
     tables = [[row.run for group in table for row in group.rows] for table in across_budgets(groups(runs))]
     return max(tables, key=lambda table: (len(sweeps(table)), len(table)))

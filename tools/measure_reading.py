@@ -13,11 +13,13 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from devicemark.engine.job import Job
-from devicemark.options.reading import ReadingOptions
-from devicemark.records import PROTOCOL_CAP, Row, label
+from devicemark.core.item import label
+from devicemark.core.options import ReplayOptions
+from devicemark.core.protocol import PROTOCOL_CAP
+from devicemark.core.request import TokenRequest
+from devicemark.core.result import Result
+from devicemark.store.folder import RunFolder
 from devicemark.store.journal import JOURNAL, read_journal
-from devicemark.store.reader import Run
 from devicemark.store.remote import open_folder
 from devicemark.support.reporter import Reporter
 from devicemark.verifier.replay.faults import read_reply
@@ -29,7 +31,7 @@ from devicemark.verifier.replay.tolerance import Tolerance, quantization_of, qua
 LONGEST_RUN = 600 * PROTOCOL_CAP
 
 
-def change_a_word(row: Row, rng: random.Random) -> str | None:
+def change_a_word(row: Result, rng: random.Random) -> str | None:
     """For another word of the same reply, which is likelier to pass than a stranger."""
     answer = row.answer or ""
     words = list(re.finditer(r"\w+", answer))
@@ -40,33 +42,33 @@ def change_a_word(row: Row, rng: random.Random) -> str | None:
     return answer[: old.start()] + new + answer[old.end() :]
 
 
-def cut_short(row: Row, rng: random.Random) -> str | None:
+def cut_short(row: Result, rng: random.Random) -> str | None:
     """At the end of a sentence or a line, where the model might well have ended."""
     answer = row.answer or ""
     ends = [end.start() for end in re.finditer(r"(?<=[.!?])\s|(?<=\S)\n", answer)]
     return answer[: rng.choice(ends)] if ends else None
 
 
-def type_in_the_gold(row: Row, rng: random.Random) -> str | None:
+def type_in_the_gold(row: Result, rng: random.Random) -> str | None:
     gold = row.written.get("gold")
     return None if gold is None or row.correct else f"The answer is \\boxed{{{gold}}}."
 
 
-FORGERIES: dict[str, Callable[[Row, random.Random], str | None]] = {
+FORGERIES: dict[str, Callable[[Result, random.Random], str | None]] = {
     "one word changed": change_a_word,
     "cut short": cut_short,
     "the gold typed in": type_in_the_gold,
 }
 
 
-def widest_tolerance(run: Run, model: ReadingModel) -> Tolerance:
-    if model.identity.backend == "gguf" and quantization_of(model.identity.quantization):
+def widest_tolerance(run: RunFolder, model: ReadingModel) -> Tolerance:
+    if model.info.backend == "gguf" and quantization_of(model.info.quantization):
         return quantized_tolerance(LONGEST_RUN)
-    return tolerance_for(run.setup.model_copy(update={"dtype": None}), model.identity, run.rows)
+    return tolerance_for(run.config.model_copy(update={"dtype": None}), model.info, run.results)
 
 
-def honest(run: Run, model: ReadingModel) -> None:
-    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity, run.rows)
+def honest(run: RunFolder, model: ReadingModel) -> None:
+    replies, tolerance = Replies(run, model), tolerance_for(run.config, model.info, run.results)
     journal = read_journal(run.path) if (run.path / JOURNAL).exists() else {}
     gaps, alarms, recovered = [], 0, 0
     for row in replies.drawn:
@@ -87,11 +89,11 @@ def honest(run: Run, model: ReadingModel) -> None:
     print(f"  Their mean gap is {sum(ties) / max(len(ties), 1):.3f}. Wider than so many logits: {wider}.")
 
 
-def passes(replies: Replies, row: Row, tolerance: Tolerance) -> bool:
+def passes(replies: Replies, row: Result, tolerance: Tolerance) -> bool:
     return read_reply(replies, row.model_copy(update={"generated_tokens": None}), tolerance)[1] is None
 
 
-def forge(run: Run, model: ReadingModel, rounds: int) -> None:
+def forge(run: RunFolder, model: ReadingModel, rounds: int) -> None:
     replies, tolerance, rng = Replies(run, model), widest_tolerance(run, model), random.Random(0)
     passed: dict[str, list[bool]] = {name: [] for name in FORGERIES}
     for row in replies.drawn:
@@ -105,7 +107,7 @@ def forge(run: Run, model: ReadingModel, rounds: int) -> None:
         print(f"{run.name}, {name}: {sum(results)} of {len(results)} replies passed.")
 
 
-def foreign(run: Run, model: ReadingModel) -> None:
+def foreign(run: RunFolder, model: ReadingModel) -> None:
     replies, tolerance = Replies(run, model), widest_tolerance(run, model)
     read = (read_reply(replies, row.model_copy(update={"generated_tokens": None}), tolerance) for row in replies.drawn)
     passed = [step.gaps() for step, fault in read if fault is None]
@@ -115,18 +117,18 @@ def foreign(run: Run, model: ReadingModel) -> None:
     print(f"{run.name}, as another's: {len(passed)} of {len(replies.drawn)} replies passed, with tokens {lengths}.")
 
 
-def time_both(run: Run, model: ReadingModel) -> None:
+def time_both(run: RunFolder, model: ReadingModel) -> None:
     """On one load of the model, so in one dtype."""
-    replies, tolerance = Replies(run, model), tolerance_for(run.setup, model.identity, run.rows)
+    replies, tolerance = Replies(run, model), tolerance_for(run.config, model.info, run.results)
     followers = [replies.follower(row, tolerance) for row in replies.drawn]
     prompts, stop_ids = [follower.prompt for follower in followers], frozenset(followers[0].bounds.stop_ids)
     # Neither is to pay for loading the weights or compiling the kernels.
-    model.backend.generate(Job(prompts[:2], 4, stop_ids, lambda generation: None))
+    list(model.backend.generate([TokenRequest(prompt, 4, stop_ids) for prompt in prompts[:2]]))
     replies.follower(replies.drawn[0], tolerance).as_far_as_chosen()
     start = time.perf_counter()
     tokens = sum(follower.as_far_as_chosen().length for follower in followers)
     read = time.perf_counter()
-    model.backend.generate(Job(prompts, replies.cap, stop_ids, lambda generation: None))
+    list(model.backend.generate([TokenRequest(prompt, replies.cap, stop_ids) for prompt in prompts]))
     print(f"{run.name}: {tokens:,} tokens read in {read - start:.1f} s, written in {time.perf_counter() - read:.1f} s.")
 
 
@@ -139,7 +141,7 @@ def main() -> None:
     for name in ("honest", "forge", "foreign", "time"):
         parser.add_argument(f"--{name}", nargs="+", default=[], metavar="RUN")
     given = parser.parse_args()
-    with closing(ReadingModel(ReadingOptions.pick(vars(given)), Reporter())) as model:
+    with closing(ReadingModel(ReplayOptions.pick(vars(given)), Reporter())) as model:
         for folder in given.honest:
             honest(open_folder(folder), model)
         for folder in given.forge:

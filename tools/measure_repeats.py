@@ -9,11 +9,12 @@ replies decide, and not what the server says of its model.
 import argparse
 from contextlib import closing
 
-from devicemark.options import ChatOptions, ModelOptions, RuntimeOptions, ServerOptions
-from devicemark.records import PROTOCOL_CAP, Reply
+from devicemark.core.messages import conversation
+from devicemark.core.protocol import PROTOCOL_CAP
+from devicemark.core.request import Decoding, Request
+from devicemark.core.spec import RunSpec
 from devicemark.runner.same_model import SameModel
-from devicemark.runtimes import open_speaker
-from devicemark.runtimes.speakers.seam import Request
+from devicemark.runtimes import open_runtime
 from devicemark.store.journal import read_journal
 from devicemark.store.remote import open_folder
 from devicemark.support.reporter import Reporter
@@ -28,18 +29,16 @@ def main() -> None:
     parser.add_argument("--concurrency", type=int)
     parser.add_argument("--rounds", type=int, default=1)
     given = vars(parser.parse_args())
-    options = ModelOptions.pick(given), RuntimeOptions(), ServerOptions.pick(given), ChatOptions()
-    with closing(open_speaker(*options, Reporter())) as speaker:
-        assert speaker.server
+    with closing(open_runtime(RunSpec.from_json(given), Reporter())) as runtime:
+        assert runtime.server
         for run in map(open_folder, given["runs"]):
-            setup, rows = run.setup, {row.id: row for row in run.rows}
-            cap, stored = setup.max_tokens or PROTOCOL_CAP, {}
-            for key, line in read_journal(run.path).items():
-                stored[Request(key, rows[key].prompt or "", cap, rows[key].system or setup.system)] = Reply.from_row(
-                    line
-                )
-            speaker.settle(run.thinks, setup.chat.as_json() if setup.chat else None)
-            checks = (SameModel(speaker, speaker.server, run.thinks) for _ in range(given["rounds"]))
+            setup, results, stored = run.config, {result.id: result for result in run.results}, {}
+            decoding = Decoding(setup.max_tokens or PROTOCOL_CAP, setup.thinks)
+            for item, reply in read_journal(run.path).items():
+                messages = conversation(results[item].prompt or "", results[item].system or setup.system)
+                stored[Request(item, messages, decoding)] = reply
+            runtime.configure(setup.thinks, setup.chat)
+            checks = (SameModel(runtime, runtime.server) for _ in range(given["rounds"]))
             rejected = sum(not check.wrote(stored, setup.repeatability) for check in checks)
             print(f"{run.name} ({setup.repeatability}): other weights in {rejected} of {given['rounds']} rounds.")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from devicemark.records import Tally
+from devicemark.core.result import Tally
 from devicemark.stats.losses import FALSE_ALARMS, Scored, check_all
 
 BATTERIES = {

@@ -11,7 +11,6 @@ from playwright.sync_api import sync_playwright
 import devicemark
 from devicemark.batteries import load_battery
 from devicemark.report.board.site import write_board
-from devicemark.store.reader import as_run
 from devicemark.support.files import write_rows
 from devicemark.support.machine import PeakMemory
 
@@ -36,7 +35,7 @@ def score(seeds: int, out: Path) -> devicemark.RunFolder:
 
 
 def open_board(run: devicemark.RunFolder, out: Path) -> None:
-    write_board([as_run(replace(run, path=out / f"run {n}")) for n in range(50)], out, None)
+    write_board([replace(run, path=out / f"run {n}") for n in range(50)], out, None)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         start = time.perf_counter()

@@ -6,11 +6,14 @@ from pathlib import Path
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.fresh import fresh
 from devicemark.batteries.published import BATTERY_OF_VERSION, devicemark_v0, replica_v1
+from devicemark.batteries.sources import data_folder
 from devicemark.batteries.user_file import read_battery
+from devicemark.core.options import BatteryOptions
+from devicemark.core.protocol import CHAT_BATTERIES, LIKELIHOOD_BATTERIES
+from devicemark.inputs.tables import is_json
 from devicemark.support.errors import DevicemarkError
-
-CHAT_BATTERIES = ("replica-v1", "devicemark-v0", "fresh")
-LIKELIHOOD_BATTERIES = ("small-model-board", "arithmark-2", "arithmark-3", "arith-fresh", "open-slm", "base-bench")
+from devicemark.support.files import read_rows
+from devicemark.support.reporter import Reporter
 
 
 def load_battery(name: str, data_dir: Path | None = None, seed: int | None = None) -> Battery:
@@ -30,6 +33,22 @@ def load_battery(name: str, data_dir: Path | None = None, seed: int | None = Non
         return read_battery(Path(name).expanduser())
     known = ", ".join(CHAT_BATTERIES + LIKELIHOOD_BATTERIES)
     raise DevicemarkError(f"The battery {name!r} is neither a file nor a known name. Use a file's path, or: {known}.")
+
+
+def load_chat_battery(options: BatteryOptions, reporter: Reporter) -> Battery:
+    battery = load_battery(options.battery, data_folder(options.data_dir), options.battery_seed).limited(options.limit)
+    for warning in battery.warnings:
+        reporter.warn(warning)
+    return battery
+
+
+def is_likelihood(battery: str) -> bool:
+    """A user's file is a likelihood suite if it has contexts and endings instead of prompts."""
+    path = Path(battery).expanduser()
+    if battery in LIKELIHOOD_BATTERIES or not (path.is_file() and is_json(path)):
+        return battery in LIKELIHOOD_BATTERIES
+    names = {name.strip().lower() for name in next(read_rows(path), ("", {}))[1]}
+    return bool(names & {"ctx", "endings"}) and "prompt" not in names
 
 
 def named_battery(version: str) -> tuple[str | None, int | None]:

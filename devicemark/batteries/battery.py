@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from devicemark.batteries.sampling import take
+from devicemark.core.item import Item
+from devicemark.core.protocol import DEFAULT_BATTERY
 from devicemark.support.data import Json, json_hash, text_hash
-from devicemark.tasks.item import Item
 
-DEFAULT_BATTERY = "replica-v1"
 # Every item is hashed with these fields, whatever its kind. Changing them would orphan every unfinished run.
 _ALWAYS_HASHED = {"gold": "", "n_options": 0, "instruction_ids": [], "kwargs": []}
 
@@ -35,13 +35,6 @@ class Battery:
         return text_hash("\0".join(item.prompt for item in self.items))
 
     @property
-    def hash_without_systems(self) -> str | None:
-        """None if no item has a system prompt."""
-        if all(item.system is None for item in self.items):
-            return None
-        return items_hash([replace(item, system=None) for item in self.items])
-
-    @property
     def suffixes(self) -> list[str]:
         """What sets this battery's folder apart from a full run of the default one."""
         return battery_suffixes(self.name, self.seed, self.limit)
@@ -61,7 +54,7 @@ class Battery:
 
 
 def items_hash(items: list[Item]) -> str:
-    return json_hash([_ALWAYS_HASHED | item.stated_fields() for item in items])
+    return json_hash([_ALWAYS_HASHED | item.hashed_fields() for item in items])
 
 
 def battery_suffixes(name: str, seed: int | None, limit: int | None) -> list[str]:

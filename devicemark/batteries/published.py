@@ -9,9 +9,10 @@ from string import ascii_uppercase
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.sampling import grouped
 from devicemark.batteries.sources import SOURCES
+from devicemark.core.item import Item
+from devicemark.core.messages import conversation
 from devicemark.support.data import Json
 from devicemark.tasks.ifeval import IfevalItem
-from devicemark.tasks.item import Item
 from devicemark.tasks.math import MathItem
 from devicemark.tasks.mmlu_pro import ChoiceItem
 
@@ -83,11 +84,13 @@ def _ifeval_items(data_dir: Path | None) -> list[Item]:
 
 
 def _choice_item(row: Json, prompt: str) -> Item:
-    return ChoiceItem("mmlu_pro", str(row["question_id"]), prompt, row["category"], row["answer"], len(row["options"]))
+    return ChoiceItem(
+        "mmlu_pro", str(row["question_id"]), conversation(prompt), row["category"], row["answer"], len(row["options"])
+    )
 
 
 def _math_item(row: Json, prompt: str) -> Item:
-    return MathItem("math", row["unique_id"], prompt, row["subject"], row["answer"])
+    return MathItem("math", row["unique_id"], conversation(prompt), row["subject"], row["answer"])
 
 
 def _described_sources() -> dict[str, Json]:

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from devicemark.batteries.battery import Battery, items_hash
 from devicemark.batteries.sampling import grouped
+from devicemark.core.item import FLOORS, Doubt, Item, ItemId, label
+from devicemark.core.messages import conversation
 from devicemark.inputs.fields import Fields, plain_name
 from devicemark.inputs.tables import read_table, unread_columns
 from devicemark.inputs.tables.cells import looks_rewritten
 from devicemark.inputs.tables.columns import Columns
-from devicemark.records import ItemId, label
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.tasks import TASKS, TestNames, kind_of
 from devicemark.tasks.golds import CHECKS
-from devicemark.tasks.item import FLOORS, Doubt, Item
 from devicemark.tasks.question import QuestionItem
 
 DEFAULT_TEST = "questions"
@@ -97,9 +97,9 @@ def _needs_a_built_in_test(fields: Fields) -> bool:
 def read_item(fields: Fields, test: str, key: str) -> Item:
     if not fields.has("prompt"):
         raise fields.error(f"`prompt` is missing. Add it, or rename one of: {some(_quoted(fields))}.")
-    item = kind_of(test).read(fields, test, key, fields.text("prompt"), _group(fields, test))
-    system = None if fields.is_unset("system") else fields.text("system")
-    return replace(item, system=system, must_pass=fields.optional_flag("must_pass") or None)
+    messages = conversation(fields.text("prompt"), None if fields.is_unset("system") else fields.text("system"))
+    item = kind_of(test).read(fields, test, key, messages, _group(fields, test))
+    return replace(item, must_pass=fields.optional_flag("must_pass") or None)
 
 
 def _least_scores(rows: list[Fields], items: list[Item]) -> dict[str, float]:
@@ -146,7 +146,7 @@ def _unread(path: Path, rows: list[Fields]) -> list[str]:
         found.append(f"{name[:40]!r}{hint}")
     if not found:
         return []
-    return [f"Warning: {path}: these columns reach neither the model nor the check: {some(found, 20)}."]
+    return [f"{path}: these columns reach neither the model nor the check: {some(found, 20)}."]
 
 
 def _doubts(items: list[Item], in_table: bool) -> list[str]:
@@ -157,4 +157,4 @@ def _doubts(items: list[Item], in_table: bool) -> list[str]:
             doubts.append(Doubt(_REWRITTEN, item.gold))
         for problem, value in doubts:
             places.setdefault(problem, []).append(f"{label(item.id)!r} ({value[:40]!r})")
-    return [f"Warning: {problem} See {some(where, 4)}." for problem, where in places.items()]
+    return [f"{problem} See {some(where, 4)}." for problem, where in places.items()]

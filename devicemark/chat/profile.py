@@ -8,10 +8,10 @@ from devicemark.chat.families import KNOWN_MARKERS, MARKERS, STANDING_ORDERS, SW
 from devicemark.chat.split import Splitter
 from devicemark.chat.tags import opened_thought
 from devicemark.chat.template import DUMMY_MESSAGE, Template, Vocabulary
+from devicemark.core.config import ChatConfig
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
-MODES = ("none", "switchable", "always")
 _LEADING_TOKEN = re.compile(r"\s*(<[^<>\s]+>|\[[^\[\]\s]+\])")
 
 
@@ -49,6 +49,7 @@ class Profile:
         return replace(self, mode="always" if opened else "none", markers=opened, needs_probe=False)
 
     def describe(self) -> Json:
+        """Its part of a `ChatConfig`."""
         return {
             "mode": self.mode,
             "switch": self.switch and {"name": self.switch.name, "on": self.switch.on, "off": self.switch.off},
@@ -57,15 +58,16 @@ class Profile:
             "stop_tokens": list(self.stop_tokens),
         }
 
-    def fingerprint(self) -> Json:
-        """What decides the replies. Markers only split them, so a run may carry on under better ones."""
-        return {name: value for name, value in self.describe().items() if name in ("mode", "switch", "stop_tokens")}
+    def identity_fields(self) -> Json:
+        """Its part of a `RunIdentity`."""
+        switch = self.describe()["switch"]
+        return {"thinking_mode": self.mode, "thinking_switch": switch, "stop_tokens": list(self.stop_tokens)}
 
     @classmethod
-    def from_description(cls, fields: Json) -> "Profile":
-        switch = Switch(**fields["switch"]) if fields["switch"] else None
-        markers = Markers(*fields["markers"]) if fields["markers"] else None
-        return cls(fields["mode"], switch, markers, fields["prompt_opens_thought"], tuple(fields["stop_tokens"]))
+    def from_config(cls, chat: ChatConfig) -> "Profile":
+        switch = Switch(**chat.switch) if chat.switch else None
+        markers = Markers(*chat.markers) if chat.markers else None
+        return cls(chat.mode, switch, markers, chat.prompt_opens_thought, tuple(chat.stop_tokens))
 
 
 def chat_template(vocabulary: Vocabulary, model: str) -> Template:

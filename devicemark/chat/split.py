@@ -16,7 +16,8 @@ from devicemark.chat.families import (
 )
 from devicemark.chat.markers import closes, is_empty, markers_in_use, opens, respelled
 from devicemark.chat.tags import is_answer, is_thought, opening_tag
-from devicemark.records import Reply
+from devicemark.core.notices import Notice
+from devicemark.core.reply import Reply
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Splitter:
     stop_tokens: tuple[str, ...] = ()
 
     def split(self, reply: Reply, keep_wrapper: bool = False) -> Parts:
-        if reply.reply is not None:
-            return self.split_text(reply.reply, keep_wrapper)
+        if reply.text is not None:
+            return self.split_text(reply.text, keep_wrapper)
         thought, answer = (reply.thinking or "").strip(), self._cut(reply.answer or "").strip()
         if not self.thinking:
             return Parts(thought, self.split_text(answer, keep_wrapper).answer)
@@ -71,7 +72,7 @@ class Splitter:
         """Settles from the replies what no template showed: their markers, and whether the prompt opens a thought."""
         if not self.thinking:
             return self
-        texts = [self._cut(reply.reply) for reply in replies if reply.reply is not None]
+        texts = [self._cut(reply.text) for reply in replies if reply.text is not None]
         informed = replace(self, markers=self._markers_shown_by(texts))
         if self.prompt_opens_thought is not None and informed.markers == self.markers:
             return informed
@@ -79,25 +80,22 @@ class Splitter:
 
     def unexpected_thoughts(self, replies: list[Reply]) -> tuple[Markers | None, int]:
         """For a row without thinking: the markers of the thoughts that its replies hold anyway, and how many do."""
-        texts = [self._cut(reply.reply or reply.answer or "") for reply in replies]
+        texts = [self._cut(reply.content) for reply in replies]
         for markers, count in markers_in_use(texts, False, self.prompt_opens_thought is None).most_common(1):
             return markers, count
         return None, sum(bool(reply.thinking and reply.thinking.strip()) for reply in replies)
 
-    def marker_notice(self, replies: list[Reply]) -> str | None:
+    def marker_notice(self, replies: list[Reply]) -> Notice | None:
         """For a thinking row whose replies do not use the markers that were expected."""
         if not self.thinking or not replies:
             return None
         informed = self.having_seen(replies)
         if informed.markers != self.markers:
             [used] = informed.markers
-            return f"The replies think between `{used.opener}` and `{used.close}`, so they are split there."
-        if any(informed.split(reply).thinking or self.has_markers(reply.reply or "") for reply in replies):
+            return Notice(code="other_markers", opener=used.opener, closer=used.close)
+        if any(informed.split(reply).thinking or self.has_markers(reply.text or "") for reply in replies):
             return None
-        return (
-            "Warning: the row is labelled as thinking, but no reply has a thought between tags, so each is scored "
-            "whole. If the model sets its thoughts apart in words, give those with --markers OPEN CLOSE."
-        )
+        return Notice(code="no_thoughts")
 
     def has_markers(self, text: str) -> bool:
         return any(markers.opener in text or markers.close in text for markers in self.markers)

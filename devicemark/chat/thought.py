@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from devicemark.chat.split import Splitter
-from devicemark.records import Reply
+from devicemark.core.reply import Reply
 
 # A budget shorter than the opening marker waits for it, up to this many tokens into the reply.
 OPENING_TOKENS = 32
 
 
 @dataclass(frozen=True)
-class Start:
+class Prefix:
     """As much of a reply without a budget as is known."""
 
     ids: Sequence[int]
@@ -30,7 +30,7 @@ class Thoughts:
 
     def length(self, reply: Reply) -> int | None:
         """The tokens before the closing marker. None where the reply shows no thought."""
-        text, ids = reply.reply or "", reply.token_ids
+        text, ids = reply.text or "", reply.token_ids
         if self.splitter.split_text(text).unclosed:
             return reply.generated_tokens
         end = self.splitter.thought_end(text)
@@ -40,16 +40,16 @@ class Thoughts:
             return min(len(self.encode(text[:end])), reply.generated_tokens or 0)
         return bisect_right(range(1, len(ids) + 1), end, key=lambda count: len(self.decode(ids[:count])))
 
-    def cut(self, start: Start, budget: int, latest: int) -> int | Literal["uncut", "unknown"]:
+    def cut(self, prefix: Prefix, budget: int, latest: int) -> int | Literal["uncut", "unknown"]:
         """After how many of the ids the thought is closed. A cut past `latest` would leave no room for an answer."""
         for count in range(budget, min(max(budget, OPENING_TOKENS), latest) + 1):
-            if start.is_whole and count >= start.count:
+            if prefix.is_whole and count >= prefix.count:
                 break
-            if count > start.count:
+            if count > prefix.count:
                 return "unknown"
-            text = self.decode(list(start.ids[:count]))
+            text = self.decode(list(prefix.ids[:count]))
             if self.splitter.split_text(text).unclosed:
-                return min(count, len(start.ids))
+                return min(count, len(prefix.ids))
             if self.splitter.thought_end(text) is not None:
                 break
         return "uncut"

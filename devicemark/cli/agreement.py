@@ -6,27 +6,27 @@ import click
 from devicemark.cli import options
 from devicemark.cli.output import print_json, print_table
 from devicemark.cli.progress import Progress
-from devicemark.options.reading import ReadingOptions
+from devicemark.core.options import ReplayOptions
 from devicemark.report.summary import percent, span
 from devicemark.store.remote import open_folders
 
 
 @click.command("agreement")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
-@options.takes(ReadingOptions, required=["model"], without=["llama_server"])
+@options.takes(ReplayOptions, required=["model"], without=["llama_server"])
 @options.as_json
 def command(folders: tuple[str, ...], as_json: bool, **reading: Any) -> None:
     """Measure how far quantized runs stray from the original, --model, which reads their replies token by token."""
     from devicemark.verifier.agreement import measure_agreement
 
     runs = open_folders(folders)
-    results = list(measure_agreement(runs, ReadingOptions.pick(reading), Progress()))
+    results = list(measure_agreement(runs, ReplayOptions.pick(reading), Progress()))
     if as_json:
         print_json({"runs": [asdict(result) for result in results]})
         return
     table = [["run", "items", "tokens", "same choice", "95% interval", "the rest", "95% interval", "composite"]]
     for run, result in zip(runs, results, strict=True):
-        same, odds, composite = result.same_choice, result.times_less_likely, run.scores.composite
+        same, odds, composite = result.same_choice, result.times_less_likely, run.metrics.composite
         rest = [f"{odds.value:.3g}x", f"{odds.ci[0]:.3g} to {odds.ci[1]:.3g}"] if odds else ["-", "-"]
         score = f"{percent(composite.value)} ({span(composite.ci)})" if composite else "-"
         table.append(

@@ -6,7 +6,7 @@ from devicemark.chat.profile import chat_template, read_profile
 from devicemark.chat.template import DUMMY_MESSAGE
 from devicemark.cli import options
 from devicemark.cli.output import print_json
-from devicemark.options import ModelOptions, ServerOptions
+from devicemark.core.options import ModelOptions, ServerOptions
 from devicemark.runtimes import read_vocabulary
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from devicemark.options import Option, Options, flag
+from devicemark.core.option import Option, Options, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -6,7 +6,7 @@ import click
 
 from devicemark.report.markdown import Table, one_line
 from devicemark.report.summary import loop_caution, loss_table, remarks, score_table
-from devicemark.store.reader import Run
+from devicemark.store.folder import RunFolder
 from devicemark.support.shell import pasteable
 
 
@@ -23,12 +23,12 @@ def print_table(table: Table) -> None:
         click.secho(line.rstrip(), bold=number == 0 or (number == len(table) - 1 and first == "composite"))
 
 
-def print_run(run: Run) -> None:
-    heading = one_line(f"{run.setup.model}, {run.setup.battery_title}, thinking {run.setup.thinking}")
+def print_run(run: RunFolder) -> None:
+    heading = one_line(f"{run.config.model}, {run.config.battery_title}, thinking {run.config.thinking}")
     click.secho(f"\n{heading}\n", bold=True)
     print_table(score_table(run))
     if losses := loss_table(run):
         click.echo()
         print_table(losses)
-    click.echo("".join(f"\n{remark}" for remark in loop_caution(run.rows) + remarks(run)))
+    click.echo("".join(f"\n{remark}" for remark in loop_caution(run.results) + remarks(run)))
     click.echo(f"Folder: {run.path}\nCheck it: {pasteable(['python', (run.path / 'recompute.py').as_posix()])}")

@@ -9,7 +9,7 @@ from typing import Any, Self
 import click
 
 from devicemark import tasks
-from devicemark.records import Tally
+from devicemark.core.result import Tally
 from devicemark.store import recompute
 from devicemark.support.errors import counted
 from devicemark.support.reporter import Reporter
@@ -33,7 +33,10 @@ class Progress(Reporter):
     def say(self, text: str) -> None:
         click.echo(text, err=True)
 
-    def begin(self, title: str, total: int, resumed: int) -> None:
+    def warn(self, text: str) -> None:
+        self.say(f"Warning: {text}")
+
+    def begin(self, title: str, total: int, resumed: int, max_tokens: int | None) -> None:
         self._total, self._resumed, self._tokens = total, resumed, 0
         self._tallies: dict[str, list[Tally]] = {}
         self._start = self._shown = time.monotonic()
@@ -51,9 +54,9 @@ class Progress(Reporter):
         self._tokens += count
         self._show_if_due()
 
-    def item(self, test: str, tally: Tally) -> None:
+    def item(self, name: str, tally: Tally, tokens: int | None) -> None:
         with self._lock:
-            self._tallies.setdefault(test, []).append(tally)
+            self._tallies.setdefault(name, []).append(tally)
         self._show_if_due()
 
     def end(self) -> None:

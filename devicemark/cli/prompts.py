@@ -5,8 +5,8 @@ import click
 
 from devicemark.cli.options import takes
 from devicemark.cli.progress import Progress
-from devicemark.options import BatteryOptions, SystemOptions
-from devicemark.runner.choice import prompts
+from devicemark.core.options import BatteryOptions, SystemOptions
+from devicemark.runner.prompts import prompts
 
 
 @click.command("prompts")
@@ -16,5 +16,5 @@ def command(**arguments: Any) -> None:
 
     Each line has `test`, `key` and `prompt`, and `system` where there is a system prompt.
     """
-    for line in prompts(BatteryOptions.pick(arguments), Progress(), SystemOptions.pick(arguments).text()):
+    for line in prompts(BatteryOptions.pick(arguments), SystemOptions.pick(arguments), Progress()):
         click.echo(json.dumps(line))

@@ -6,28 +6,28 @@ from devicemark.cli.compare import print_comparison, print_lineup
 from devicemark.cli.options import takes
 from devicemark.cli.output import print_run
 from devicemark.cli.progress import Progress
-from devicemark.options import RunOptions
-from devicemark.report.summary import loop_caution, remarks
-from devicemark.runner.run import run_battery
-from devicemark.runner.several import Outcome, run_each
-from devicemark.store.reader import Run
+from devicemark.core.spec import RunSpec
+from devicemark.core.wording import sentence
+from devicemark.report.markdown import one_line
+from devicemark.runner.run import Outcome, run_one, run_several
+from devicemark.store.folder import RunFolder
 from devicemark.support.errors import DevicemarkError, RunStopped
 
 
 @click.command("run")
-@takes(*RunOptions.groups(), required=["model"], many=["model"])
+@takes(*RunSpec.groups(), required=["model"], many=["model"])
 def command(model: tuple[str, ...], **arguments: Any) -> None:
     """Run a battery on a model, or carry on an unfinished run.
 
     Several models each get a folder, and are compared with the first. One that fails does not stop the rest.
     """
-    options = RunOptions.pick(arguments | {"model": model[0]})
+    specs = [RunSpec.from_json(arguments | {"model": one}) for one in model]
     if len(model) == 1:
         with Progress() as progress:
-            runs = run_battery(options, progress)
+            runs = run_one(specs[0], progress)
         _print_one_model(runs)
         return
-    outcomes = _run_several(list(model), options)
+    outcomes = _run_several(specs)
     _print_several([outcome for outcome in outcomes if not outcome.failure])
     if failed := [outcome for outcome in outcomes if outcome.failure]:
         # While the same command can get further, the exit code says so.
@@ -36,10 +36,10 @@ def command(model: tuple[str, ...], **arguments: Any) -> None:
         raise kind(f"{len(failed)} of {len(model)} models failed.{causes}")
 
 
-def _run_several(models: list[str], options: RunOptions) -> list[Outcome]:
+def _run_several(specs: list[RunSpec]) -> list[Outcome]:
     outcomes, was_interrupted = [], click.get_current_context().obj
     with Progress() as progress:
-        for outcome in run_each(models, options, progress):
+        for outcome in run_several(specs, progress):
             progress.__exit__()
             # Ctrl-C inside a library can come out as any error.
             if was_interrupted and was_interrupted():
@@ -50,7 +50,7 @@ def _run_several(models: list[str], options: RunOptions) -> list[Outcome]:
     return outcomes
 
 
-def _print_one_model(runs: list[Run]) -> None:
+def _print_one_model(runs: list[RunFolder]) -> None:
     from devicemark.cli.sweep import print_sweep
     from devicemark.stats.compare import compare
     from devicemark.stats.sweep import sweeps
@@ -83,9 +83,9 @@ def _print_several(finished: list[Outcome]) -> None:
         print_run(runs[0])
 
 
-def _print_folders(label: str, runs: list[Run]) -> None:
+def _print_folders(label: str, runs: list[RunFolder]) -> None:
     for run in runs:
         click.echo(f"{label}: {run.path}")
-        for remark in loop_caution(run.rows) + remarks(run):
-            if remark.startswith("Warning"):
-                click.echo(f"  {remark}")
+        for notice in run.config.notices:
+            if notice.is_warning:
+                click.echo(f"  {one_line(sentence(notice))}")

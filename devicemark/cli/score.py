@@ -6,12 +6,12 @@ import click
 from devicemark.cli.options import takes
 from devicemark.cli.output import print_run
 from devicemark.cli.progress import Progress
-from devicemark.options import BatteryOptions, RepliesOptions
+from devicemark.core.options import BatteryOptions, ScoreOptions
 
 
 @click.command("score")
 @click.argument("replies")
-@takes(RepliesOptions, BatteryOptions)
+@takes(ScoreOptions, BatteryOptions)
 def command(replies: str, **arguments: Any) -> None:
     """Make a run folder from replies made elsewhere, or score a run folder again.
 
@@ -19,7 +19,8 @@ def command(replies: str, **arguments: Any) -> None:
     and perhaps `thinking`. `test`, `generated_tokens`, `capped` and `seconds` are optional. A folder is scored in
     place, unless --name or --out is given.
     """
-    from devicemark.runner.score import score
+    from devicemark.runner.rescore import rescore
+    from devicemark.runner.score import score_replies
 
-    said, asked = RepliesOptions.pick(arguments), BatteryOptions.pick(arguments)
-    print_run(score(Path(replies).expanduser(), said, asked, Progress()))
+    path, stated, asked = Path(replies).expanduser(), ScoreOptions.pick(arguments), BatteryOptions.pick(arguments)
+    print_run(rescore(path, stated, asked) if path.is_dir() else score_replies(path, stated, asked, Progress()))

@@ -7,11 +7,11 @@ import click
 from devicemark.cli import options
 from devicemark.cli.output import print_json, print_table
 from devicemark.cli.progress import Progress
-from devicemark.options import ModelOptions, RuntimeOptions, ServerOptions
+from devicemark.core.metrics import Measurement
+from devicemark.core.options import ModelOptions, RuntimeOptions, ServerOptions
 from devicemark.report.readme import speed_table
-from devicemark.store.reader import read_folder
-from devicemark.store.scores import Measurement
-from devicemark.store.speeds import add_to_folder
+from devicemark.runner.speed import add_to_folder
+from devicemark.store.folder import read_folder
 from devicemark.support.errors import DevicemarkError
 
 _FIGURE = click.FloatRange(min=0, max=1e9, min_open=True, max_open=True)

@@ -6,8 +6,7 @@ from devicemark.batteries.sources import data_folder
 from devicemark.cli import options
 from devicemark.cli.output import print_json
 from devicemark.cli.progress import Progress
-from devicemark.options import BatteryOptions
-from devicemark.options.reading import ReadingOptions
+from devicemark.core.options import BatteryOptions, ReplayOptions
 from devicemark.report.markdown import one_line
 
 _EXIT_CODES = {"sound": 0, "not sound": 1, "unproven": 2, "unreadable": 2}
@@ -16,7 +15,7 @@ _EXIT_CODES = {"sound": 0, "not sound": 1, "unproven": 2, "unreadable": 2}
 @click.command("verify")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
 @click.option("--battery", metavar="FILE", help="The user's battery file that the run was made on.")
-@options.takes(BatteryOptions, ReadingOptions, without=["battery", "battery_seed", "limit"])
+@options.takes(BatteryOptions, ReplayOptions, without=["battery", "battery_seed", "limit"])
 @options.as_json
 def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool, **reading: Any) -> None:
     """Check that items, golds, verdicts and figures are what they should be, and with --model who wrote the replies.
@@ -26,7 +25,7 @@ def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None,
     from devicemark.verifier import verify_all
 
     reports = []
-    for report in verify_all(folders, data_folder(data_dir), battery, ReadingOptions.pick(reading), Progress()):
+    for report in verify_all(folders, data_folder(data_dir), battery, ReplayOptions.pick(reading), Progress()):
         reports.append(report)
         if not as_json:
             click.secho(f"{report.folder}: {report.headline}", bold=True)

@@ -1,24 +1,25 @@
 """Choosing a model's path by a self-check, sizing the batch to memory, and generating."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 
+from devicemark.core.events import Events
+from devicemark.core.request import TokenRequest
 from devicemark.engine.anatomy import Unsupported
 from devicemark.engine.attention import SHORT_CHUNK
 from devicemark.engine.cpu.model import CompiledModel
 from devicemark.engine.device_check import check_device
 from devicemark.engine.drafts import Numerals
-from devicemark.engine.job import Job
 from devicemark.engine.memory import free_bytes, is_out_of_memory, no_memory_left, return_freed_memory
 from devicemark.engine.narrow import hold_in_float32
 from devicemark.engine.packed import PackedModel
 from devicemark.engine.plain import generate_plainly, padding_is_harmless
-from devicemark.engine.scheduler import Counts, Limits, Scheduler
+from devicemark.engine.scheduler import Counts, Limits, Scheduler, most_sequences_a_request
 from devicemark.engine.selfcheck import check_packed, plain_logits, sample_sequences
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line
@@ -68,14 +69,14 @@ class Engine:
                 raise
         return_freed_memory(self.model.device)
 
-    def generate(self, job: Job) -> None:
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
+        if self.packed is None:
+            self._plain_batch = yield from generate_plainly(self.model, requests, self._plain_batch)
+            return
         with self.running():
-            if self.packed is None:
-                self._plain_batch = generate_plainly(self.model, job, self._plain_batch)
-                return
-            limits = self._fit_limits(self.packed, job.rows_a_prompt)
-            scheduler = Scheduler(self.packed, job, limits, self._numerals, self.counts)
-            scheduler.run()
+            limits = self._fit_limits(self.packed, most_sequences_a_request(requests))
+            scheduler = Scheduler(self.packed, requests, limits, self._numerals, self.counts)
+            yield from scheduler.run()
             self._limits = scheduler.limits
 
     @contextmanager
@@ -101,7 +102,6 @@ class Engine:
         compiled = self.packed.compiled
         return {
             "path": "packed-recurrent" if self.packed.anatomy.mixers else "packed",
-            "self_check": "passed",
             "attention": "compiled" if compiled else "batched" if self.packed.batched else "in place",
             "linear_kernels": {"compiled": compiled.toolkit.taken["linear"]} if compiled else {},
             "kernels": compiled.describe() if compiled else None,

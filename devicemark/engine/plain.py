@@ -1,12 +1,16 @@
 """The fallback for any architecture: transformers' `generate()` on left-padded batches."""
 
-from collections.abc import Collection
+import queue
+import threading
+from collections.abc import Collection, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
+from devicemark.core.events import Event, Events, Finished, Generated
+from devicemark.core.request import TokenRequest
 from devicemark.engine.anatomy import rope_boundary
-from devicemark.engine.job import Job
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.selfcheck import agree
 from devicemark.support.errors import not_finite
@@ -40,12 +44,14 @@ def padding_is_harmless(model: Any, sequences: list[list[int]]) -> bool:
         return False
 
 
-def generate_plainly(model: Any, job: Job, batch_size: int) -> int:
+def generate_plainly(
+    model: Any, requests: Sequence[TokenRequest], batch_size: int
+) -> Generator[Event[TokenRequest], None, int]:
     """Returns the batch size that memory allowed."""
-    waiting = sorted(range(len(job.prompts)), key=lambda index: -len(job.prompts[index]))
+    waiting = sorted(requests, key=lambda request: -len(request.prompt))
     while waiting:
         try:
-            _run_batch(model, job, waiting[:batch_size], waiting)
+            yield from _generate_batch(model, waiting[:batch_size], waiting)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -55,9 +61,11 @@ def generate_plainly(model: Any, job: Job, batch_size: int) -> int:
     return batch_size
 
 
-def _run_batch(model: Any, job: Job, batch: list[int], waiting: list[int]) -> None:
-    width = max(len(job.prompts[index]) for index in batch)
-    running = dict(enumerate(batch))
+def _generate_batch(model: Any, batch: list[TokenRequest], waiting: list[TokenRequest]) -> Events[TokenRequest]:
+    """`generate()` runs on a thread of its own, so that each reply is yielded as it ends."""
+    width, running = max(len(request.prompt) for request in batch), dict(enumerate(batch))
+    events: queue.SimpleQueue[Event[TokenRequest] | None] = queue.SimpleQueue()
+    abandoned = threading.Event()
 
     def check(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
         if not logits.amax(-1)[list(running)].isfinite().all():
@@ -65,14 +73,24 @@ def _run_batch(model: Any, job: Job, batch: list[int], waiting: list[int]) -> No
         return logits
 
     def report(ids: torch.Tensor, _: object, **__: object) -> torch.Tensor:
-        job.on_tokens(len(running))
-        replies = ids[:, width:].tolist()
-        for row in [row for row in running if job.ends(replies[row], running[row])]:
-            waiting.remove(running[row])
-            job.finish(running.pop(row), replies[row])
-        return ids.new_full((len(ids),), not running, dtype=torch.bool)
+        events.put(Generated(len(running)))
+        for row, reply in enumerate(ids[:, width:].tolist()):
+            if row in running and running[row].is_finished(reply):
+                waiting.remove(request := running.pop(row))
+                events.put(Finished(request, request.reply(reply)))
+        return ids.new_full((len(ids),), not running or abandoned.is_set(), dtype=torch.bool)
 
-    prompts = [job.prompts[index] for index in batch]
-    _generate(
-        model, prompts, max(map(job.cap, batch)), job.stop_ids, logits_processor=[check], stopping_criteria=[report]
-    )
+    def work() -> None:
+        prompts, cap = [request.prompt for request in batch], max(request.max_tokens for request in batch)
+        with torch.inference_mode():
+            _generate(model, prompts, cap, batch[0].stop_ids, logits_processor=[check], stopping_criteria=[report])
+
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        done = thread.submit(work)
+        done.add_done_callback(lambda _: events.put(None))
+        try:
+            while event := events.get():
+                yield event
+        finally:
+            abandoned.set()
+    done.result()

@@ -3,13 +3,15 @@
 import os
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 
+from devicemark.core.events import Events, Finished, Generated, Partial
+from devicemark.core.request import TokenRequest
 from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.drafts import Drafter, Numerals
-from devicemark.engine.job import Job
 from devicemark.engine.memory import is_out_of_memory, no_memory_left, return_freed_memory
 from devicemark.engine.packed import PackedModel
 from devicemark.support.errors import not_finite
@@ -61,7 +63,7 @@ class Counts:
 
 @dataclass(eq=False)
 class _Sequence:
-    index: int
+    request: TokenRequest
     tokens: list[int]
     reply: list[int] = field(default_factory=list)
     slot: Slot = field(default_factory=lambda: Slot(0))
@@ -78,24 +80,32 @@ def greedy_choices(logits: torch.Tensor) -> list[int]:
     return torch.where(logits.gather(-1, picks[:, None])[:, 0].isfinite(), picks, -1).tolist()
 
 
+def most_sequences_a_request(requests: Sequence[TokenRequest]) -> int:
+    return 1 + max(len(request.branch_points) for request in requests)
+
+
 class Scheduler:
-    def __init__(self, model: PackedModel, job: Job, limits: Limits, numerals: Numerals, counts: Counts) -> None:
-        self._model, self._job, self.limits, self._numerals, self._counts = model, job, limits, numerals, counts
-        self._boundary = model.anatomy.rope_boundary or job.longest
-        self._waiting = deque(_Sequence(index, list(prompt)) for index, prompt in enumerate(job.prompts))
+    def __init__(
+        self, model: PackedModel, requests: Sequence[TokenRequest], limits: Limits, numerals: Numerals, counts: Counts
+    ) -> None:
+        self._model, self.limits, self._numerals, self._counts = model, limits, numerals, counts
+        self._longest = max(request.max_length for request in requests)
+        self._max_tokens = max(request.max_length - len(request.prompt) for request in requests)
+        self._rows_a_request = most_sequences_a_request(requests)
+        self._boundary = model.anatomy.rope_boundary or self._longest
+        self._waiting = deque(_Sequence(request, list(request.prompt)) for request in requests)
         self._running: list[_Sequence] = []
-        shared = os.path.commonprefix([prompt[:-1] for prompt in job.prompts])
-        self._prefix = list(shared) if len(job.prompts) > 1 and len(shared) >= _SHORTEST_SHARED_PREFIX else []
-        self._longest = job.longest
+        shared = os.path.commonprefix([request.prompt[:-1] for request in requests])
+        self._prefix = list(shared) if len(requests) > 1 and len(shared) >= _SHORTEST_SHARED_PREFIX else []
         self._generated, self._finished = 0, 0
 
-    def run(self) -> None:
+    def run(self) -> Events[TokenRequest]:
         while self._waiting:
             try:
                 self._open_cache()
                 while self._waiting or self._running:
                     self._admit()
-                    self._step()
+                    yield from self._step()
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
@@ -103,9 +113,9 @@ class Scheduler:
 
     def _open_cache(self) -> None:
         needed = sum(self._full_size(sequence) for sequence in self._waiting)
-        if self._job.branching:
-            needed = len(self._waiting) * self._job.rows_a_prompt * self._longest
-        rows = self.limits.sequences * self._job.rows_a_prompt
+        if self._rows_a_request > 1:
+            needed = len(self._waiting) * self._rows_a_request * self._longest
+        rows = self.limits.sequences * self._rows_a_request
         places = min(self.limits.cache_places, needed, rows * self._longest)
         self._cache = Cache(max(places, self._longest) + len(self._prefix), rows + 1)
         # Where every sequence can have its whole room from the start, none is ever moved.
@@ -132,7 +142,7 @@ class Scheduler:
         self._running = []
 
     def _full_size(self, sequence: _Sequence) -> int:
-        return len(self._job.prompts[sequence.index]) + self._job.cap(sequence.index)
+        return len(sequence.request.prompt) + sequence.request.max_tokens
 
     def _can_hold(self, size: int, held: int) -> bool:
         """The largest sequence must always have room to reach the cap, so that one of them can always end."""
@@ -142,7 +152,7 @@ class Scheduler:
 
     def _admit(self) -> None:
         # Tokens spent for each reply ended estimates a reply's length without the bias of short ones ending first.
-        expected = (self._generated + self._job.max_tokens // 4) // (self._finished + 1)
+        expected = (self._generated + self._max_tokens // 4) // (self._finished + 1)
 
         def likely_size(sequence: _Sequence) -> int:
             return min(self._full_size(sequence), len(sequence.tokens) + expected)
@@ -166,10 +176,9 @@ class Scheduler:
         self._waiting.remove(sequence)
         self._running.append(sequence)
 
-    def _branch(self, parent: _Sequence) -> None:
+    def _branch(self, parent: _Sequence, requests: list[TokenRequest]) -> None:
         """A branch takes a copy of its parent's cache. Where that cannot be, it is read in like any prompt."""
-        indices = self._job.branching.grow(parent.index, parent.reply) if self._job.branching else ()
-        branches = [_Sequence(index, list(self._job.prompts[index])) for index in indices]
+        branches = [_Sequence(request, list(request.prompt)) for request in requests]
         self._waiting.extendleft(branches)
         for branch in branches:
             shared = min(parent.cached, len(os.path.commonprefix([parent.tokens, branch.tokens[:-1]])))
@@ -225,16 +234,15 @@ class Scheduler:
         end = self._full_size(sequence) - 1
         if not sequence.past_rope_boundary:
             end = min(end, self._boundary)
-        if self._job.branching:
-            # The step must end where a branch begins, or a recurrent state would be past it.
-            ahead = [point - len(sequence.reply) for point in self._job.branching.points[sequence.index]]
-            end = min([end, *(length + tokens - 1 for tokens in ahead if tokens > 0)])
+        # The step must end where a branch begins, or a recurrent state would be past it.
+        ahead = [point - len(sequence.reply) for point in sequence.request.branch_points]
+        end = min([end, *(length + tokens - 1 for tokens in ahead if tokens > 0)])
         # A CPU step of a few tokens is bound by memory, and a GPU step nearly always is: a wrong guess is then cheap.
         cheap = self._model.batched or company <= 4
         draft = sequence.drafter.propose(min(self.limits.longest_draft, room, end - length), cheap)
         return draft if self._reserve(sequence, length + len(draft)) else draft[: sequence.slot.size - length]
 
-    def _step(self) -> None:
+    def _step(self) -> Events[TokenRequest]:
         plan = self._plan()
         # Planning may move a slot, but a chunk holds the slot itself and so follows it.
         chunks, start = [chunk for _, chunk in plan], time.perf_counter()
@@ -248,18 +256,19 @@ class Scheduler:
             for sequence, chunk in plan
             if self._advance(sequence, chunk, [next(chosen) for _ in range(chunk.wanted)])
         ]
-        self._job.on_tokens(self._generated - before)
+        yield Generated(self._generated - before)
         for sequence in ended:
             self._running.remove(sequence)
             self._finished += 1
-            self._job.finish(sequence.index, sequence.reply)
+            yield Finished(sequence.request, sequence.request.reply(sequence.reply))
         for sequence, chunk in plan:
             if sequence.cached < chunk.end and self._cache.states:
                 # The state has taken in a wrong guess. The next step reads the right tokens again, with the new one.
                 self._cache.restore_state(sequence.slot)
                 sequence.cached = chunk.position
-            if chunk.wanted:
-                self._branch(sequence)
+            if chunk.wanted and sequence.request.branch_points:
+                yield (partial := Partial(sequence.request, sequence.reply))
+                self._branch(sequence, partial.branches)
         for sequence in ended:
             self._cache.close(sequence.slot)
 
@@ -274,7 +283,7 @@ class Scheduler:
             sequence.tokens.append(token)
             sequence.reply.append(token)
             self._generated += 1
-            if self._job.ends(sequence.reply, sequence.index):
+            if sequence.request.is_finished(sequence.reply):
                 return True
             if sequence.drafter:
                 sequence.drafter.add(token)

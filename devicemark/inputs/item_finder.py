@@ -4,11 +4,10 @@ import os
 import unicodedata
 
 from devicemark.batteries.sampling import grouped
+from devicemark.core.item import Item, ItemId, label
 from devicemark.inputs.fields import Fields
-from devicemark.records import ItemId, label
 from devicemark.support.errors import some
 from devicemark.tasks import TASKS, TestNames
-from devicemark.tasks.item import Item
 
 
 class ItemFinder:

@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from devicemark.batteries.battery import Battery
+from devicemark.core.item import Item, ItemId, label
+from devicemark.core.reply import Reply
 from devicemark.inputs.fields import NO_VALUE, Fields
 from devicemark.inputs.item_finder import ItemFinder
 from devicemark.inputs.reply_row import read_reply
@@ -12,9 +14,7 @@ from devicemark.inputs.tables import Table, read_table, unread_columns
 from devicemark.inputs.tables.cells import looks_rewritten
 from devicemark.inputs.tables.columns import Columns
 from devicemark.inputs.tables.limits import check_size
-from devicemark.records import ItemId, Reply, label
 from devicemark.support.errors import DevicemarkError, some
-from devicemark.tasks.item import Item
 from devicemark.tasks.question import QuestionItem
 
 Source = Path | Iterable[Mapping[str, Any]]
@@ -63,7 +63,7 @@ def read_replies(source: Source, items: list[Item], system: str | None = None) -
     doubts = list(_unread(rows))
     if rows[0].in_table:
         doubts += _spoilt_by_a_table(replies, items)
-    warnings += [f"Warning: {name}: {doubt}" for doubt in doubts]
+    warnings += [f"{name}: {doubt}" for doubt in doubts]
     return ReadReplies(replies, [item for item in found if item not in replies], warnings)
 
 
@@ -90,8 +90,8 @@ def _unread(rows: list[Fields]) -> Iterator[str]:
 def _spoilt_by_a_table(replies: dict[ItemId, Reply], items: list[Item]) -> Iterator[str]:
     rewritten, null = [], []
     for item in (item for item in items if item.id in replies):
-        text = (replies[item.id].reply or replies[item.id].answer or "").strip()
-        gold, where = item.row_fields().get("gold", ""), f"{label(item.id)!r} ({text[:40]!r})"
+        text = replies[item.id].content.strip()
+        gold, where = item.as_json().get("gold", ""), f"{label(item.id)!r} ({text[:40]!r})"
         if text.lower() == gold.lower() or not text:
             continue
         as_text = isinstance(item, QuestionItem) and item.is_compared_as_text
@@ -111,7 +111,7 @@ def _spoilt_by_a_table(replies: dict[ItemId, Reply], items: list[Item]) -> Itera
         )
 
 
-def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_wrong: bool) -> list[Reply]:
+def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_wrong: bool) -> dict[ItemId, Reply]:
     replies, asked = read.replies, {item.id for item in battery.items}
     missing = [] if missing_as_wrong else [label(item.id) for item in battery.items if item.id not in replies]
     unknown = [label(key) for key in replies if key not in asked]
@@ -129,7 +129,7 @@ def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_
         raise DevicemarkError(
             f"The keys in {name} do not match the battery {battery.name}. {'. '.join(problems)}. {' '.join(cures)}"
         )
-    golds = {item.id: gold for item in battery.items if item.id in replies and (gold := item.row_fields().get("gold"))}
+    golds = {item.id: gold for item in battery.items if item.id in replies and (gold := item.as_json().get("gold"))}
     if golds and all(
         (replies[key].answer or "").strip() == gold and not replies[key].thinking for key, gold in golds.items()
     ):
@@ -137,4 +137,4 @@ def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_
             f"Every `answer` in {name} is exactly the gold, so that column may not be what the model wrote. "
             "Name the column that is `reply`."
         )
-    return [replies.get(item.id) or Reply(*item.id, answer="", missing=True) for item in battery.items]
+    return {item.id: replies.get(item.id) or Reply(answer="", missing=True) for item in battery.items}

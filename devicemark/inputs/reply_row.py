@@ -3,8 +3,10 @@
 import re
 from dataclasses import replace
 
+from devicemark.core.item import ItemId, label
+from devicemark.core.protocol import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, PROTOCOL_CAP, SILENT_TOKENS
+from devicemark.core.reply import Reply
 from devicemark.inputs.fields import Fields
-from devicemark.records import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, PROTOCOL_CAP, SILENT_TOKENS, ItemId, Reply, label
 
 _ERROR_COLUMN = re.compile(r"(err|error|exception|failure|failed|traceback|timeout|timedout)(s|msg|message|type|code)?")
 _STATUS_COLUMN = re.compile(r"(http)?status(code)?|(finish|done|stop)reason")
@@ -22,7 +24,7 @@ def read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply | N
     # A line of items.jsonl that --missing-as-wrong made.
     if fields.has("content_chars") and fields.optional_flag("missing"):
         return None
-    reply = replace(_read_reply(fields, item, answer_is_extra), seconds=fields.optional_seconds("seconds"))
+    reply = replace(_read_reply(fields, answer_is_extra), seconds=fields.optional_seconds("seconds"))
     _check_text(fields, reply)
     return None if fields.in_table and _may_be_unasked(fields, reply) else reply
 
@@ -30,7 +32,7 @@ def read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply | N
 def _may_be_unasked(fields: Fields, reply: Reply) -> bool:
     """A blank cell is the model's silence only where the row shows that the model ran."""
     ran = reply.generated_tokens is not None or reply.capped or not all(map(fields.is_unset, _ENDS))
-    return not (ran or reply.reply or reply.answer or reply.thinking)
+    return not (ran or reply.text or reply.answer or reply.thinking)
 
 
 def _refuse_a_failure(fields: Fields, item: ItemId) -> None:
@@ -70,15 +72,14 @@ def _tells_of_a_failure(name: str, value: object) -> bool:
     return bool(_STATUS_COLUMN.fullmatch(name) and _FAILED.fullmatch(said[:200]))
 
 
-def _read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply:
-    test, key = item
+def _read_reply(fields: Fields, answer_is_extra: bool) -> Reply:
     raw, tokens, capped = fields.optional_text("reply"), fields.optional_count("generated_tokens"), _is_capped(fields)
     # In a table with no `thinking`, a blank `reply` is never made good by an `answer`, which may be the gold.
     if raw or (raw is not None and (answer_is_extra or (fields.in_table and not fields.has("thinking")))):
-        return Reply(test, key, raw, generated_tokens=tokens, capped=capped)
+        return Reply(raw, generated_tokens=tokens, capped=capped)
     answer, thinking = fields.optional_text("answer"), fields.optional_text("thinking")
     if raw is not None and not answer and not thinking:
-        return Reply(test, key, raw, generated_tokens=tokens, capped=capped)
+        return Reply(raw, generated_tokens=tokens, capped=capped)
     for name, value in fields.items():
         if name not in ("reply", "answer") and _REPLY_COLUMN.fullmatch(name) and isinstance(value, str | list):
             if value != answer and fields.has("answer"):
@@ -93,7 +94,7 @@ def _read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply:
         raise fields.error(
             'neither `reply` nor `answer` holds text. Add one; write "" only if the model really wrote nothing.'
         )
-    return Reply(test, key, answer=answer or "", thinking=thinking, generated_tokens=tokens, capped=capped)
+    return Reply(answer=answer or "", thinking=thinking, generated_tokens=tokens, capped=capped)
 
 
 def _is_capped(fields: Fields) -> bool | None:
@@ -103,16 +104,16 @@ def _is_capped(fields: Fields) -> bool | None:
 
 
 def _check_text(fields: Fields, reply: Reply) -> None:
-    scored, tokens = reply.reply or reply.answer or "", reply.generated_tokens
+    scored, tokens = reply.content, reply.generated_tokens
     if not fields.in_table and "\boxed{" in scored and "\\boxed" not in scored:
-        raise fields.lost_backslash("reply" if reply.reply else "answer", "boxed")
+        raise fields.lost_backslash("reply" if reply.text else "answer", "boxed")
     length = len(scored) + len(reply.thinking or "")
     if tokens is not None and length > tokens * MOST_CHARS_IN_A_TOKEN:
         raise fields.error(
             f"`generated_tokens` is {tokens}, too few for {length:,} characters. Correct it, or leave it out."
         )
     # An answer is rightly empty after a thought that ran to the cap, or one whose length the row records.
-    after_a_thought = reply.reply is None and (
+    after_a_thought = reply.text is None and (
         fields.optional_count("thinking_chars") or (tokens or 0) >= PROTOCOL_CAP - CAP_SLACK
     )
     if not (length or reply.capped or after_a_thought) and (tokens or 0) > SILENT_TOKENS:

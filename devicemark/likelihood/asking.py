@@ -1,71 +1,66 @@
-"""Asking the model a suite's questions. Each result is a line of the journal."""
+"""Asking the model a suite's questions. Replies are yielded in the batches that they are computed in."""
 
-from collections.abc import Callable
+from collections.abc import Container, Generator, Iterator
+from contextlib import closing
 
-from devicemark.engine.job import Generation, Job
+from devicemark.core.events import Finished, Generated
+from devicemark.core.item import ItemId
+from devicemark.core.reply import Reply
+from devicemark.core.request import TokenRequest
 from devicemark.likelihood import scoring
 from devicemark.likelihood.encoding import GENERATED_TOKENS, Option
 from devicemark.likelihood.question import Question
-from devicemark.records import ItemId
 from devicemark.runtimes.transformers import TransformersBackend
-from devicemark.support.data import Json
+from devicemark.support.reporter import Reporter
 
 
-def choose(
+def score_options(
     backend: TransformersBackend,
-    chosen: list[tuple[Question, list[Option]]],
-    pending: set[ItemId],
+    questions: list[tuple[Question, list[Option]]],
+    pending: Container[ItemId],
     batch_size: int | None,
-    keep: Callable[[list[Json]], None],
-    on_tokens: Callable[[int], None],
-) -> None:
-    for indices in scoring.batches((options for _, options in chosen), backend.engine, batch_size):
-        batch = [chosen[index] for index in indices]
+    reporter: Reporter,
+) -> Iterator[dict[ItemId, Reply]]:
+    """The batches are made from all the questions, so that a resumed run rounds as an unbroken one does."""
+    backend.check_tokens(option.tokens for _, options in questions for option in options)
+    for indices in scoring.batches((options for _, options in questions), backend.engine, batch_size):
+        batch = [questions[index] for index in indices]
         if not any(question.id in pending for question, _ in batch):
             continue
         flat = [option for _, options in batch for option in options]
         sums = iter(scoring.log_likelihoods(backend.engine, flat))
-        on_tokens(sum(option.scored for option in flat))
-        keep(
-            [
-                _result(
-                    question, options, loglikelihoods=[next(sums) for _ in options], tokens=[o.scored for o in options]
-                )
-                for question, options in batch
-            ]
-        )
+        reporter.tokens(sum(option.scored for option in flat))
+        yield {
+            question.id: Reply(
+                loglikelihoods=[next(sums) for _ in options],
+                tokens=[option.scored for option in options],
+                truncated=any(option.truncated for option in options),
+            )
+            for question, options in batch
+        }
 
 
-def generate(
-    backend: TransformersBackend,
-    asked: list[tuple[Question, Option]],
-    keep: Callable[[list[Json]], None],
-    on_tokens: Callable[[int], None],
-) -> None:
-    if not asked:
+def generate_answers(
+    backend: TransformersBackend, questions: list[tuple[Question, Option]], reporter: Reporter
+) -> Generator[dict[ItemId, Reply], None, None]:
+    if not questions:
         return
-    until, vocabulary = asked[0][0].until, backend.vocabulary
+    until, vocabulary = questions[0][0].until, backend.vocabulary
     stop_ids = frozenset(token for name in vocabulary.end_tokens if (token := vocabulary.token_id(name)) is not None)
 
-    def is_complete(ids: list[int]) -> bool:
+    def should_stop(ids: list[int]) -> bool:
         tail = backend.decode(ids[-max(map(len, until)) :])
         return any(stop in tail for stop in until)
 
-    def finished(generation: Generation) -> None:
-        question, prompt = asked[generation.index]
-        text = backend.files.tokenizer.decode(generation.ids, skip_special_tokens=True)
-        for stop in until:
-            text = text.partition(stop)[0]
-        keep([_result(question, [prompt], answer=text, generated_tokens=len(generation.ids))])
-
-    prompts = [prompt.tokens for _, prompt in asked]
-    backend.generate(Job(prompts, GENERATED_TOKENS, stop_ids, finished, on_tokens, is_complete))
-
-
-def _result(question: Question, options: list[Option], **fields: object) -> Json:
-    return {
-        "test": question.test,
-        "key": question.key,
-        **fields,
-        "truncated": any(option.truncated for option in options),
-    }
+    asked = {TokenRequest(pair[1].tokens, GENERATED_TOKENS, stop_ids, should_stop): pair for pair in questions}
+    with closing(backend.generate(list(asked))) as events:
+        for event in events:
+            if isinstance(event, Generated):
+                reporter.tokens(event.tokens)
+            elif isinstance(event, Finished):
+                question, prompt = asked[event.request]
+                text = backend.files.tokenizer.decode(event.reply.token_ids, skip_special_tokens=True)
+                for stop in until:
+                    text = text.partition(stop)[0]
+                count = event.reply.generated_tokens
+                yield {question.id: Reply(answer=text, generated_tokens=count, truncated=prompt.truncated)}

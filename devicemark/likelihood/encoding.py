@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from devicemark.core.item import label
 from devicemark.likelihood.question import Question
-from devicemark.records import label
 from devicemark.support.data import whole_characters
 from devicemark.support.errors import DevicemarkError
 

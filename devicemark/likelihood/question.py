@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from devicemark.records import ItemId
+from devicemark.core.item import ItemId
 from devicemark.support.data import Json
 
 

@@ -1,5 +1,6 @@
 """The lines of items.jsonl for a likelihood suite."""
 
+from devicemark.core.reply import Reply
 from devicemark.likelihood.question import Question
 from devicemark.store import recompute
 from devicemark.support.data import Json
@@ -23,14 +24,13 @@ def question_fields(question: Question) -> Json:
     return fields
 
 
-def item_row(question: Question, result: Json) -> Json:
-    """`result` is the question's line of the journal."""
-    row = question_fields(question) | result
+def suite_line(question: Question, reply: Reply) -> Json:
+    line = question_fields(question) | reply.as_json()
     if question.judge:
-        parsed, correct = question.judge(row["answer"])
-        return row | {"parsed": parsed, "correct": correct}
+        parsed, correct = question.judge(line["answer"])
+        return line | {"parsed": parsed, "correct": correct}
     picks = {
-        "pred": recompute.pick(row, "acc"),
-        "pred_norm": recompute.pick(row, "acc_norm") if question.norm else None,
+        "pred": recompute.pick(line, "acc"),
+        "pred_norm": recompute.pick(line, "acc_norm") if question.norm else None,
     }
-    return row | picks | {"correct": recompute.is_right(row, question.metric)}
+    return line | picks | {"correct": recompute.is_right(line, question.metric)}

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devicemark.batteries.sampling import take
+from devicemark.core.notices import Deviation
 from devicemark.likelihood import benchmarks, option_files
 from devicemark.likelihood.arith_fresh import arith_fresh
 from devicemark.likelihood.question import Question
-from devicemark.store.standing import stated_departures
+from devicemark.store.deviations import deviations_of_options
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
 
@@ -32,7 +33,7 @@ class Suite:
     seed: int | None
     only: str | None
     limit: int | None
-    deviations: list[str]
+    deviations: list[Deviation]
 
     def describe(self) -> Json:
         sources = option_files.SOURCES | {name: benchmark.source for name, benchmark in benchmarks.BENCHMARKS.items()}
@@ -71,7 +72,7 @@ def load_suite(name: str, data_dir: Path | None, seed: int | None, only: str | N
         version, title = f"file-{_hash(questions)[:12]}", f"{name} (a user's file)"
     limit = limit if limit and limit < len(entries) else None
     only = ",".join(chosen) if chosen != members else None
-    departures = stated_departures(limit, only) + _wrong_sizes(chosen, entries)
+    departures = deviations_of_options(version, limit, only) + _wrong_sizes(chosen, entries)
     entries = _limited(entries, limit) if limit else entries
     questions = [entry if isinstance(entry, Question) else benchmarks.question(entry) for entry in entries]
     return Suite(name, version, title, questions, seed, only, limit, departures)
@@ -108,11 +109,11 @@ def _load_published(names: tuple[str, ...], data_dir: Path | None) -> list[Entry
     return entries
 
 
-def _wrong_sizes(names: tuple[str, ...], entries: list[Entry]) -> list[str]:
+def _wrong_sizes(names: tuple[str, ...], entries: list[Entry]) -> list[Deviation]:
     """A parquet file can be rewritten without changing its content, so these have no hash to be checked by."""
     sizes = {name: sum(entry.test == name for entry in entries) for name in names if name in benchmarks.BENCHMARKS}
     return [
-        f"the file of {name} has {size:,} items, not {benchmarks.BENCHMARKS[name].items:,}"
+        Deviation(code="other_file_size", text=name, count=size, bound=benchmarks.BENCHMARKS[name].items)
         for name, size in sizes.items()
         if size != benchmarks.BENCHMARKS[name].items
     ]

@@ -4,10 +4,11 @@ import re
 
 import yaml
 
+from devicemark.core.wording import listed
 from devicemark.report.markdown import markdown, one_line
 from devicemark.report.readme import INDEPENDENCE
-from devicemark.report.summary import percent, span, whose_word
-from devicemark.store.reader import Run
+from devicemark.report.summary import percent, scoring_caution, span, whose_word
+from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
@@ -15,7 +16,7 @@ _BEGIN, _END = "<!-- devicemark: begin -->", "<!-- devicemark: end -->"
 _FRONT_MATTER = re.compile(r"\A\s*---\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
 
 
-def card(old: str, repo: str, runs: list[Run]) -> str:
+def card(old: str, repo: str, runs: list[RunFolder]) -> str:
     runs = sorted(runs, key=lambda run: run.name)
     front = _FRONT_MATTER.match(old)
     try:
@@ -30,7 +31,7 @@ def card(old: str, repo: str, runs: list[Run]) -> str:
     return f"---\n{header}---\n\n" + "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _front_matter(fields: Json, repo: str, runs: list[Run]) -> Json:
+def _front_matter(fields: Json, repo: str, runs: list[RunFolder]) -> Json:
     # A split's name cannot hold a hyphen, so each run is a config.
     ours = [
         {"config_name": run.name, "data_files": [{"split": "test", "path": f"{run.name}/items.jsonl"}]} for run in runs
@@ -45,21 +46,21 @@ def _front_matter(fields: Json, repo: str, runs: list[Run]) -> Json:
     return defaults | fields | {"configs": theirs + ours}
 
 
-def _block(repo: str, runs: list[Run]) -> str:
+def _block(repo: str, runs: list[RunFolder]) -> str:
     table = [["folder", "model", "thinking", "battery", "items", "composite", "95% interval", "partial", "caution"]]
     for run in runs:
-        composite = run.scores.composite
+        composite = run.metrics.composite
         figures = (percent(composite.value), span(composite.ci)) if composite else ("-", "-")
         table.append(
             [
                 run.name,
-                run.setup.model,
-                run.setup.thinking,
-                run.setup.battery_title,
-                str(run.scores.n),
+                run.config.model,
+                run.config.thinking,
+                run.config.battery_title,
+                str(run.metrics.n),
                 *figures,
-                "; ".join(run.deviations),
-                " ".join(run.standing.scoring_caution("It") + whose_word(run)),
+                listed(run.deviations),
+                " ".join(scoring_caution(run, "It") + whose_word(run)),
             ]
         )
     name = one_line(runs[0].name)

@@ -5,19 +5,20 @@ from pathlib import Path
 import yaml
 from huggingface_hub import EvalResult, EvalResultEntry, ModelCardData, eval_result_entries_to_yaml
 
-from devicemark.store.reader import Run
+from devicemark.core.metrics import Accuracy
+from devicemark.core.wording import words
+from devicemark.store.folder import RunFolder
 from devicemark.store.remote import check_distinct_names
-from devicemark.store.scores import Accuracy
 from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.files import write_whole
 from devicemark.tasks import title
 
 
-def export_eval_results(runs: list[Run], out: Path) -> list[Path]:
+def export_eval_results(runs: list[RunFolder], out: Path) -> list[Path]:
     check_distinct_names(runs)
     files: dict[Path, str] = {}
     for run in runs:
-        card = ModelCardData(model_name=run.setup.model, eval_results=_card_results(run))
+        card = ModelCardData(model_name=run.config.model, eval_results=_card_results(run))
         files[out / f"{run.name}.model-index.yaml"] = card.to_yaml() + "\n"
         if entries := _entries(run):
             files[out / ".eval_results" / f"{run.name}.yaml"] = yaml.safe_dump(
@@ -32,15 +33,15 @@ def export_eval_results(runs: list[Run], out: Path) -> list[Path]:
     return list(files)
 
 
-def _card_results(run: Run) -> list[EvalResult]:
+def _card_results(run: RunFolder) -> list[EvalResult]:
     def result(test: str | None, name: str, items: int, metric: str, share: float) -> EvalResult:
-        source = run.setup.data.get(test or "")
+        source = run.config.data.get(test or "")
         return EvalResult(
             task_type="text-generation",
-            dataset_type=source.dataset if source else run.scores.version,
+            dataset_type=source.dataset if source else run.metrics.version,
             dataset_name=f"{name} ({_conditions(run, items)})",
             # The Hub tells results apart by this, and several tests may come from one data set.
-            dataset_config=f"{run.scores.version}/{test}" if test else run.scores.version,
+            dataset_config=f"{run.metrics.version}/{test}" if test else run.metrics.version,
             dataset_revision=source.revision if source else None,
             metric_type=metric,
             metric_value=_percent(share),
@@ -48,14 +49,14 @@ def _card_results(run: Run) -> list[EvalResult]:
 
     results = [
         result(name, title(name), test.n, test.metric or "accuracy", _headline(test))
-        for name, test in run.scores.tests.items()
+        for name, test in run.metrics.tests.items()
     ]
-    if composite := run.scores.composite:
-        results.append(result(None, "Composite", run.scores.n, "composite", composite.value))
+    if composite := run.metrics.composite:
+        results.append(result(None, "Composite", run.metrics.n, "composite", composite.value))
     return results
 
 
-def _entries(run: Run) -> list[EvalResultEntry]:
+def _entries(run: RunFolder) -> list[EvalResultEntry]:
     """This form is only for a data set on the Hub."""
     return [
         EvalResultEntry(
@@ -63,11 +64,11 @@ def _entries(run: Run) -> list[EvalResultEntry]:
             task_id=name,
             value=_percent(_headline(test)),
             dataset_revision=source.revision,
-            date=run.setup.timings.started if run.setup.timings else None,
+            date=run.config.timings.started if run.config.timings else None,
             notes=f"{test.metric or 'accuracy'}; {_conditions(run, test.n)}",
         )
-        for name, test in run.scores.tests.items()
-        if (source := run.setup.data.get(name))
+        for name, test in run.metrics.tests.items()
+        if (source := run.config.data.get(name))
     ]
 
 
@@ -79,15 +80,15 @@ def _percent(share: float) -> float:
     return round(100 * share, 2)
 
 
-def _conditions(run: Run, items: int) -> str:
+def _conditions(run: RunFolder, items: int) -> str:
     """Without these, a figure could pass for one on the whole data set, under its authors' own protocol."""
-    said = [f"{counted(items, 'item')} of {run.setup.battery}, by devicemark"]
+    said = [f"{counted(items, 'item')} of {run.config.battery}, by devicemark"]
     if not run.is_likelihood:
-        said.append(f"thinking {run.setup.thinking}")
-    if run.setup.quantization:
-        said.append(run.setup.quantization)
-    if run.setup.backend == "replies":
+        said.append(f"thinking {run.config.thinking}")
+    if run.config.quantization:
+        said.append(run.config.quantization)
+    if run.config.backend == "replies":
         said.append("replies made elsewhere")
     if run.deviations:
-        said.append(f"partial run: {', '.join(run.deviations)}")
+        said.append(f"partial run: {', '.join(map(words, run.deviations))}")
     return "; ".join(said)

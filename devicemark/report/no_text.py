@@ -5,17 +5,18 @@ import shlex
 from itertools import pairwise
 from pathlib import Path
 
-from devicemark.records import Row, SuiteVerdict
-from devicemark.stats.causes import may_have_looped
+from devicemark.core.result import Result, SuiteVerdict
+from devicemark.store.folder import RunFolder
+from devicemark.store.format_1 import without_error_text
+from devicemark.store.items import prompt_hash, reply_hash
 from devicemark.store.keyed_hashes import key_id, keyed
-from devicemark.store.reader import Run, RunFolder, as_run
 from devicemark.store.remote import check_distinct_names
-from devicemark.store.rows import prompt_hash, reply_hash
-from devicemark.store.speeds import carry_over
+from devicemark.store.setup_file import SETUP, config_json, read_config, read_setup
+from devicemark.store.speeds import copy_speeds
 from devicemark.store.writer import write_results
 from devicemark.support.data import Json, text_hash
 from devicemark.support.errors import DevicemarkError
-from devicemark.support.files import read_object, read_text, write_object, write_whole
+from devicemark.support.files import read_text, write_object, write_whole
 from devicemark.support.shell import pasteable
 
 # Beside the verdict. Named one by one, since another tool's extra field may hold text.
@@ -26,11 +27,11 @@ _KEPT = {
     *("locale", "bare", "must_pass", "min_score"),
 }
 _KEPT_OF_ANOTHERS = ("thinking", "backend", "dtype", "quantization", "max_tokens", "deviations", "hash_key")
-_HASHES_OF_A_RUN = ("system_sha256", "replies")
-_HASHES_OF_A_BATTERY = ("battery_version", "prompts_sha256", "items_sha256", "items")
+_HASHES_OF_A_RUN = ("system_sha256", "replies_sha256")
+_HASHES_OF_A_BATTERY = ("battery_version", "prompts_sha256", "items_sha256")
 
 
-def export_without_text(runs: list[Run], out: Path) -> list[Path]:
+def export_without_text(runs: list[RunFolder], out: Path) -> list[Path]:
     copies = [copy_without_text(run, out) for run in runs]
     check_distinct_names(copies)
     for run, copy in zip(runs, copies, strict=True):
@@ -45,45 +46,44 @@ def export_without_text(runs: list[Run], out: Path) -> list[Path]:
     return [copy.path for copy in copies]
 
 
-def copy_without_text(run: Run, out: Path) -> Run:
+def copy_without_text(run: RunFolder, out: Path) -> RunFolder:
     """Nothing is written yet."""
-    name, setup, scores = run.name, _stripped_setup(run), run.files.scores
-    rows = list(map(_stripped, run.rows))
+    name, setup, scores = run.name, _stripped_setup(run), run.scores
+    rows = list(map(_stripped, run.results, run.items))
     if run.holds_private_text:
         name, setup = _keyed_name(name), _keyed_setup(setup, run.has_own_battery)
         scores = scores | {"version": setup.get("battery_version", scores["version"])}
         rows = [_without_hashes(row, run.has_own_battery) for row in rows]
-    return as_run(RunFolder(out / name, setup, scores, rows))
+    return RunFolder(out / name, setup, scores, rows)
 
 
-def write_copy(run: Run, copy: Run) -> None:
+def write_copy(run: RunFolder, copy: RunFolder) -> None:
     copy.path.mkdir(parents=True, exist_ok=True)
-    write_object(copy.path / "setup.json", copy.files.setup)
-    carry_over(run.path, copy.path)
+    write_object(copy.path / "setup.json", copy.setup)
+    copy_speeds(run.path, copy.path)
     (copy.path / "log.txt").unlink(missing_ok=True)
-    if not run.is_replica and (run.path / "log.txt").exists():
-        # Release 0.1.0 logged a server's words when it stopped, and those may quote a prompt.
-        write_whole(copy.path / "log.txt", re.sub("(?m)(?<=Z Stopped):.*", ".", read_text(run.path / "log.txt")))
+    if not run.is_foreign and (run.path / "log.txt").exists():
+        write_whole(copy.path / "log.txt", without_error_text(read_text(run.path / "log.txt")))
     write_results(copy)
 
 
-def _holds_an_earlier(copy: Run, run: Run) -> bool:
-    there = read_object(copy.path / "setup.json") if (copy.path / "setup.json").exists() else {}
-    return there.get("text") is False and there.get("identity") in (
-        one.files.setup.get("identity") for one in (copy, run)
-    )
+def _holds_an_earlier(copy: RunFolder, run: RunFolder) -> bool:
+    if not (copy.path / SETUP).exists() or read_setup(copy.path).get("text") is not False:
+        return False
+    there = read_config(copy.path)
+    return (there and there.identity) in (copy.config.identity, run.config.identity)
 
 
-def _stripped_setup(run: Run) -> Json:
-    if run.is_replica:
-        return {name: value for name, value in run.files.setup.items() if name in _KEPT_OF_ANOTHERS} | {"text": False}
-    setup = run.setup.model_copy(update={"text": False}, deep=True)
+def _stripped_setup(run: RunFolder) -> Json:
+    if run.is_foreign:
+        return {name: value for name, value in run.setup.items() if name in _KEPT_OF_ANOTHERS} | {"text": False}
+    setup = run.config.model_copy(update={"text": False}, deep=True)
     # The rendered example holds the template's system prompt.
     if setup.chat and (setup.chat.rendered or setup.chat.rendered_sha256):
         setup.chat.rendered = setup.chat.rendered_sha256 = None
     if setup.system is not None:
         setup.system_sha256, setup.system = text_hash(setup.system), None
-    return setup.as_json()
+    return config_json(setup)
 
 
 def _keyed_name(name: str) -> str:
@@ -101,10 +101,8 @@ def _keyed_setup(setup: Json, has_own_battery: bool) -> Json:
         return fields | changes | ({"budget_message": message} if fields.get("budget_message") else {})
 
     setup = hidden(setup) | {"hash_key": key_id()}
-    if "identity" in setup:
+    if setup.get("identity"):
         setup["identity"] = hidden(setup["identity"])
-        if has_own_battery and "battery" in setup["identity"]:
-            setup["identity"]["battery"] = setup["battery_version"]
     if message:
         setup["chat"] = hidden(chat) | {"closing_ids": None, "closing_text": None}
         words = pairwise(["", *shlex.split(setup["command"])])
@@ -122,17 +120,15 @@ def _without_hashes(row: Json, has_own_battery: bool) -> Json:
     }
 
 
-def _stripped(row: Row) -> Json:
+def _stripped(row: Result, line: Json) -> Json:
     verdict = row.verdict.model_dump(exclude={"parsed"})
-    kept = {name: verdict.get(name, value) for name, value in row.written.items() if name in _KEPT or name in verdict}
+    kept = {name: verdict.get(name, value) for name, value in line.items() if name in _KEPT or name in verdict}
     if not isinstance(row.verdict, SuiteVerdict):
-        # A verdict's long parts follow the short fields.
-        kept |= {name: kept.pop(name) for name in verdict if isinstance(kept.get(name), dict | list)}
         kept["thought_unclosed"] = row.thought_unclosed
         if prompt := prompt_hash(row):
             kept["prompt_sha256"] = prompt
         # A loop can be told only from the text, so the copy records it even where the run did not.
-        if not may_have_looped(row):
+        if row.loop_is_known:
             kept["cause"] = row.cause
         if row.system or row.system_sha256:
             kept["system_sha256"] = text_hash(row.system) if row.system else row.system_sha256

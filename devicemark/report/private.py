@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from devicemark.report.no_text import copy_without_text, write_copy
-from devicemark.store.reader import Run
+from devicemark.store.folder import RunFolder
 from devicemark.support.errors import some
 
 
 @contextlib.contextmanager
-def publishable(runs: list[Run], with_text: bool) -> Iterator[list[Run]]:
+def publishable(runs: list[RunFolder], with_text: bool) -> Iterator[list[RunFolder]]:
     """Each run, or in its place a copy without text if it holds any of its user's."""
     with tempfile.TemporaryDirectory(prefix="devicemark-") as scratch:
         shown = []
@@ -25,7 +25,7 @@ def publishable(runs: list[Run], with_text: bool) -> Iterator[list[Run]]:
         yield shown
 
 
-def withheld(runs: list[Run], with_text: bool) -> list[str]:
+def withheld(runs: list[RunFolder], with_text: bool) -> list[str]:
     return [run.name for run in runs if run.holds_private_text and run.has_text and not with_text]
 
 

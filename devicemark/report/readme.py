@@ -1,9 +1,10 @@
 """The README that each run folder carries."""
 
+from devicemark.core.metrics import Measurement
 from devicemark.report.markdown import Table, escaped, markdown, one_line
 from devicemark.report.summary import loop_caution, loss_table, remarks, score_table, whole
-from devicemark.store.reader import Run, read_speed
-from devicemark.store.scores import Measurement
+from devicemark.store.folder import RunFolder
+from devicemark.store.speeds import read_speeds
 
 INDEPENDENCE = (
     "Made with devicemark, a project that is independent of DeviceMark (devicemark.github.io) and of Teraformer's "
@@ -29,9 +30,9 @@ _LIKELIHOOD_PROTOCOL = (
 _SETUP_FIELDS = ("revision", "backend", "dtype", "quantization", "max_tokens", "scoring_version")
 
 
-def readme(run: Run, with_losses: bool = True) -> str:
-    setup = {"model": run.setup.model, "battery": run.setup.battery_title, "thinking": run.setup.thinking}
-    setup |= {name: str(value) for name in _SETUP_FIELDS if (value := getattr(run.setup, name))}
+def readme(run: RunFolder, with_losses: bool = True) -> str:
+    setup = {"model": run.config.model, "battery": run.config.battery_title, "thinking": run.config.thinking}
+    setup |= {name: str(value) for name in _SETUP_FIELDS if (value := getattr(run.config, name))}
     sections = [
         f"# {escaped(run.name)}" + (" (partial run)" if run.deviations else ""),
         markdown(score_table(run)),
@@ -39,8 +40,8 @@ def readme(run: Run, with_losses: bool = True) -> str:
         _losses(run) if with_losses else "",
         "## Set-up",
         markdown([["setting", "value"], *map(list, setup.items())]),
-        f"To repeat it:\n\n    {one_line(run.setup.command)}" if run.setup.command else "",
-        f"## Speed\n\n{markdown(speed_table(speeds))}" if (speeds := read_speed(run.path)) else "",
+        f"To repeat it:\n\n    {one_line(run.config.command)}" if run.config.command else "",
+        f"## Speed\n\n{markdown(speed_table(speeds))}" if (speeds := read_speeds(run.path)) else "",
         "## Protocol",
         _protocol(run),
         _sources(run),
@@ -51,7 +52,7 @@ def readme(run: Run, with_losses: bool = True) -> str:
             "`devicemark verify .` also checks the items against their sources, and each verdict against its answer."
             if run.has_text
             else "This copy has no prompts or replies, so its verdicts cannot be derived again."
-            if run.setup.hash_key
+            if run.config.hash_key
             else "This copy has no prompts or replies, only their hashes, so its verdicts cannot be derived again."
         ),
         INDEPENDENCE,
@@ -59,20 +60,20 @@ def readme(run: Run, with_losses: bool = True) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _losses(run: Run) -> str:
+def _losses(run: RunFolder) -> str:
     table = loss_table(run)
-    return "\n\n".join([LOSSES_HEADING, markdown(table), *loop_caution(run.rows)]) if table else ""
+    return "\n\n".join([LOSSES_HEADING, markdown(table), *loop_caution(run.results)]) if table else ""
 
 
-def _protocol(run: Run) -> str:
+def _protocol(run: RunFolder) -> str:
     if run.is_likelihood:
         return _LIKELIHOOD_PROTOCOL
-    said = [_GENERATION_ELSEWHERE if run.setup.backend == "replies" else _GENERATION, _CHAT_SCORING]
-    if run.setup.system or run.setup.system_sha256 or any(row.system or row.system_sha256 for row in run.rows):
+    said = [_GENERATION_ELSEWHERE if run.config.backend == "replies" else _GENERATION, _CHAT_SCORING]
+    if run.config.system or run.config.system_sha256 or any(row.system or row.system_sha256 for row in run.results):
         said.append("A system prompt came before the user message.")
-    if run.setup.thinking_budget is not None:
+    if run.config.thinking_budget is not None:
         said.append("A thought that reached the budget was closed, and the model went on to its answer.")
-    if any("check" in row.written for row in run.rows):
+    if any(row.check for row in run.results):
         said.append("Each of the user's own questions is judged by the `check` in its row.")
     return " ".join(said)
 
@@ -92,8 +93,8 @@ def speed_table(measurements: list[Measurement]) -> Table:
     return [header, *map(row, measurements)]
 
 
-def _sources(run: Run) -> str:
-    sources = {(source.dataset, source.revision, source.licence) for source in run.setup.data.values()}
+def _sources(run: RunFolder) -> str:
+    sources = {(source.dataset, source.revision, source.licence) for source in run.config.data.values()}
     if not sources:
         return ""
     table = markdown([["data set", "revision", "licence"], *map(list, sorted(sources))])

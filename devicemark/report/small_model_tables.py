@@ -5,9 +5,10 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
+from devicemark.core.wording import listed
 from devicemark.likelihood.benchmarks import BENCHMARKS
 from devicemark.store import recompute
-from devicemark.store.reader import Run
+from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, some
 
@@ -31,19 +32,17 @@ _COLUMNS = {
 }
 
 
-def export_tables(runs: list[Run], out: Path, no_item_rows: tuple[str, ...]) -> list[Path]:
-    if others := [run.name for run in runs if run.scores.version != "small-model-board"]:
+def export_tables(runs: list[RunFolder], out: Path, no_item_rows: tuple[str, ...]) -> list[Path]:
+    if others := [run.name for run in runs if run.metrics.version != "small-model-board"]:
         raise DevicemarkError(f"The tables take runs of --battery small-model-board, unlike {some(others)}.")
-    if unknown := sorted(set(no_item_rows) - {name for run in runs for name in (run.setup.model, run.name)}):
+    if unknown := sorted(set(no_item_rows) - {name for run in runs for name in (run.config.model, run.name)}):
         raise DevicemarkError(
-            f"No run is of {some(unknown)}. Give --no-item-rows one of: {some([run.setup.model for run in runs])}."
+            f"No run is of {some(unknown)}. Give --no-item-rows one of: {some([run.config.model for run in runs])}."
         )
-    shared = [not {run.setup.model, run.name} & set(no_item_rows) for run in runs]
-    items = {(row["test"], row["key"]): row | {"benchmark": row["test"]} for run in runs for row in run.files.items}
+    shared = [not {run.config.model, run.name} & set(no_item_rows) for run in runs]
+    items = {(row["test"], row["key"]): row | {"benchmark": row["test"]} for run in runs for row in run.items}
     tables = {
-        "scores": [
-            _score(run, row) for run, share in zip(runs, shared, strict=True) if share for row in run.files.items
-        ],
+        "scores": [_score(run, row) for run, share in zip(runs, shared, strict=True) if share for row in run.items],
         "items": list(items.values()),
         "models": [_model(run, share) for run, share in zip(runs, shared, strict=True)],
     }
@@ -65,11 +64,11 @@ def _is_an_export(path: Path) -> bool:
         return False
 
 
-def _score(run: Run, row: Json) -> Json:
+def _score(run: RunFolder, row: Json) -> Json:
     has_options = "loglikelihoods" in row
     return row | {
-        "model": run.setup.model,
-        "revision": run.setup.revision,
+        "model": run.config.model,
+        "revision": run.config.revision,
         "benchmark": row["test"],
         "chosen": recompute.pick(row, row["metric"]) if has_options else None,
         "acc": recompute.is_right(row, "acc") if has_options else None,
@@ -77,22 +76,22 @@ def _score(run: Run, row: Json) -> Json:
     }
 
 
-def _model(run: Run, per_item_rows: bool) -> Json:
-    runtime, gain = run.setup.runtime, run.scores.cloze_minus_letter
+def _model(run: RunFolder, per_item_rows: bool) -> Json:
+    runtime, gain = run.config.runtime, run.metrics.cloze_minus_letter
     size = runtime["parameters"]
-    shares = {name: test.score for name, test in run.scores.tests.items()}
-    shares |= {"avg5": run.scores.avg5, "cloze_minus_letter": gain.value if gain else None}
+    shares = {name: test.score for name, test in run.metrics.tests.items()}
+    shares |= {"avg5": run.metrics.avg5, "cloze_minus_letter": gain.value if gain else None}
     return {
-        "model": run.setup.model,
-        "revision": run.setup.revision,
+        "model": run.config.model,
+        "revision": run.config.revision,
         "evaluated_as": run.name,
         "params": size,
         "group": "≤ 200M" if size <= 200e6 else "200M–400M" if size <= 400e6 else "> 400M",
-        "type": run.setup.model_type or "not stated",
-        "add_bos_token": run.setup.add_bos_token,
+        "type": run.config.model_type or "not stated",
+        "add_bos_token": run.config.add_bos_token,
         "remote_code": runtime["remote_code"],
-        "license_tag": run.setup.license_tag,
+        "license_tag": run.config.license_tag,
         "per_item_rows": per_item_rows,
         **{name: round(100 * share, 2) for name, share in shares.items() if share is not None},
-        "deviations": "; ".join(run.deviations),
+        "deviations": listed(run.deviations),
     }

@@ -2,13 +2,15 @@
 
 import statistics
 
-from devicemark.records import Row
+from devicemark.core.metrics import Accuracy, Metrics
+from devicemark.core.result import Result
+from devicemark.core.wording import listed, sentence
 from devicemark.report.markdown import Table, one_line
-from devicemark.stats.causes import CAUSES, losses, may_have_looped
-from devicemark.store.reader import Run
-from devicemark.store.scores import Accuracy, Scores
+from devicemark.stats.causes import CAUSES, losses
+from devicemark.store.folder import RunFolder
 from devicemark.support.errors import counted
 from devicemark.tasks import title
+from devicemark.version import SCORING_VERSION
 
 
 def percent(share: float | None, places: int = 1) -> str:
@@ -24,35 +26,35 @@ def whole(number: float | None) -> str:
     return "-" if number is None else f"{(number + 0.5) // 1:,.0f}"
 
 
-def score_table(run: Run) -> Table:
+def score_table(run: RunFolder) -> Table:
     """The first row is the header."""
     if run.is_likelihood:
-        return _likelihood_table(run.scores)
-    table = _chat_table(run.scores)
-    if any(row.seconds is not None for row in run.rows):
-        parts = [[row for row in run.rows if row.test == name] for name in run.scores.tests]
-        for line, cell in zip(table, ["median seconds", *map(_median_seconds, [*parts, run.rows])], strict=False):
+        return _likelihood_table(run.metrics)
+    table = _chat_table(run.metrics)
+    if any(row.seconds is not None for row in run.results):
+        parts = [[row for row in run.results if row.test == name] for name in run.metrics.tests]
+        for line, cell in zip(table, ["median seconds", *map(_median_seconds, [*parts, run.results])], strict=False):
             line.append(cell)
     return table
 
 
-def _median_seconds(rows: list[Row]) -> str:
+def _median_seconds(rows: list[Result]) -> str:
     seconds = [row.seconds for row in rows if row.seconds is not None]
     return f"{statistics.median(seconds):,.2f}" if seconds else "-"
 
 
-def loss_table(run: Run) -> Table:
+def loss_table(run: RunFolder) -> Table:
     """Empty where no point was lost, and for a likelihood suite, in which there is only one way to lose."""
     lost = [
         [CAUSES[cause], str(loss.items), f"{100 * loss.points:.1f}"]
-        for cause, loss in losses(run.rows).items()
+        for cause, loss in losses(run.results).items()
         if loss.items
     ]
     return [["why points were lost", "items", "points"], *lost] if lost else []
 
 
-def loop_caution(rows: list[Row], name: str = "This copy") -> list[str]:
-    unknown = sum(map(may_have_looped, rows))
+def loop_caution(rows: list[Result], name: str = "This copy") -> list[str]:
+    unknown = sum(not row.loop_is_known for row in rows)
     if not unknown:
         return []
     return [
@@ -61,8 +63,8 @@ def loop_caution(rows: list[Row], name: str = "This copy") -> list[str]:
     ]
 
 
-def _chat_table(scores: Scores) -> Table:
-    def row(name: str, value: float, ci: list[float], whole_of: Accuracy | Scores, tests: list[Accuracy]) -> list[str]:
+def _chat_table(scores: Metrics) -> Table:
+    def row(name: str, value: float, ci: list[float], whole_of: Accuracy | Metrics, tests: list[Accuracy]) -> list[str]:
         capped = [test.capped_count for test in tests]
         share = None if None in capped else sum(filter(None, capped)) / whole_of.n
         cells = percent(whole_of.answered_pct), percent(share), whole(whole_of.median_tokens)
@@ -75,7 +77,7 @@ def _chat_table(scores: Scores) -> Table:
     return table
 
 
-def _likelihood_table(scores: Scores) -> Table:
+def _likelihood_table(scores: Metrics) -> Table:
     def row(name: str, part: Accuracy) -> list[str]:
         shares, floor = (percent(part.acc, 2), percent(part.acc_norm, 2)), max(part.floor.values(), default=None)
         return [name, str(part.n), *shares, part.metric or "", span(part.score_ci or part.ci), percent(floor)]
@@ -89,16 +91,16 @@ def _likelihood_table(scores: Scores) -> Table:
     return table
 
 
-def remarks(run: Run) -> list[str]:
+def remarks(run: RunFolder) -> list[str]:
     """What a reader must know beside the table."""
-    said = [f"Partial run, not comparable with full ones: {'; '.join(run.deviations)}."] if run.deviations else []
+    said = [f"Partial run, not comparable with full ones: {listed(run.deviations)}."] if run.deviations else []
     said += _interval_remark(run) + whose_word(run)
-    said += _likelihood_remarks(run.scores) if run.is_likelihood else _chat_remarks(run)
-    return [one_line(remark) for remark in said + run.setup.notices]
+    said += _likelihood_remarks(run.metrics) if run.is_likelihood else _chat_remarks(run)
+    return [one_line(remark) for remark in [*said, *map(sentence, run.config.notices)]]
 
 
-def _interval_remark(run: Run) -> list[str]:
-    if not run.scores.composite or run.scores.composite.ci == run.files.scores["composite"]["ci"]:
+def _interval_remark(run: RunFolder) -> list[str]:
+    if not run.metrics.composite or run.metrics.composite.ci == run.scores["composite"]["ci"]:
         return []
     return [
         "The composite's interval is made from the tests' own, since these items are too few or too alike for the "
@@ -106,42 +108,50 @@ def _interval_remark(run: Run) -> list[str]:
     ]
 
 
-def whose_word(run: Run) -> list[str]:
-    if run.setup.backend != "replies":
+def scoring_caution(run: RunFolder, name: str) -> list[str]:
+    if run.other_scoring is None:
         return []
     return [
-        f"The replies of {run.setup.model} were made elsewhere. That this model wrote them, and that it decoded "
+        f"{name} was scored by the rules of {run.other_scoring}, and these are {SCORING_VERSION}, so a few "
+        "verdicts may differ. `devicemark score FOLDER` brings a folder that has its replies up to date."
+    ]
+
+
+def whose_word(run: RunFolder) -> list[str]:
+    if run.config.backend != "replies":
+        return []
+    return [
+        f"The replies of {run.config.model} were made elsewhere. That this model wrote them, and that it decoded "
         "greedily, is the word of whoever scored them."
     ]
 
 
-def _chat_remarks(run: Run) -> list[str]:
+def _chat_remarks(run: RunFolder) -> list[str]:
     said = []
-    if run.thinks:
-        lost = sum(row.thought_unclosed for row in run.rows)
-        said.append(f"{lost} of {len(run.rows)} items were lost to thinking that never closed, and count as wrong.")
-    if ended := sum(row.ended_by_runtime for row in run.rows):
+    if run.config.thinks and (lost := sum(row.thought_unclosed for row in run.results)):
+        said.append(f"{lost} of {len(run.results)} items were lost to thinking that never closed, and count as wrong.")
+    if ended := sum(row.ended_by_runtime for row in run.results):
         said.append(
             f"The runtime ended {counted(ended, 'reply', 'replies')} before the model did, as it does in a loop. "
             "Such a reply is scored as it stands."
         )
-    if timed_out := sum(row.verdict.timed_out for row in run.rows):
+    if timed_out := sum(row.verdict.timed_out for row in run.results):
         said.append(
             f"The check of {counted(timed_out, 'item')} timed out. That counts as wrong, and is marked `timed_out`."
         )
-    if seconds := [row.seconds for row in run.rows if row.seconds is not None]:
+    if seconds := [row.seconds for row in run.results if row.seconds is not None]:
         said.append(
-            f"The seconds came with {len(seconds)} of {len(run.rows)} replies: {sum(seconds):,.1f} in all, and "
+            f"The seconds came with {len(seconds)} of {len(run.results)} replies: {sum(seconds):,.1f} in all, and "
             f"{max(seconds):,.1f} for the slowest."
         )
-    for name, test in run.scores.tests.items():
+    for name, test in run.metrics.tests.items():
         if test.acc_per_prompt is not None:
             variant = percent(test.acc_per_prompt)
             said.append(f"{title(name)} with the mean taken per prompt, which fits DeviceMark's figures: {variant}.")
     return said
 
 
-def _likelihood_remarks(scores: Scores) -> list[str]:
+def _likelihood_remarks(scores: Metrics) -> list[str]:
     said = []
     if scores.avg5 is not None and scores.composite:
         said.append(f"avg5: {percent(scores.avg5, 2)} ({span(scores.composite.ci)}).")

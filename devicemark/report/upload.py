@@ -8,18 +8,20 @@ import time
 from pathlib import Path
 from typing import Any
 
+from devicemark.core.config import RunConfig
 from devicemark.report.card import card
 from devicemark.report.leaks import leaks
 from devicemark.report.no_text import copy_without_text
 from devicemark.report.private import publishable, withheld
 from devicemark.report.readme import readme
 from devicemark.store import recompute
-from devicemark.store.reader import PUBLISHED_FILES, Run, read_folder
+from devicemark.store.folder import PUBLISHED_FILES, RunFolder, read_folder
 from devicemark.store.remote import check_distinct_names
+from devicemark.store.setup_file import read_config
 from devicemark.support import hub
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped, first_line, some
-from devicemark.support.files import read_object, read_text
+from devicemark.support.files import read_text
 from devicemark.verifier.documents import check_readme
 from devicemark.verifier.report import Report
 
@@ -28,7 +30,7 @@ _PAUSES = (1, 4)
 
 
 def upload(
-    runs: list[Run], repo: str, private: bool, dry_run: bool, with_text: bool = False, replace: bool = False
+    runs: list[RunFolder], repo: str, private: bool, dry_run: bool, with_text: bool = False, replace: bool = False
 ) -> Json:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
         raise DevicemarkError(f"--repo is {repo!r}. Write it as OWNER/NAME.")
@@ -63,7 +65,7 @@ def upload(
     return result | {"url": f"{api.endpoint}/datasets/{repo}", "changed": changed}
 
 
-def _checked_files(run: Run, source: Path) -> dict[str, bytes]:
+def _checked_files(run: RunFolder, source: Path) -> dict[str, bytes]:
     """`run` may be a copy of `source` without its text."""
     paths = [run.path / name for name in PUBLISHED_FILES if (run.path / name).is_file() and name != "recompute.py"]
     # A built-in battery's items are public, and some of them speak of keys and addresses.
@@ -88,18 +90,22 @@ def _checked_files(run: Run, source: Path) -> dict[str, bytes]:
     return files | {"recompute.py": Path(recompute.__file__).read_bytes()}
 
 
-def _is_the_same_run(published: Json, run: Run, has_its_items: bool) -> bool:
+def _is_the_same_run(published: RunConfig | None, run: RunFolder, has_its_items: bool) -> bool:
     """It may have been scored again since, or published with or without its text."""
     forms = (run, copy_without_text(run, run.path)) if run.holds_private_text else (run,)
-    started = (published.get("timings") or {}).get("started")
-    began_then = run.setup.timings is not None and started == run.setup.timings.started
-    return published.get("identity") in (one.files.setup.get("identity") for one in forms) and (
-        began_then or has_its_items
-    )
+    if (published.identity if published else None) not in (one.config.identity for one in forms):
+        return False
+    theirs, ours = published and published.timings, run.config.timings
+    return has_its_items or bool(theirs and ours and theirs.started == ours.started)
 
 
 def _commit(
-    api: Any, repo: str, private: bool, runs: list[Run], files: dict[str, bytes], originals: list[Run] | None
+    api: Any,
+    repo: str,
+    private: bool,
+    runs: list[RunFolder],
+    files: dict[str, bytes],
+    originals: list[RunFolder] | None,
 ) -> bool:
     """Unless `originals` is None, a published folder is replaced only by the same run."""
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete
@@ -122,7 +128,7 @@ def _commit(
             continue
         setup, items = f"{run.name}/setup.json", f"{run.name}/items.jsonl"
         has_its_items = items in there and _holds(there[items], files[items])
-        if not (setup in there and _is_the_same_run(read_object(fetch(setup)), original, has_its_items)):
+        if not (setup in there and _is_the_same_run(read_config(fetch(setup).parent), original, has_its_items)):
             raise DevicemarkError(
                 f"{repo} already has another run named {run.name}. Rename your folder, or add --replace to replace it."
             )

@@ -1,1 +1,1 @@
-"""The line from a battery to a finished folder: run, score again, and measure speed."""
+"""From specs to finished folders. `run.py` calls `plan.py` and then `execute.py`. `score` and `speed` are here too."""

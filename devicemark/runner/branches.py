@@ -1,96 +1,96 @@
-"""One item under several budgets. Its thought is written once, and only the answers branch."""
+"""The requests for one item under one or more thinking budgets. Its thought is generated only once.
 
-from collections.abc import Callable, Sequence
+The trunk is the reply with no budget. A budget that cuts its thought makes a branch: a request whose prefill is the
+trunk's tokens up to the cut, and then the closing tokens. A run without budgets has only the trunk.
+"""
+
 from dataclasses import replace
 
-from devicemark.chat.thought import OPENING_TOKENS, Start, Thoughts
-from devicemark.records import Reply
-from devicemark.runtimes.speakers.seam import Request
+from devicemark.chat.thought import OPENING_TOKENS, Prefix
+from devicemark.core.item import ItemId
+from devicemark.core.reply import Reply
+from devicemark.core.request import Request
+from devicemark.runner.chat_run import ChatRun
 
 Budget = int | None
 
 
 class Branches:
-    """The trunk is the reply that the model writes when it is left alone."""
-
-    def __init__(
-        self,
-        request: Request,
-        budgets: Sequence[Budget],
-        thoughts: Thoughts,
-        closing: tuple[int, ...],
-        keep: Callable[[Budget, Reply], None],
-    ) -> None:
-        self._request, self._thoughts, self._closing, self._keep = request, thoughts, closing, keep
+    def __init__(self, run: ChatRun, item: ItemId, budgets: list[Budget]) -> None:
+        self._run, self._request = run, run.request(item)
+        # A budget is undecided until enough of the trunk is known. Then it is uncut, or waits for its branch.
         self._undecided = [budget for budget in budgets if budget is not None]
-        # The budgets whose reply is the trunk itself.
         self._uncut: list[Budget] = [None] if None in budgets else []
-        self._cuts: dict[Request, list[int]] = {}
-        self._start = Start((), 0, is_whole=False)
-        self._whole: Reply | None = None
-        self._trunk: Request | None = None
+        self._branches: dict[Request, list[int]] = {}
+        # Of the trunk: the request in flight, the tokens so far, and the reply once it is whole.
+        self._trunk_request: Request | None = None
+        self._prefix = Prefix((), 0, is_whole=False)
+        self._trunk: Reply | None = None
+        self._ready: list[tuple[Budget, Reply]] = []
 
-    def recall(self, reply: Reply) -> None:
-        """Learns from this item's reply in another folder, so that none of its thought is written again."""
+    def reuse(self, reply: Reply) -> None:
+        """Takes what this item's reply in another folder shows of the trunk."""
         ids = self._ids(reply)
-        # Ids that were made again from text are trusted only if there are as many, with or without an end token.
-        if self._whole or (reply.generated_tokens or -1) - len(ids) not in (0, 1):
+        # Ids that were encoded from text are trusted only if there are as many, with or without an end token.
+        if self._trunk or (reply.generated_tokens or -1) - len(ids) not in (0, 1):
             return
         if not reply.thought_cut:
-            self._whole, self._start = reply, Start(ids, reply.generated_tokens or 0, is_whole=True)
-        elif (length := reply.thinking_tokens or 0) > self._start.count:
-            self._start = Start(ids[:length], length, is_whole=False)
+            self._trunk, self._prefix = reply, Prefix(ids, reply.generated_tokens or 0, is_whole=True)
+        elif (length := reply.thinking_tokens or 0) > self._prefix.count:
+            self._prefix = Prefix(ids[:length], length, is_whole=False)
 
-    def grown(self, request: Request, ids: list[int]) -> list[Request]:
-        """For a runtime that shows a reply as it is written, and can branch from its cache."""
-        if request == self._trunk:
-            self._start = Start(ids, len(ids), is_whole=False)
-        return self.requests()
-
-    def answered(self, request: Request, reply: Reply) -> None:
-        if request != self._trunk:
-            length = len(request.begun) - len(self._closing)
-            for budget in self._cuts.pop(request):
-                self._keep(budget, replace(reply, thinking_tokens=length, thought_cut=True))
-            return
-        self._trunk, is_whole = None, not reply.capped or request.cap == self._request.cap
-        self._start = Start(self._ids(reply), reply.generated_tokens or 0, is_whole)
-        if is_whole:
-            self._whole = reply
-            self._keep_uncut()
-
-    def requests(self) -> list[Request]:
-        """All that can be asked by now, and has not been."""
+    def new_requests(self) -> list[Request]:
+        """All that can be requested by now, and has not been."""
         new = []
         for budget in list(self._undecided):
-            cut = self._thoughts.cut(self._start, budget, latest=self._request.cap - len(self._closing) - 1)
+            closing = self._run.closing.ids
+            cut = self._run.thoughts.cut(self._prefix, budget, latest=self._request.max_tokens - len(closing) - 1)
             if cut == "unknown":
                 continue
             self._undecided.remove(budget)
             if cut == "uncut":
                 self._uncut.append(budget)
                 continue
-            branch = replace(self._request, begun=(*self._start.ids[:cut], *self._closing))
-            if branch not in self._cuts:
+            branch = replace(self._request, prefill=(*self._prefix.ids[:cut], *closing))
+            if branch not in self._branches:
                 new.append(branch)
-            self._cuts.setdefault(branch, []).append(budget)
-        if self._whole:
-            self._keep_uncut()
-        elif self._trunk is None and (self._uncut or self._undecided):
-            self._trunk = self._next_stretch()
-            new.append(self._trunk)
+            self._branches.setdefault(branch, []).append(budget)
+        if not self._trunk and not self._trunk_request and (self._uncut or self._undecided):
+            self._trunk_request = self._more_of_the_trunk()
+            new.append(self._trunk_request)
         return new
 
-    def _next_stretch(self) -> Request:
-        """Nobody needs a thought past the last budget, unless the trunk is itself a reply."""
-        cap = self._request.cap
-        if not self._uncut:
-            cap = min(cap, max(OPENING_TOKENS, *self._undecided, len(self._start.ids) + 1))
-        return replace(self._request, cap=cap, begun=tuple(self._start.ids), branches_at=tuple(self._undecided))
+    def grown(self, request: Request, ids: list[int]) -> list[Request]:
+        """Takes a reply so far, and returns the branches that can start from it."""
+        if request == self._trunk_request:
+            self._prefix = Prefix(ids, len(ids), is_whole=False)
+        return self.new_requests()
 
-    def _keep_uncut(self) -> None:
-        while self._whole and self._uncut:
-            self._keep(self._uncut.pop(), self._whole)
+    def finished(self, request: Request, reply: Reply) -> None:
+        if request != self._trunk_request:
+            cut = replace(reply, thinking_tokens=len(request.prefill) - len(self._run.closing.ids), thought_cut=True)
+            self._ready += ((budget, cut) for budget in self._branches.pop(request))
+            return
+        self._trunk_request, is_whole = None, not reply.capped or request.max_tokens == self._request.max_tokens
+        if is_whole:
+            self._trunk = reply
+        if self._undecided or not is_whole:
+            self._prefix = Prefix(self._ids(reply), reply.generated_tokens or 0, is_whole)
+
+    def take_replies(self) -> list[tuple[Budget, Reply]]:
+        """The budgets' replies that are complete. Each is returned once."""
+        while self._trunk and self._uncut:
+            self._ready.append((self._uncut.pop(), self._trunk))
+        ready, self._ready = self._ready, []
+        return ready
+
+    def _more_of_the_trunk(self) -> Request:
+        """Unless the trunk is itself some budget's reply, it is needed only as far as the largest budget."""
+        cap = self._request.max_tokens
+        if not self._uncut:
+            cap = min(cap, max(OPENING_TOKENS, *self._undecided, len(self._prefix.ids) + 1))
+        request = replace(self._request, prefill=tuple(self._prefix.ids), branch_points=tuple(self._undecided))
+        return request.with_max_tokens(cap)
 
     def _ids(self, reply: Reply) -> list[int]:
-        return reply.token_ids or self._thoughts.encode(reply.reply or "")
+        return reply.token_ids or self._run.thoughts.encode(reply.text or "")

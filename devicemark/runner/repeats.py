@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from devicemark.chat.families import KNOWN_MARKERS
-from devicemark.records import Reply
+from devicemark.core.reply import Reply
 
 # One difference is allowed in this many tokens: on a server that has repeated itself exactly, and on any other.
 _TOKENS_IF_EXACT, _TOKENS_IF_ROUGH = 250, 20
@@ -29,8 +29,8 @@ class Repeat:
 
     first: Reply
     again: Sequence[Reply]
-    # How many of its tokens were fed in.
-    begun: int = 0
+    # How many of its tokens were forced.
+    prefilled: int = 0
 
     @property
     def differs(self) -> bool:
@@ -47,7 +47,7 @@ class Repeat:
     def tokens_alike(self) -> float:
         content, place = _content(self.again[0]), _first_difference(self.first, self.again[0])
         tokens = self.again[0].generated_tokens or len(content) / 4
-        return max(0, (tokens if place is None else tokens * place / max(len(content), 1)) - self.begun)
+        return max(0, (tokens if place is None else tokens * place / max(len(content), 1)) - self.prefilled)
 
 
 def shows_other_weights(repeats: Sequence[Repeat], is_exact: bool) -> bool:
@@ -83,5 +83,5 @@ def _content(reply: Reply) -> Any:
     """Token ids, or else text without the markers and spaces, which a server treats otherwise in a cut reply."""
     if reply.token_ids:
         return reply.token_ids
-    text = _MARKER_OR_SPACE.sub("", "".join(filter(None, (reply.thinking, reply.answer, reply.reply))))
+    text = _MARKER_OR_SPACE.sub("", "".join(filter(None, (reply.thinking, reply.answer, reply.text))))
     return _CUT_SHORT.sub("", text) if reply.capped else text

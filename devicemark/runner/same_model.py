@@ -1,38 +1,41 @@
-"""Evidence that a server still holds the weights that wrote some replies: it is asked for their openings again."""
+"""Checking that a server still holds the weights that wrote some replies, by asking for their first tokens again."""
 
 import contextlib
 import random
-from collections.abc import Callable
 from dataclasses import replace
 from datetime import date
 
-from devicemark.records import Repeatability, Reply, Setup
+from devicemark.core.config import Repeatability, RunConfig
+from devicemark.core.events import Failed, Finished
+from devicemark.core.reply import Reply
+from devicemark.core.request import Request
 from devicemark.runner.repeats import Repeat, shows_anything, shows_other_weights
-from devicemark.runtimes.speakers.reply_check import ModelChanged, NotAReply, check_reply
-from devicemark.runtimes.speakers.seam import Listener, Request, Said, Server, Speaker
+from devicemark.runtimes.base import Runtime, Server
+from devicemark.runtimes.validation import InvalidReply, ModelChanged, validate_reply
 from devicemark.support.errors import RunStopped
 
-Replies = dict[Request, Reply]
-OnFailure = Callable[[Request, str], None]
+_Replies = dict[Request, Reply]
+_Failures = dict[Request, str]
+# The length of the opening that is compared.
 OPENING_TOKENS = 40
 # How many are asked again: of a folder's replies, of those in a run under way, and whole where openings show nothing.
 STORED_SAMPLE, RUN_SAMPLE, _WHOLE_SAMPLE = 24, 12, 4
-# Before other weights are believed in, the sample is asked this often. A small one needs more tries.
+# The sample is asked this often before the weights count as changed. A small one needs more tries.
 _FEWEST_TRIES, _MOST_TRIES, _REQUESTS_IN_ALL_TRIES = 4, 12, 96
 
 
 class SameModel:
-    """For one position of the thinking switch, and the folders that are filled together."""
+    """Call `wrote` for stored replies. While generating, call `begin`, then `check` for each reply, then `end`."""
 
-    def __init__(self, speaker: Speaker, server: Server, thinking: bool) -> None:
-        self._speaker, self._server, self._thinking = speaker, server, thinking
-        # What the server wrote before any of this attempt's replies was kept.
-        self._reference: Replies = {}
-        self._setups: list[Setup] = []
+    def __init__(self, runtime: Runtime, server: Server) -> None:
+        self._runtime, self._server = runtime, server
+        # What the server wrote before any new reply was kept.
+        self._reference: _Replies = {}
+        self._configs: list[RunConfig] = []
         self._has_begun = self._is_rough = self._lacks_openings = False
         self._interruptions, self._day = server.interruptions, date.today()
 
-    def wrote(self, stored: Replies, repeatability: Repeatability | None) -> bool:
+    def wrote(self, stored: _Replies, repeatability: Repeatability | None) -> bool:
         """`stored` is in the order of writing."""
         if repeatability == "changed":
             return False
@@ -45,17 +48,18 @@ class SameModel:
         }
         return True
 
-    def begin(self, requests: list[Request], setups: list[Setup], on_failure: OnFailure) -> None:
-        """The run asks these items next, so their replies show whether the server repeats itself exactly."""
+    def begin(self, requests: list[Request], configs: list[RunConfig], failures: _Failures) -> None:
+        """Asks for the first requests' openings, which their replies must then repeat."""
         if self._has_begun:
             return
-        self._has_begun, self._setups = True, setups
-        self._is_rough |= any(setup.repeatability != "exact" for setup in setups)
+        self._has_begun, self._configs = True, configs
+        self._is_rough |= any(config.repeatability != "exact" for config in configs)
         self._record("rough" if self._is_rough else "exact")
-        self._reference |= self._ask(requests[:RUN_SAMPLE], OPENING_TOKENS, on_failure)
+        self._reference |= self._ask(requests[:RUN_SAMPLE], OPENING_TOKENS, failures)
         self._lacks_openings = not self._reference
 
-    def before_keeping(self, request: Request, reply: Reply) -> None:
+    def check(self, request: Request, reply: Reply) -> None:
+        """Raises `ModelChanged` if other weights wrote this reply."""
         opening = self._reference.get(request)
         is_first_difference = not self._is_rough and opening is not None and Repeat(opening, [reply]).differs
         if is_first_difference or self._server.interruptions != self._interruptions:
@@ -68,7 +72,7 @@ class SameModel:
             self._record("rough")
 
     def end(self) -> None:
-        """Weights can change with no request failing, and then nothing says which replies are whose."""
+        """Weights can change with no request failing, and then nothing shows which replies are whose."""
         try:
             self._confirm(is_exact=not self._is_rough)
         except ModelChanged as change:
@@ -79,8 +83,8 @@ class SameModel:
             ) from change
 
     def _record(self, repeatability: Repeatability) -> None:
-        for setup in self._setups:
-            setup.repeatability = repeatability
+        for config in self._configs:
+            config.repeatability = repeatability
 
     def _confirm(self, is_exact: bool) -> None:
         self._server.confirm_model()
@@ -90,45 +94,49 @@ class SameModel:
             raise ModelChanged("it no longer writes the replies that it wrote earlier in the run")
         self._interruptions = self._server.interruptions
 
-    def _repeats(self, first: Replies, is_exact: bool) -> dict[Request, Repeat]:
-        """Each try is in another order, so that a batching server rounds otherwise."""
-        failures: dict[Request, str] = {}
-        asked, length = list(first), OPENING_TOKENS
-        replies = self._ask(asked, length, failures.__setitem__)
+    def _repeats(self, first: _Replies, is_exact: bool) -> dict[Request, Repeat]:
+        """Each try is in another order, so that a server that batches rounds differently."""
+        length, failures = OPENING_TOKENS, _Failures()
+        replies = self._ask(list(first), length, failures)
         if not replies:
-            asked = sorted(first, key=lambda one: first[one].generated_tokens or one.cap)[:_WHOLE_SAMPLE]
-            replies = self._ask(asked, length := max(one.cap for one in asked), failures.__setitem__)
+            shortest = sorted(first, key=lambda one: first[one].generated_tokens or one.max_tokens)[:_WHOLE_SAMPLE]
+            length = max(one.max_tokens for one in shortest)
+            replies = self._ask(shortest, length, failures)
         if not replies:
             raise RunStopped(
                 f"The server would not repeat any earlier reply ({next(iter(failures.values()), 'it sent no text')}), "
                 "so nothing shows that it holds the same weights. Every reply is kept, and nothing was scored as "
-                "wrong. Mend the cause, then give the same command again."
+                "wrong. Fix the cause, then give the same command again."
             )
         again = {request: [replies[request]] for request in first if request in replies}
-        repeats = {request: Repeat(first[request], tries, len(request.begun)) for request, tries in again.items()}
+        repeats = {request: Repeat(first[request], tries, len(request.prefill)) for request, tries in again.items()}
         for _ in range(1, min(max(_FEWEST_TRIES, _REQUESTS_IN_ALL_TRIES // len(again)), _MOST_TRIES)):
             if not shows_other_weights(list(repeats.values()), is_exact):
                 break
-            shuffled = random.sample(list(again), len(again))
-            for request, reply in self._ask(shuffled, length, failures.__setitem__).items():
+            for request, reply in self._ask(random.sample(list(again), len(again)), length, failures).items():
                 again[request].append(reply)
         return repeats
 
-    def _ask(self, requests: list[Request], tokens: int, on_failure: OnFailure) -> Replies:
-        shortened = {replace(one, cap=min(one.cap, len(one.begun) + tokens), branches_at=()): one for one in requests}
-        replies: Replies = {}
-
-        def on_reply(request: Request, said: Said) -> None:
-            with contextlib.suppress(NotAReply):
-                if shows_anything(reply := check_reply(request, said, self._speaker.identity.served_as)):
-                    replies[shortened[request]] = reply
-
-        listener = Listener(on_reply, lambda request, why: on_failure(shortened[request], why), lambda count: None)
-        self._speaker.answer(list(shortened), self._thinking, listener)
+    def _ask(self, requests: list[Request], tokens: int, failures: _Failures) -> _Replies:
+        """Up to this many tokens of each reply. A request that fails is added to `failures`."""
+        shortened = {
+            replace(one, branch_points=()).with_max_tokens(min(one.max_tokens, len(one.prefill) + tokens)): one
+            for one in requests
+        }
+        replies = {}
+        with contextlib.closing(self._runtime.generate(list(shortened))) as events:
+            for event in events:
+                if isinstance(event, Failed):
+                    failures[shortened[event.request]] = event.reason
+                elif isinstance(event, Finished):
+                    with contextlib.suppress(InvalidReply):
+                        reply = validate_reply(event.request, event.reply, self._runtime.info.served_as)
+                        if shows_anything(reply):
+                            replies[shortened[event.request]] = reply
         return {request: replies[request] for request in requests if request in replies}
 
 
-def _sample(stored: Replies) -> Replies:
+def _sample(stored: _Replies) -> _Replies:
     """The first, the last, and others spread evenly between."""
     requests, third = list(stored), STORED_SAMPLE // 3
     if len(requests) > STORED_SAMPLE:

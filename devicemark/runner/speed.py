@@ -6,15 +6,18 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.events import Failed, Finished
+from devicemark.core.metrics import Measurement
+from devicemark.core.options import ModelOptions, RuntimeOptions
+from devicemark.core.request import TokenRequest
+from devicemark.report.readme import readme
 from devicemark.runtimes import open_local
 from devicemark.runtimes.base import LocalBackend, TimesItself, Trial
-from devicemark.store.reader import Run
-from devicemark.store.scores import Measurement
-from devicemark.store.speeds import other_artifact
+from devicemark.store.folder import RunFolder
+from devicemark.store.speeds import add_speed, other_artifact, ran_locally
 from devicemark.support import machine
-from devicemark.support.errors import DevicemarkError, counted
+from devicemark.support.errors import DevicemarkError, RunStopped, counted
+from devicemark.support.files import write_whole
 from devicemark.support.reporter import Reporter
 
 PROMPT_TOKENS, DECODED_TOKENS = 128, 256
@@ -25,24 +28,24 @@ def measure(
     model: ModelOptions,
     runtime: RuntimeOptions,
     trials: int,
-    run: Run | None,
+    run: RunFolder | None,
     reporter: Reporter,
     tokenizer: str | None = None,
 ) -> Measurement:
-    if run and not run.is_replica and run.setup.backend in ("transformers", "mlx", "litert", "onnx", "executorch"):
+    if run and ran_locally(run) and run.config.backend != "gguf":
         if not model.revision and not Path(model.model).exists():
-            model = replace(model, revision=run.setup.revision)
-        if not runtime.dtype and run.setup.backend == "transformers":
-            runtime = replace(runtime, dtype=run.setup.dtype)
+            model = replace(model, revision=run.config.revision)
+        if not runtime.dtype and run.config.backend == "transformers":
+            runtime = replace(runtime, dtype=run.config.dtype)
     alone = replace(runtime, batch_size=1)
     with closing(
         open_local(model, alone, reporter, cap=DECODED_TOKENS + 1, drafts=False, tokenizer=tokenizer)
     ) as backend:
-        described = backend.identity.describe()
+        described = backend.info.describe()
         if run and (name := other_artifact(run, described)):
             raise DevicemarkError(
-                f"{run.path} scored another artifact: its {name} is {getattr(run.setup, name)}, not {described[name]}. "
-                "Measure the model that the run used, or leave out --add-to."
+                f"{run.path} scored another artifact: its {name} is {getattr(run.config, name)}, "
+                f"not {described[name]}. Measure the model that the run used, or leave out --add-to."
             )
         if backend.context and backend.context <= PROMPT_TOKENS + DECODED_TOKENS:
             raise DevicemarkError(
@@ -72,17 +75,26 @@ def measure(
         )
 
 
+def add_to_folder(run: RunFolder, new: Measurement) -> Measurement:
+    """Returns all the figures from the same device and source."""
+    merged = add_speed(run.path, new)
+    if not run.is_foreign:
+        write_whole(run.path / "README.md", readme(run))
+    return merged
+
+
 def _trial(backend: LocalBackend, prompt: list[int], decoded: int) -> Trial:
     if isinstance(backend, TimesItself):
         return backend.trial(prompt, decoded)
     memory = [0]
 
     def seconds_for(tokens: int) -> float:
-        def sample(_: object) -> None:
-            memory.append(backend.memory_in_use())
-
         start = time.perf_counter()
-        backend.generate(Job([prompt], tokens, frozenset(), sample))
+        for event in backend.generate([TokenRequest(prompt, tokens)]):
+            if isinstance(event, Failed):
+                raise RunStopped(f"The runtime gave no reply: {event.reason}")
+            if isinstance(event, Finished):
+                memory.append(backend.memory_in_use())
         return time.perf_counter() - start
 
     first = seconds_for(1)

@@ -3,29 +3,29 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from devicemark.chat.template import Vocabulary
-from devicemark.options import ChatOptions, ModelOptions, RuntimeOptions, ServerOptions
-from devicemark.records import PROTOCOL_CAP
+from devicemark.core.options import ModelOptions, RuntimeOptions
+from devicemark.core.protocol import PROTOCOL_CAP
+from devicemark.core.spec import RunSpec
 from devicemark.runtimes.artifact import runtime_for
-from devicemark.runtimes.base import LocalBackend
+from devicemark.runtimes.base import LocalBackend, Runtime
 from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
+from devicemark.runtimes.model_files import ModelFiles
 from devicemark.runtimes.model_sources import open_files
-from devicemark.runtimes.speakers.in_tokens import TokenSpeaker
-from devicemark.runtimes.speakers.seam import Speaker
+from devicemark.runtimes.template_runtime import TemplateRuntime
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
 
 
-def open_speaker(
-    model: ModelOptions, runtime: RuntimeOptions, server: ServerOptions, chat: ChatOptions, reporter: Reporter
-) -> Speaker:
-    if server.server is None:
-        server.refuse("without --server", "concurrency", "route")
-        backend = open_local(model, runtime, reporter, chat.max_tokens, tokenizer=server.tokenizer)
-        return TokenSpeaker(backend, chat)
+def open_runtime(spec: RunSpec, reporter: Reporter, in_memory: ModelFiles | None = None) -> Runtime:
+    if spec.server.server is None:
+        spec.server.refuse("without --server", "concurrency", "route")
+        tokenizer = spec.server.tokenizer
+        backend = open_local(spec.model, spec.runtime, reporter, spec.chat.max_tokens, True, tokenizer, in_memory)
+        return TemplateRuntime(backend, spec.chat)
     from devicemark.runtimes.http.server import open_server
 
-    runtime.refuse("to a server")
-    return open_server(model, server, chat, reporter)
+    spec.runtime.refuse("to a server")
+    return open_server(spec.model, spec.server, spec.chat, reporter)
 
 
 def open_local(
@@ -35,6 +35,7 @@ def open_local(
     cap: int = PROTOCOL_CAP,
     drafts: bool = True,
     tokenizer: str | None = None,
+    in_memory: ModelFiles | None = None,
 ) -> LocalBackend:
     """Reads the model's small files. Its weights wait for `load`."""
     chosen = _choose(model, runtime.backend, tokenizer)
@@ -43,7 +44,7 @@ def open_local(
     if chosen == "gguf":
         from devicemark.runtimes.llama_cpp.backend import GgufBackend
 
-        runtime.refuse("to a GGUF", "cache_gb", "plain", "dtype")
+        runtime.refuse("to a GGUF", "cache_gb", "plain", "no_kernels", "dtype")
         return GgufBackend(model, runtime, cap, reporter, drafts)
     runtime.refuse("to a model that is not a GGUF", "llama_server")
     if chosen == "onnx":
@@ -58,11 +59,11 @@ def open_local(
         from devicemark.runtimes.litert.backend import LiteRtBackend
 
         return LiteRtBackend(model, runtime, cap, reporter)
-    files = open_files(model, runtime.backend)
+    files = in_memory or open_files(model, runtime.backend)
     if runtime.backend == "mlx" or (runtime.backend is None and files.is_for_mlx):
         from devicemark.runtimes.mlx import MlxBackend
 
-        runtime.refuse("to MLX", "device", "cache_gb", "plain")
+        runtime.refuse("to MLX", "device", "cache_gb", "plain", "no_kernels")
         return MlxBackend(files, runtime, reporter)
     with ThreadPoolExecutor(max_workers=1) as beside:
         # Hashing a local model and importing torch each take seconds.

@@ -1,17 +1,21 @@
-"""What is asked of a runtime. A backend knows nothing of tests or scores."""
+"""The interfaces of a runtime. A runtime knows nothing of tests or scores."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from devicemark.chat.profile import Profile
 from devicemark.chat.template import Vocabulary
-from devicemark.engine.job import Job
+from devicemark.core.config import ChatConfig
+from devicemark.core.events import Events
+from devicemark.core.request import Request, TokenRequest
 from devicemark.support.data import Json
 
 
 @dataclass(frozen=True)
-class Identity:
+class ModelInfo:
     """Which model this is. A local model or a server is known by a hash, never by its path or address."""
 
     model: str
@@ -20,15 +24,12 @@ class Identity:
     sha256: str | None = None
     dtype: str | None = None
     quantization: str | None = None
+    # What the folder's name gets after the model's.
     suffixes: tuple[str, ...] = ()
-    # What the command that repeats the run must say.
+    # The options that the recorded command needs, to run this very model again.
     flags: Json = field(default_factory=dict)
-    # Whatever else decides the replies, and so must not change within a folder.
-    fingerprint: Json = field(default_factory=dict)
-    # The `sha256` that release 0.1.0 gave this same model, where that was another.
-    former_sha256: str | None = None
-    # The `quantization` that earlier releases gave it, where that was another.
-    former_quantization: str | None = None
+    # The values that format 1 gave this same model, by field of `RunIdentity`, where they were others.
+    format_1_values: Json = field(default_factory=dict)
     # The model's name in a server's replies. It may be a path, so it is never written down.
     served_as: str | None = None
 
@@ -47,11 +48,47 @@ class Identity:
         }
 
 
-class TokenBackend(Protocol):
-    """A runtime that takes and returns token ids, so that one template and one splitter serve them all."""
+class Server(Protocol):
+    """Someone else's server, whose weights may change while it keeps its address and the model's name."""
 
     @property
-    def identity(self) -> Identity: ...
+    def interruptions(self) -> int:
+        """Grows with each failure that may have been a restart."""
+
+    def confirm_model(self) -> None:
+        """Stops the run if the server describes its model otherwise than it did at the start."""
+
+
+class Runtime(Protocol):
+    """A model that replies to messages: a `TokenBackend` behind our chat template, or a server's chat API."""
+
+    info: ModelInfo
+    profile: Profile
+    # None for a model whose files we read and hash ourselves.
+    server: Server | None
+
+    def identity_fields(self) -> Json:
+        """Its part of a `RunIdentity`."""
+
+    def check_fit(self, requests: Sequence[Request]) -> None:
+        """Raises if a request does not fit the context, or the template cannot render it."""
+
+    def configure(self, thinking: bool, stored: ChatConfig | None) -> ChatConfig:
+        """Call it before `generate`. A folder that has replies keeps to what was `stored` with them."""
+
+    def generate(self, requests: Sequence[Request]) -> Events[Request]: ...
+
+    def describe(self) -> Json:
+        """The `runtime` of setup.json. It loads the model."""
+
+    def close(self) -> None: ...
+
+
+class TokenBackend(Protocol):
+    """Continues token ids, so that one template and one splitter serve every backend."""
+
+    @property
+    def info(self) -> ModelInfo: ...
     @property
     def vocabulary(self) -> Vocabulary: ...
     @property
@@ -59,7 +96,9 @@ class TokenBackend(Protocol):
     def encode(self, text: str) -> list[int]: ...
     def decode(self, ids: list[int]) -> str: ...
     def load(self) -> None: ...
-    def generate(self, job: Job) -> None: ...
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
+        """The requests of one call have the same `stop_ids`. A reply has `token_ids`, or else its text."""
+
     def describe(self) -> Json: ...
     def close(self) -> None: ...
 

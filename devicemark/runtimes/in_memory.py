@@ -19,7 +19,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from devicemark.engine.loading import DTYPES
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.twin import bare_model, outline, runnable_twin
-from devicemark.options import public_row_name
+from devicemark.runner.command import public_row_name
 from devicemark.runtimes.adapter_files import why_adapter_is_plain
 from devicemark.runtimes.base import public_name
 from devicemark.runtimes.model_files import ModelFiles

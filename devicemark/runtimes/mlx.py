@@ -1,13 +1,15 @@
 """MLX, through mlx-lm's continuous batching."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from devicemark.engine.job import Job
-from devicemark.options import RuntimeOptions
+from devicemark.core.events import Events, Finished, Generated
+from devicemark.core.options import RuntimeOptions
+from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import missing_runtime
-from devicemark.runtimes.base import Identity
+from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line, not_finite
@@ -32,7 +34,7 @@ class MlxBackend:
         settings = files.mlx_quantization
         label = _label(settings, files.weight_names()) if settings else None
         flags = {"model": files.name, "revision": files.commit, "backend": "mlx"}
-        self.identity = Identity(
+        self.info = ModelInfo(
             files.name,
             "mlx",
             files.commit,
@@ -41,7 +43,7 @@ class MlxBackend:
             label,
             ("mlx", label) if label else ("mlx",),
             flags,
-            former_quantization=f"{settings['bits']}bit" if settings else None,
+            {"quantization": f"{settings['bits']}bit"} if settings else {},
         )
 
     @cached_property
@@ -64,31 +66,31 @@ class MlxBackend:
     def load(self) -> None:
         _ = self._model
 
-    def generate(self, job: Job) -> None:
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         from mlx_lm.generate import BatchGenerator
         from mlx_lm.models.cache import make_prompt_cache
 
         generator = BatchGenerator(
             self._forward,
-            stop_tokens=[[token] for token in job.stop_ids],
+            stop_tokens=[[token] for token in requests[0].stop_ids],
             completion_batch_size=self._batch,
             # Prompts that are read together are padded, and padding changes the state of Nemotron-H's layers.
             prefill_batch_size=1,
         )
         try:
-            caps = [job.cap(index) for index in range(len(job.prompts))]
-            uids = generator.insert(job.prompts, caps, [make_prompt_cache(self._model) for _ in job.prompts])
-            indices = {uid: index for index, uid in enumerate(uids)}
-            replies: dict[int, list[int]] = {uid: [] for uid in indices}
+            prompts, caps = [one.prompt for one in requests], [one.max_tokens for one in requests]
+            uids = generator.insert(prompts, caps, [make_prompt_cache(self._model) for _ in requests])
+            by_uid = dict(zip(uids, requests, strict=True))
+            replies: dict[int, list[int]] = {uid: [] for uid in by_uid}
             while steps := generator.next_generated():
-                job.on_tokens(len(steps))
+                yield Generated(len(steps))
                 for step in steps:
                     # Read from memory: an MLX operation would wait in line behind the step that is already running.
                     if not math.isfinite(memoryview(step.logprobs)[step.token]):
                         raise not_finite()
                     replies[step.uid].append(step.token)
                     if step.finish_reason:
-                        job.finish(indices[step.uid], replies.pop(step.uid))
+                        yield Finished(by_uid[step.uid], by_uid[step.uid].reply(replies.pop(step.uid)))
         finally:
             generator.close()
 

@@ -1,8 +1,8 @@
-"""What `--model` names, when it is in Hugging Face's layout: a whole model, an adapter, or a model in memory."""
+"""What `--model` names, when it is in Hugging Face's layout: a whole model, or an adapter."""
 
 from pathlib import Path
 
-from devicemark.options import ModelOptions
+from devicemark.core.options import ModelOptions
 from devicemark.runtimes.adapter_files import AdapterFiles
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.support import hub
@@ -10,8 +10,6 @@ from devicemark.support.errors import DevicemarkError
 
 
 def open_files(model: ModelOptions, backend: str | None = None) -> ModelFiles:
-    if isinstance(model.in_memory, ModelFiles):
-        return model.in_memory
     if not _is_adapter(model.model, model.revision):
         return ModelFiles(model.model, model.revision, model.trust_remote_code)
     if backend not in (None, "transformers"):

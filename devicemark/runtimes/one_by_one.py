@@ -2,14 +2,15 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 import psutil
 
-from devicemark.engine.job import Job
-from devicemark.options import RuntimeOptions
+from devicemark.core.events import Events, Failed, Finished, Generated
+from devicemark.core.options import RuntimeOptions
+from devicemark.core.request import TokenRequest
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.machine import allowed_cores, available_memory
 
@@ -26,36 +27,38 @@ class RuntimeFailed(Exception):
 
 @dataclass
 class _Sequence:
-    index: int
+    request: TokenRequest
     tokens: Generator[int, None, None]
     ids: list[int] = field(default_factory=list)
 
 
-def generate_one_by_one(job: Job, continuation: Continuation, at_once: int) -> None:
-    """Only the runtime's steps are on other threads. The job is called back on this one."""
-    waiting, failures = deque(range(len(job.prompts))), 0
+def generate_one_by_one(
+    requests: Sequence[TokenRequest], continuation: Continuation, at_once: int
+) -> Events[TokenRequest]:
+    """Only the runtime's steps are on other threads."""
+    waiting, failures = deque(requests), 0
     steps: dict[Future[int], _Sequence] = {}
     with ThreadPoolExecutor(at_once) as pool:
         while waiting or steps:
             while waiting and len(steps) < at_once:
-                index = waiting.popleft()
-                sequence = _Sequence(index, continuation(job.prompts[index], job.cap(index)))
+                request = waiting.popleft()
+                sequence = _Sequence(request, continuation(request.prompt, request.max_tokens))
                 steps[pool.submit(next, sequence.tokens)] = sequence
             for step in wait(steps, return_when=FIRST_COMPLETED).done:
                 sequence = steps.pop(step)
                 try:
                     sequence.ids.append(step.result())
                 except RuntimeFailed as failure:
-                    job.on_failure(sequence.index, str(failure))
+                    yield Failed(sequence.request, str(failure))
                     failures += 1
                     if failures == _MOST_FAILURES_IN_A_ROW:
                         raise _keeps_failing() from failure
                     continue
-                job.on_tokens(1)
-                if job.ends(sequence.ids, sequence.index):
+                yield Generated(1)
+                if sequence.request.is_finished(sequence.ids):
                     failures = 0
                     sequence.tokens.close()
-                    job.finish(sequence.index, sequence.ids)
+                    yield Finished(sequence.request, sequence.request.reply(sequence.ids))
                 else:
                     steps[pool.submit(next, sequence.tokens)] = sequence
 
@@ -74,7 +77,7 @@ def sequences_at_once(runtime: RuntimeOptions, bytes_each: int) -> int:
 
 def refuse_tuning(runtime: RuntimeOptions, where: str, side_by_side: bool = False) -> None:
     """The export has settled all of these."""
-    runtime.refuse(where, "dtype", "device", "plain", "cache_gb")
+    runtime.refuse(where, "dtype", "device", "plain", "no_kernels", "cache_gb")
     if runtime.batch_size != 1 and not side_by_side:
         runtime.refuse(f"{where}, which runs one sequence at a time", "batch_size")
 

@@ -1,19 +1,20 @@
 """transformers' models, on our engine."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import psutil
 import torch
 
+from devicemark.core.events import Events
+from devicemark.core.options import RuntimeOptions
+from devicemark.core.request import TokenRequest
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.job import Job
 from devicemark.engine.loading import pick_device, pick_dtype, why_gpu_is_unused
 from devicemark.engine.memory import device_bytes
-from devicemark.options import RuntimeOptions
-from devicemark.runtimes.base import Identity
+from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -33,10 +34,16 @@ class TransformersBackend:
         self._device = pick_device(self._wanted_device)
         self._dtype = pick_dtype(runtime.dtype, self._device, _rough_parameters(files.text_config))
         cache_bytes = int(runtime.cache_gb * 2**30) if runtime.cache_gb else None
-        self._options = EngineOptions(runtime.batch_size, cache_bytes, runtime.plain or bool(files.why_plain), drafts)
+        self._options = EngineOptions(
+            runtime.batch_size,
+            cache_bytes,
+            runtime.plain or bool(files.why_plain),
+            drafts,
+            kernels=not runtime.no_kernels,
+        )
         quantization = (files.config.get("quantization_config") or {}).get("quant_method")
         flags = {"model": files.name, "revision": files.commit, "dtype": self._dtype}
-        self.identity = Identity(
+        self.info = ModelInfo(
             files.name, "transformers", files.commit, files.sha256, self._dtype, quantization, (), flags
         )
 
@@ -57,9 +64,9 @@ class TransformersBackend:
     def load(self) -> None:
         _ = self.engine
 
-    def generate(self, job: Job) -> None:
-        self.check_tokens(job.prompts)
-        self.engine.generate(job)
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
+        self.check_tokens(request.prompt for request in requests)
+        return self.engine.generate(requests)
 
     def check_tokens(self, sequences: Iterable[list[int]]) -> None:
         """A tokenizer may have tokens that its model lacks, which does no harm until one is used."""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from devicemark.records import Row, SuiteVerdict
+from devicemark.core.result import Result, SuiteVerdict
 from devicemark.stats.loops import ends_in_a_loop
 from devicemark.tasks.question import QuestionVerdict
 
@@ -28,7 +28,7 @@ class Loss:
     points: float
 
 
-def cause_of(row: Row) -> str | None:
+def cause_of(row: Result) -> str | None:
     """From the row's other fields. Its own `cause` is believed only about a loop, and only where the text is gone."""
     if isinstance(row.verdict, SuiteVerdict) or not any(_shortfall(row)):
         return None
@@ -49,28 +49,26 @@ def cause_of(row: Row) -> str | None:
     return "broke_instruction" if row.test == "ifeval" else "wrong_answer"
 
 
-def _looped(row: Row) -> bool:
+def _looped(row: Result) -> bool:
     # Greedy decoding never leaves a loop, so a reply that the model ended is not in one.
     if row.capped is False or not row.content_chars:
         return False
     return row.cause == "looped" if row.answer is None else ends_in_a_loop(row.answer)
 
 
-def may_have_looped(row: Row) -> bool:
-    """True where the row has lost its text without recording a cause, so that a loop cannot be told."""
-    if row.answer is not None or "cause" in row.written or row.cause in (None, "thought_unclosed", "looped"):
-        return False
-    return row.capped is not False and row.content_chars != 0
+def could_be_a_loop(row: Result) -> bool:
+    """Whether only the reply's text could show that the cause is not a loop."""
+    return row.cause not in (None, "thought_unclosed", "looped") and row.capped is not False and row.content_chars != 0
 
 
-def blind_to_loops(row: Row) -> Row:
+def blind_to_loops(row: Result) -> Result:
     """With the cause that it would have if a loop could not be told."""
     return row.model_copy(update={"cause": cause_of(row.model_copy(update={"answer": None, "cause": None}))})
 
 
-def losses(rows: list[Row]) -> dict[str, Loss]:
+def losses(rows: list[Result]) -> dict[str, Loss]:
     """For a chat battery's rows: every cause, in order."""
-    by_test: dict[str, list[Row]] = {}
+    by_test: dict[str, list[Result]] = {}
     for row in rows:
         by_test.setdefault(row.test, []).append(row)
     lost: dict[str, list[float]] = {cause: [] for cause in CAUSES}
@@ -83,7 +81,7 @@ def losses(rows: list[Row]) -> dict[str, Loss]:
     return {cause: Loss(len(points), round(math.fsum(points), 4)) for cause, points in lost.items()}
 
 
-def _shortfall(row: Row) -> tuple[int, int]:
+def _shortfall(row: Result) -> tuple[int, int]:
     """What the item lacks of its two counts as a prompt, and of its two counts of instructions."""
     prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = row.tally
     return 2 - prompt_strict - prompt_loose, 2 * instructions - inst_strict - inst_loose

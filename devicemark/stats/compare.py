@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from devicemark.records import Row
+from devicemark.core.result import Result
+from devicemark.core.wording import words
 from devicemark.stats import pairing
-from devicemark.stats.causes import blind_to_loops, losses, may_have_looped
+from devicemark.stats.causes import blind_to_loops, losses
 from devicemark.stats.comparison import (
     CappedThoughts,
     CauseChange,
@@ -20,15 +21,15 @@ from devicemark.stats.notes import notes_on
 from devicemark.stats.paired import mcnemar_p, resampled_differences
 from devicemark.stats.pairing import Pairs
 from devicemark.store import recompute
+from devicemark.store.folder import RunFolder
+from devicemark.store.items import reply_hash
 from devicemark.store.keyed_hashes import are_equal
-from devicemark.store.reader import Run
-from devicemark.store.rows import reply_hash
 from devicemark.support.data import text_hash
 
 
-def paired_lines(a: Run, b: Run) -> tuple[dict[str, TestLine], Line | None]:
+def paired_lines(a: RunFolder, b: RunFolder) -> tuple[dict[str, TestLine], Line | None]:
     """Each test's line, and the composite's where there is one."""
-    return _lines(a.scores.version, pairing.by_test(pairing.pair(a, b)))
+    return _lines(a.metrics.version, pairing.by_test(pairing.pair(a, b)))
 
 
 def _lines(battery: str, by_test: dict[str, Pairs], among: int = 1) -> tuple[dict[str, TestLine], Line | None]:
@@ -53,23 +54,23 @@ def _lines(battery: str, by_test: dict[str, Pairs], among: int = 1) -> tuple[dic
     return tests, composite
 
 
-def compare(a: Run, b: Run, *, among: int = 1) -> Comparison:
+def compare(a: RunFolder, b: RunFolder, *, among: int = 1) -> Comparison:
     """`among` runs are set against A at once, and share the chance of a false alarm."""
     pairs = pairing.pair(a, b)
     by_test = pairing.by_test(pairs)
-    tests, composite = _lines(a.scores.version, by_test, among)
-    terms = recompute.composite_terms(a.scores.version, list(tests))
+    tests, composite = _lines(a.metrics.version, by_test, among)
+    terms = recompute.composite_terms(a.metrics.version, list(tests))
     weights = terms[1] if terms else {}
-    if a.path.resolve() == b.path.resolve() and a.rows == b.rows:
+    if a.path.resolve() == b.path.resolve() and a.results == b.results:
         # Only here is no difference certain.
         for line in filter(None, (composite, *tests.values())):
             line.ci = [0.0, 0.0]
     of_a, of_b = pairing.sides(pairs)
-    loops_known = not any(map(may_have_looped, of_a + of_b))
+    loops_known = bool(all(row.loop_is_known for row in of_a + of_b))
     result = Comparison(
         a=_side(a, of_a),
         b=_side(b, of_b),
-        battery=a.setup.battery,
+        battery=a.config.battery,
         n=len(pairs),
         tests=tests,
         composite=composite,
@@ -119,21 +120,21 @@ def _line(pairs: Pairs, a: float, b: float, draws: list[float], is_clear: bool) 
     return Line(**vars(levels), ci=[low, high], mcnemar=mcnemar, verdict=verdict, is_clear=is_clear)
 
 
-def _side(run: Run, rows: list[Row]) -> Side:
-    items = [row.written for row in rows]
+def _side(run: RunFolder, rows: list[Result]) -> Side:
+    items = list(map(run.line, rows))
     counts = recompute.token_counts(items)
     return Side(
         name=run.name,
-        model=run.setup.model,
-        thinking=run.setup.thinking,
-        deviations=run.deviations,
+        model=run.config.model,
+        thinking=run.config.thinking,
+        deviations=list(map(words, run.deviations)),
         total_tokens=sum(counts) if counts else None,
         median_tokens=recompute.median_tokens(items),
         lost_to_thinking=sum(row.thought_unclosed for row in rows),
     )
 
 
-def _causes(of_a: list[Row], of_b: list[Row], loops_known: bool) -> dict[str, CauseChange]:
+def _causes(of_a: list[Result], of_b: list[Result], loops_known: bool) -> dict[str, CauseChange]:
     # Loops that only one side can tell would look like a change.
     a, b = (losses(rows if loops_known else list(map(blind_to_loops, rows))) for rows in (of_a, of_b))
     return {
@@ -141,16 +142,16 @@ def _causes(of_a: list[Row], of_b: list[Row], loops_known: bool) -> dict[str, Ca
     }
 
 
-def _other_system(a: Run, one: Row, b: Run, other: Row) -> bool:
+def _other_system(a: RunFolder, one: Result, b: RunFolder, other: Result) -> bool:
     first, second = _system_hash(a, one), _system_hash(b, other)
     return (
-        are_equal(first, a.setup.hash_key, second, b.setup.hash_key) is False if first and second else first != second
+        are_equal(first, a.config.hash_key, second, b.config.hash_key) is False if first and second else first != second
     )
 
 
-def _system_hash(run: Run, row: Row) -> str | None:
+def _system_hash(run: RunFolder, row: Result) -> str | None:
     """Of the item's own system prompt, or else the run's."""
-    for holder in (row, run.setup):
+    for holder in (row, run.config):
         if holder.system or holder.system_sha256:
             return text_hash(holder.system) if holder.system else holder.system_sha256
     return None
@@ -170,7 +171,7 @@ def _both_answered(by_test: dict[str, Pairs]) -> Levels | None:
 
 
 def _capped_thoughts(by_test: dict[str, Pairs], weights: dict[str, float]) -> CappedThoughts | None:
-    def is_capped(pair: tuple[Row, Row]) -> bool:
+    def is_capped(pair: tuple[Result, Result]) -> bool:
         return any(row.thought_unclosed and row.capped is not False for row in pair)
 
     count = sum(is_capped(pair) for pairs in by_test.values() for pair in pairs)

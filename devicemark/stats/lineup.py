@@ -3,17 +3,20 @@
 import statistics
 from collections import Counter
 
-from devicemark.report.summary import whose_word
+from devicemark.core.wording import listed
+from devicemark.report.summary import scoring_caution, whose_word
 from devicemark.stats.compare import compare
 from devicemark.stats.comparison import Comparison, Entry, Lineup, LineupGate, Speed
 from devicemark.stats.gate import gate
 from devicemark.stats.prompting import prompting_differences
-from devicemark.store.reader import Run, read_speed
-from devicemark.store.speeds import device_key, size_on_disk_mb
+from devicemark.store.folder import RunFolder
+from devicemark.store.speeds import device_key, read_speeds, size_on_disk_mb
 from devicemark.support.errors import DevicemarkError, some
 
 
-def compare_runs(runs: list[Run], fail_if_worse: bool = False, margin: float | None = None) -> Comparison | Lineup:
+def compare_runs(
+    runs: list[RunFolder], fail_if_worse: bool = False, margin: float | None = None
+) -> Comparison | Lineup:
     """`margin` is in points."""
     if len(runs) < 2:
         raise DevicemarkError("A comparison needs two runs or more. Give the base first, then the others.")
@@ -30,7 +33,7 @@ def compare_runs(runs: list[Run], fail_if_worse: bool = False, margin: float | N
     return result
 
 
-def line_up(runs: list[Run], margin: float | None = None) -> Lineup:
+def line_up(runs: list[RunFolder], margin: float | None = None) -> Lineup:
     """With a `margin`, which is a share, each run is gated too."""
     base, names = runs[0], _names(runs)
     entries = [_entry(names[0], base, None)]
@@ -42,7 +45,7 @@ def line_up(runs: list[Run], margin: float | None = None) -> Lineup:
         except DevicemarkError as error:
             raise DevicemarkError(f"{name} cannot be set against {names[0]}. {error}") from error
         entries.append(_entry(name, run, result))
-    lineup = Lineup(base.setup.battery, entries, _notes(runs, entries))
+    lineup = Lineup(base.config.battery, entries, _notes(runs, entries))
     if margin is not None:
         failed = [entry.name for entry in entries if (one := entry.against_first) and one.gate and one.gate.failed]
         verdict = f"FAIL: against {names[0]}, the gate fails {some(failed)}." if failed else "PASS: every run passes."
@@ -50,7 +53,7 @@ def line_up(runs: list[Run], margin: float | None = None) -> Lineup:
     return lineup
 
 
-def _names(runs: list[Run]) -> list[str]:
+def _names(runs: list[RunFolder]) -> list[str]:
     """Folders of one name are told apart by the folders that hold them, or else by their places in the table."""
     names = [run.name for run in runs]
     held = [f"{run.path.absolute().parent.name}/{run.name}" if names.count(run.name) > 1 else run.name for run in runs]
@@ -58,16 +61,16 @@ def _names(runs: list[Run]) -> list[str]:
     return [name if counts[name] == 1 else f"{name} ({place})" for place, name in enumerate(held, 1)]
 
 
-def _entry(name: str, run: Run, against_first: Comparison | None) -> Entry:
-    seconds = [row.seconds for row in run.rows if row.seconds is not None]
+def _entry(name: str, run: RunFolder, against_first: Comparison | None) -> Entry:
+    seconds = [row.seconds for row in run.results if row.seconds is not None]
     return Entry(
         name=name,
-        model=run.setup.model,
-        quantization=run.setup.quantization,
-        thinking=run.setup.thinking,
-        n=len(run.rows),
-        score=run.scores.composite.value if run.scores.composite else None,
-        tests={test: one.acc if one.score is None else one.score for test, one in run.scores.tests.items()},
+        model=run.config.model,
+        quantization=run.config.quantization,
+        thinking=run.config.thinking,
+        n=len(run.results),
+        score=run.metrics.composite.value if run.metrics.composite else None,
+        tests={test: one.acc if one.score is None else one.score for test, one in run.metrics.tests.items()},
         size_on_disk_mb=size_on_disk_mb(run),
         median_seconds=statistics.median(seconds) if seconds else None,
         speeds=_speeds(run),
@@ -75,23 +78,23 @@ def _entry(name: str, run: Run, against_first: Comparison | None) -> Entry:
     )
 
 
-def _speeds(run: Run) -> list[Speed]:
+def _speeds(run: RunFolder) -> list[Speed]:
     """One for each device, with the latest of each figure."""
     speeds: dict[str, Speed] = {}
-    for entry in read_speed(run.path):
+    for entry in read_speeds(run.path):
         speed = speeds.setdefault(device_key(entry.device), Speed(entry.device, None, None))
         speed.decode_tokens_per_second = entry.decode_tokens_per_second or speed.decode_tokens_per_second
         speed.peak_memory_mb = entry.peak_memory_mb or speed.peak_memory_mb
     return list(speeds.values())
 
 
-def _notes(runs: list[Run], entries: list[Entry]) -> list[str]:
+def _notes(runs: list[RunFolder], entries: list[Entry]) -> list[str]:
     partial: dict[str, list[str]] = {}
     notes = []
     for run, entry in zip(runs, entries, strict=True):
         if run.deviations:
-            partial.setdefault("; ".join(run.deviations), []).append(entry.name)
-        notes += run.standing.scoring_caution(entry.name) + whose_word(run)
+            partial.setdefault(listed(run.deviations), []).append(entry.name)
+        notes += scoring_caution(run, entry.name) + whose_word(run)
         if not (result := entry.against_first):
             continue
         if result.n < max(entry.n, entries[0].n):

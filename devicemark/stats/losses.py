@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from devicemark.records import Tally
+from devicemark.core.result import Tally
 from devicemark.stats.comparison import GateCheck
 from devicemark.stats.paired import edge_of_chance, item_scores
 from devicemark.stats.pairing import Pairs, tallies

@@ -1,26 +1,27 @@
 """What a reader must know beside a comparison's table."""
 
-from devicemark.report.summary import percent, whose_word
+from devicemark.core.wording import listed
+from devicemark.report.summary import percent, scoring_caution, whose_word
 from devicemark.stats.comparison import Comparison
 from devicemark.stats.pairing import same_battery
 from devicemark.stats.prompting import prompting_differences
-from devicemark.store.reader import Run
+from devicemark.store.folder import RunFolder
 from devicemark.support.errors import counted
 
 
-def notes_on(a: Run, b: Run, result: Comparison, loops_known: bool) -> list[str]:
+def notes_on(a: RunFolder, b: RunFolder, result: Comparison, loops_known: bool) -> list[str]:
     notes = []
     for side, run in (("A", a), ("B", b)):
         if run.deviations:
-            notes.append(f"{side} is a partial run: {'; '.join(run.deviations)}.")
-        notes += run.standing.scoring_caution(side) + whose_word(run)
+            notes.append(f"{side} is a partial run: {listed(run.deviations)}.")
+        notes += scoring_caution(run, side) + whose_word(run)
     if result.other_system_prompt:
         notes.append("A and B had different system prompts.")
     if same_battery(a, b) is None:
         notes.append("A copy was made with another's key, so the items are matched only by their names and lengths.")
     notes += prompting_differences(a, b)
-    if result.n < max(len(a.rows), len(b.rows)):
-        notes.append(f"Only the {result.n} shared items are used: A has {len(a.rows)} and B has {len(b.rows)}.")
+    if result.n < max(len(a.results), len(b.results)):
+        notes.append(f"Only the {result.n} shared items are used: A has {len(a.results)} and B has {len(b.results)}.")
     if result.identical_replies is not None:
         notes.append(f"{result.identical_replies} of {result.n} replies are identical.")
     if (both := result.both_answered) and both.retention is not None:

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from devicemark.records import Tally
+from devicemark.core.result import Tally
 from devicemark.store import recompute
 
 # What a Fourier transform leaves in place of a zero is far below this.

@@ -1,56 +1,60 @@
 """The items that two runs share, side by side. Runs that asked different things are refused."""
 
-from devicemark.records import Row, Tally, label
+from devicemark.core.item import label
+from devicemark.core.result import Result, Tally
+from devicemark.store.folder import RunFolder
 from devicemark.store.keyed_hashes import are_equal
-from devicemark.store.reader import Run
-from devicemark.store.rows import item_of
 from devicemark.support.errors import DevicemarkError, some
 
-Pairs = list[tuple[Row, Row]]
+Pairs = list[tuple[Result, Result]]
 
 
-def pair(a: Run, b: Run) -> Pairs:
-    first, second = ({row.id: row for row in run.rows} for run in (a, b))
+def pair(a: RunFolder, b: RunFolder) -> Pairs:
+    first, second = ({row.id: row for row in run.results} for run in (a, b))
     pairs = [(row, second[key]) for key, row in first.items() if key in second]
-    told_otherwise = _differ_only_in_system_prompts(pairs)
+    told_otherwise = _differ_only_in_system_prompts(a, b, pairs)
     is_same = same_battery(a, b)
     if is_same is None:
         # Copies that two people made of a private battery can be matched only by what they show of it.
-        is_same = a.has_own_battery and b.has_own_battery and all(_shape(one) == _shape(other) for one, other in pairs)
+        is_same = (
+            a.has_own_battery and b.has_own_battery and all(_shape(a, one) == _shape(b, other) for one, other in pairs)
+        )
     if not is_same and not told_otherwise:
         raise DevicemarkError(
-            f"These are runs of different batteries ({a.standing.battery} and {b.standing.battery}), so their "
+            f"These are runs of different batteries ({a.conditions.battery} and {b.conditions.battery}), so their "
             "items cannot be paired. Run both on one battery."
         )
-    if len(first) < len(a.rows) or len(second) < len(b.rows):
+    if len(first) < len(a.results) or len(second) < len(b.results):
         raise DevicemarkError("One of the runs repeats an item. `devicemark verify` names it.")
     if not pairs:
         raise DevicemarkError("The runs have no item in common. Give both the same --limit, or none.")
-    if not told_otherwise and (changed := [label(key) for key in a.standing.asked_otherwise(b.standing)]):
+    if not told_otherwise and (changed := [label(key) for key in a.conditions.other_prompts(b.conditions)]):
         raise DevicemarkError(
             f"The runs' batteries differ in the prompts of {some(changed)}. `devicemark verify` says which is wrong."
         )
     return pairs
 
 
-def same_battery(a: Run, b: Run) -> bool | None:
+def same_battery(a: RunFolder, b: RunFolder) -> bool | None:
     """None where a copy without text was made with another's key."""
-    return are_equal(a.standing.battery, a.setup.hash_key, b.standing.battery, b.setup.hash_key)
+    return are_equal(a.conditions.battery, a.config.hash_key, b.conditions.battery, b.config.hash_key)
 
 
-def _shape(row: Row) -> list[object]:
-    return [row.written.get(name) for name in ("group", "check", "prompt_chars", "n_options", "chars", "label")]
+def _shape(run: RunFolder, row: Result) -> list[object]:
+    return [run.line(row).get(name) for name in ("group", "check", "prompt_chars", "n_options", "chars", "label")]
 
 
-def _differ_only_in_system_prompts(pairs: Pairs) -> bool:
+def _differ_only_in_system_prompts(a: RunFolder, b: RunFolder, pairs: Pairs) -> bool:
     """An edit to a battery's `system` column makes it another battery, but its questions and golds are the same."""
     if all(one.system == other.system for one, other in pairs):
         return False
-    return all(one.prompt and other.prompt and _without_system(one) == _without_system(other) for one, other in pairs)
+    return all(
+        one.prompt and other.prompt and _without_system(a, one) == _without_system(b, other) for one, other in pairs
+    )
 
 
-def _without_system(row: Row) -> dict[str, object]:
-    return item_of(row).stated_fields() | {"system": None}
+def _without_system(run: RunFolder, row: Result) -> dict[str, object]:
+    return run.item(row).hashed_fields() | {"system": None}
 
 
 def by_test(pairs: Pairs) -> dict[str, Pairs]:
@@ -60,7 +64,7 @@ def by_test(pairs: Pairs) -> dict[str, Pairs]:
     return tests
 
 
-def sides(pairs: Pairs) -> tuple[list[Row], list[Row]]:
+def sides(pairs: Pairs) -> tuple[list[Result], list[Result]]:
     return [one for one, _ in pairs], [other for _, other in pairs]
 
 

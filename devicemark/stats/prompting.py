@@ -1,16 +1,18 @@
 """Every way in which two runs put the same items to their models differently."""
 
-from devicemark.records import ChatSetup
-from devicemark.store.reader import Run
+from devicemark.core.config import ChatConfig
+from devicemark.store.folder import RunFolder
 
 
-def prompting_differences(a: Run, b: Run, names: tuple[str, str] = ("A", "B")) -> list[str]:
-    """The system prompt, thinking and the cap are told of elsewhere."""
+def prompting_differences(a: RunFolder, b: RunFolder, names: tuple[str, str] = ("A", "B")) -> list[str]:
+    """The system prompt, thinking and a cap that departs from the protocol are reported elsewhere."""
     one, other = _how_prompted(a), _how_prompted(b)
-    if a.setup.thinking != b.setup.thinking or one.get("the chat template") != other.get("the chat template"):
+    if a.config.thinking != b.config.thinking or one.get("the chat template") != other.get("the chat template"):
         # Either would change it too.
         one.pop("the text around each prompt", None)
     found = []
+    if a.conditions.own_cap != b.conditions.own_cap:
+        found.append(f"their caps are {a.config.max_tokens} and {b.config.max_tokens} tokens")
     for what in (what for what in one if what in other and one[what] != other[what]):
         if isinstance(one[what], bool):
             found.append(f"only {names[0] if one[what] else names[1]} had {what}")
@@ -19,9 +21,9 @@ def prompting_differences(a: Run, b: Run, names: tuple[str, str] = ("A", "B")) -
     return [f"{names[0]} and {names[1]} were prompted differently: {'; '.join(found)}."] if found else []
 
 
-def _how_prompted(run: Run) -> dict[str, object]:
+def _how_prompted(run: RunFolder) -> dict[str, object]:
     """Only what the folder records."""
-    setup = run.setup
+    setup = run.config
     if run.is_likelihood:
         return {"a BOS token before each context": setup.add_bos_token, "the length of the context": setup.context}
     if setup.chat is None or setup.backend == "replies":
@@ -31,7 +33,7 @@ def _how_prompted(run: Run) -> dict[str, object]:
     return {"its prompts built by a server, which does not show them": False, **_of_template(setup.chat)}
 
 
-def _of_template(chat: ChatSetup) -> dict[str, object]:
+def _of_template(chat: ChatConfig) -> dict[str, object]:
     fields = chat.as_json()
     known = {
         "a BOS token added before the template": bool(fields.get("bos_added")),

@@ -1,9 +1,10 @@
-"""Which folder holds a run. A name always holds the latest weights, so that a script never judges an old run."""
+"""Naming a run's folder, and moving it aside when other weights take the name."""
 
 import re
 from pathlib import Path
 
-from devicemark.store.reader import folder_moved, read_setup
+from devicemark.store.folder import folder_moved
+from devicemark.store.setup_file import read_setup
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import file_hash
 
@@ -28,7 +29,7 @@ def with_hash(path: Path, sha256: str) -> Path:
 
 
 def move_aside(path: Path) -> Path:
-    """A server's weights have no hash, so such a run is named by that of its setup."""
+    """The new name has the hash of the weights, or of setup.json where they have none."""
     sha256 = str(read_setup(path).get("model_sha256") or file_hash(path / "setup.json"))
     aside = first = with_hash(path, re.sub(r"\W", "", sha256))
     number = 1

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
 
-from devicemark.store.reader import PUBLISHED_FILES, Run, read_folder
+from devicemark.store.folder import PUBLISHED_FILES, RunFolder, read_folder
 from devicemark.support import hub
 from devicemark.support.errors import DevicemarkError, some
 
@@ -36,16 +36,16 @@ def find_folder(address: str) -> Path:
     return paths[0]
 
 
-def open_folder(address: str) -> Run:
+def open_folder(address: str) -> RunFolder:
     return read_folder(find_folder(address))
 
 
-def open_folders(addresses: tuple[str, ...]) -> list[Run]:
+def open_folders(addresses: tuple[str, ...]) -> list[RunFolder]:
     paths = {path.resolve(): path for address in addresses for path in find_folders(address)}
     return [read_folder(path) for path in paths.values()]
 
 
-def check_distinct_names(runs: list[Run]) -> None:
+def check_distinct_names(runs: list[RunFolder]) -> None:
     if repeated := [name for name, count in Counter(run.name for run in runs).items() if count > 1]:
         raise DevicemarkError(f"Several folders are named {some(repeated)}, and would replace each other. Rename one.")
 

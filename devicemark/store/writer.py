@@ -1,10 +1,8 @@
-"""Owning a run folder: one process at a time, and only ever under the settings that began it."""
+"""Writing a run folder: one process at a time, and only for the run that it was begun for."""
 
 import contextlib
-import json
 import re
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,91 +11,92 @@ from typing import Self
 
 import filelock
 
-from devicemark.records import ItemId, Row, Setup, Timings, row_id
+from devicemark.core.config import RunConfig, RunIdentity, Timings
+from devicemark.core.wording import sentence
 from devicemark.report.markdown import one_line
 from devicemark.report.readme import readme
 from devicemark.store import journal, recompute
+from devicemark.store.deviations import find_deviations
+from devicemark.store.folder import LOCK, RunFolder, read_unchecked
+from devicemark.store.format_1 import upgrade_identity
+from devicemark.store.items import read_result
 from devicemark.store.naming import move, move_aside, with_hash
-from devicemark.store.reader import Run, RunFolder, read_setup, read_unchecked, validating
-from devicemark.store.scores import Scores
-from devicemark.store.standing import judge
+from devicemark.store.setup_file import SETUP, config_json, read_config, read_setup
 from devicemark.support import machine
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.files import remedy, write_object, write_rows, write_whole
+from devicemark.support.reporter import Reporter
 from devicemark.version import FORMAT_VERSION, SCORING_VERSION
 
 _LEFTOVERS = re.compile(r"\..*|log\.txt")
+_OTHER_FOLDER = "Choose another folder with --name or --out"
 # A killed process cannot record its time, so that is saved along with the replies, at most this often.
 _SAVE_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Claim:
+class Target:
+    """The folder that a run is to be written to. One that holds another run is refused."""
+
     path: Path
-    # All that decides the replies. A folder that holds work under another is left alone.
-    identity: Json
-    # What an earlier release wrote for this same run, in the fields where that differs.
-    formerly: Json = field(default_factory=dict)
-    # The claimant has a finished folder's replies from its rows, and so needs no journal.
-    from_rows: bool = False
-    # The hash of these items without their own system prompts, which releases before 0.3.0 passed over.
-    items_without_systems: str | None = None
-    # A run of other weights in `path` is moved aside, and not refused.
-    displaces: bool = False
+    identity: RunIdentity
+    # By field of the identity: a second value that means the same run. See `upgrade_identity`.
+    also_accepted: Json = field(default_factory=dict)
+    # A run of other weights is moved aside instead, so that a name always holds the latest weights.
+    replaces_other_weights: bool = False
 
     @property
-    def moved_to(self) -> Path | None:
-        """Where this run is if other weights have displaced it."""
-        sha256 = self.identity.get("model_sha256")
-        return with_hash(self.path, sha256) if sha256 and self.displaces else None
+    def aside_path(self) -> Path | None:
+        """Where this run is if other weights have replaced it."""
+        sha256 = self.identity.model_sha256
+        return with_hash(self.path, sha256) if sha256 and self.replaces_other_weights else None
 
-    def same_weights(self, folder: Path) -> bool:
-        if not (folder / "setup.json").exists():
-            return False
-        ours = self.identity.get("model_sha256")
-        return read_setup(folder).get("model_sha256") in (ours, self.formerly.get("model_sha256", ours))
+    def has_weights_of(self, config: RunConfig | None) -> bool:
+        ours = self.identity.model_sha256
+        return config is not None and config.model_sha256 in (ours, self.also_accepted.get("model_sha256", ours))
 
-    def differences(self, theirs: Json, apart_from: tuple[str, ...] = ()) -> list[str]:
-        return [
-            f"{name} was {theirs.get(name)!s:.48}, is {value!s:.48}"
-            for name, value in self.identity.items()
-            if name not in apart_from
-            and not any(_was_written_as(one, theirs.get(name)) for one in (value, self.formerly.get(name, value)))
-        ]
+    def differences(self, stored: RunIdentity) -> list[str]:
+        return self.identity.differences(upgrade_identity(stored, self.identity, self.also_accepted))
 
-
-def dtype_begun(claims: list[Claim]) -> str | None:
-    """A run keeps the dtype that it began with, though the default for this machine or release be another."""
-    folders = [path for claim in claims for path in (claim.path, claim.moved_to) if path and claim.same_weights(path)]
-    setups = (read_setup(folder) for folder in folders if (folder / journal.JOURNAL).exists())
-    return next((setup.get("dtype") for setup in setups if setup.get("backend") == "transformers"), None)
+    def stored_dtype(self) -> str | None:
+        """The dtype in which transformers wrote these weights' replies here, if it has written any."""
+        for path in filter(None, (self.path, self.aside_path)):
+            config = read_config(path) if (path / journal.JOURNAL).exists() else None
+            if config and config.backend == "transformers" and self.has_weights_of(config):
+                return config.dtype
+        return None
 
 
 class FolderWriter:
-    # From `begin` on. Changes to it are saved by the time the folder is finished or left.
-    setup: Setup
+    """Entering it locks the folder and reads what it holds. Then call `begin`, `append` and `finish`."""
 
-    def __init__(self, claim: Claim, say: Callable[[str], None] = lambda text: None) -> None:
-        self.path, self._claim, self._say = claim.path, claim, say
-        self.begun: Setup | None = None
-        self.journal: dict[ItemId, Json] = {}
-        self._lock = filelock.FileLock(self.path / ".lock")
-        self._has_begun = self._can_append = False
-        self._clock = time.monotonic()
+    # Set by `begin`. Changes to it are saved by the time the folder is finished or left.
+    config: RunConfig
+
+    def __init__(self, target: Target, reporter: Reporter | None = None, needs_journal: bool = True) -> None:
+        """Without `needs_journal`, the caller has a finished folder's replies from its items.jsonl."""
+        self.path, self._target, self._needs_journal = target.path, target, needs_journal
+        self._reporter = reporter or Reporter()
+        # What an earlier attempt left.
+        self.stored: RunConfig | None = None
+        self.replies: journal.Replies = {}
+        self._lock = filelock.FileLock(self.path / LOCK)
+        self._has_begun = self._has_appended = False
+        self._last_save = time.monotonic()
 
     def __enter__(self) -> Self:
         self._acquire()
         try:
-            self._make_way()
-            self._take_over()
+            self._swap_in_own_weights()
+            self._read_stored()
         except BaseException:
             self._release()
             raise
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error and self._underway:
+        if error and self._in_progress:
             with contextlib.suppress(OSError):
                 # The log is published, and an error may quote a server or name a path.
                 self.log("Interrupted." if isinstance(error, KeyboardInterrupt) else "Stopped by an error.")
@@ -114,68 +113,114 @@ class FolderWriter:
     def finished(self) -> bool:
         return (self.path / "scores.json").exists()
 
-    def start_afresh(self) -> None:
+    def start_over(self) -> None:
         """For a folder that holds the replies of other weights. That run is kept beside this one."""
-        if not self._claim.displaces:
+        if not self._target.replaces_other_weights:
             raise DevicemarkError(
-                f"{self.path} holds a different run (other weights wrote its replies). "
-                "Choose another folder with --name or --out."
+                f"{self.path} holds a different run (other weights wrote its replies). {_OTHER_FOLDER}."
             )
         # Windows cannot move a folder with an open file in it.
         self._release()
-        self._say(f"{self.path} held a run of other weights, which is now in {move_aside(self.path)}.")
-        self.begun, self.journal = None, {}
+        self._reporter.say(f"{self.path} held a run of other weights, which is now in {move_aside(self.path)}.")
+        self.stored, self.replies = None, {}
         self._acquire()
 
-    def begin(self, setup: Setup) -> None:
-        """Makes the folder resumable. What an earlier attempt recorded stays, unless `setup` gives it anew."""
+    def begin(self, config: RunConfig) -> None:
+        """Makes the folder resumable. What an earlier attempt recorded stays, unless `config` sets it."""
         versions = {"format_version": FORMAT_VERSION, "scoring_version": SCORING_VERSION}
-        earlier = self.begun.as_json() if self.begun else {}
-        self.setup = Setup.model_validate(versions | earlier | setup.as_json() | {"identity": self._claim.identity})
-        self._has_begun = True
+        earlier = self.stored.as_json() if self.stored else {}
+        self.config = RunConfig.model_validate(versions | earlier | config.as_json())
+        self.config.identity, self._has_begun = self._target.identity, True
         if not self.finished:
             self._save()
 
-    def append(self, rows: list[Json]) -> None:
-        if not rows:
-            return
-        if not self._can_append:
-            journal.end_last_line(self.path)
-            self._can_append = True
-        journal.append(self.path, rows)
-        self.journal |= {row_id(row): row for row in rows}
-        if self._underway and time.monotonic() - self._clock >= _SAVE_SECONDS:
+    def append(self, replies: journal.Replies) -> journal.Replies:
+        """Journals those that the folder lacks, and returns them."""
+        new = {item: reply for item, reply in replies.items() if item not in self.replies}
+        if not new:
+            return new
+        if not self._has_appended:
+            journal.repair_last_line(self.path)
+            self._has_appended = True
+        journal.append(self.path, new)
+        self.replies |= new
+        if self._in_progress and time.monotonic() - self._last_save >= _SAVE_SECONDS:
             # A program may have locked setup.json for a while. The next save makes up for this one.
             with contextlib.suppress(PermissionError):
                 self._save()
+        return new
 
     def log(self, text: str) -> None:
         """Only our own words: the log is published."""
         with (self.path / "log.txt").open("a", encoding="utf-8", errors="backslashreplace") as file:
             file.write(f"{_now()} {one_line(text)}\n")
 
-    def finish(self, rows: list[Row]) -> Run:
-        setup, items = self.setup, [row.written for row in rows]
-        figures = recompute.compute(items, setup.battery_version, setup.max_tokens)
-        scores = Scores.model_validate(figures).with_valid_intervals()
-        setup.scoring_version, setup.packages = SCORING_VERSION, machine.packages()
-        setup.deviations = list(judge(setup, scores, rows).deviations)
-        for line in (*setup.notices, f"Scored {len(rows)} items."):
-            self.log(line)
+    def finish(self, lines: list[Json]) -> RunFolder:
+        """`lines` are those of items.jsonl."""
+        config = self.config
+        scores = recompute.compute(lines, config.battery_version, config.max_tokens)
+        found = find_deviations(config, config.battery_version, list(map(read_result, lines)))
+        config.deviations = list(dict.fromkeys([*config.deviations, *found]))
+        config.scoring_version, config.packages = SCORING_VERSION, machine.packages()
+        for text in (*map(sentence, config.notices), f"Scored {len(lines)} items."):
+            self.log(text)
         self._save()
-        run = Run(RunFolder(self.path, read_setup(self.path), figures, items), setup, scores, rows)
+        run = RunFolder(self.path, read_setup(self.path), scores, lines)
         write_results(run)
         return run
 
     @property
-    def _underway(self) -> bool:
+    def _in_progress(self) -> bool:
         return self._has_begun and not self.finished
 
     def _save(self) -> None:
-        before, now = self.setup.timings or Timings(started=_now(), seconds=0), time.monotonic()
-        self.setup.timings = Timings(started=before.started, seconds=round(before.seconds + now - self._clock, 1))
-        self._clock = now
-        write_object(self.path / "setup.json", self.setup.as_json())
+        before, now = self.config.timings or Timings(started=_now(), seconds=0), time.monotonic()
+        self.config.timings = Timings(started=before.started, seconds=round(before.seconds + now - self._last_save, 1))
+        self._last_save = now
+        write_object(self.path / SETUP, config_json(self.config))
+
+    def _swap_in_own_weights(self) -> None:
+        """Moves a run of other weights aside, and moves these weights' earlier run back."""
+        target, aside = self._target, self._target.aside_path
+        if not aside or target.has_weights_of(present := read_config(self.path)):
+            return
+        was_moved_aside = target.has_weights_of(read_config(aside))
+        if was_moved_aside:
+            # This raises if another process is writing it, or if it has other settings.
+            with FolderWriter(replace(target, path=aside, replaces_other_weights=False)):
+                pass
+        holds_replies = self.finished or (self.path / journal.JOURNAL).exists()
+        if present and present.identity and (holds_replies or was_moved_aside):
+            self.start_over()
+        if was_moved_aside and all(entry.name == LOCK for entry in self.path.iterdir()):
+            self._release()
+            move(aside, self.path)
+            self._acquire()
+
+    def _read_stored(self) -> None:
+        if not (self.path / SETUP).exists():
+            if any(not _LEFTOVERS.fullmatch(entry.name) for entry in self.path.iterdir()):
+                raise DevicemarkError(f"{self.path} holds other files. {_OTHER_FOLDER}.")
+            return
+        config, replies = read_config(self.path), journal.read_journal(self.path)
+        identity = config.identity if config else None
+        differences = self._target.differences(identity) if identity else ["it was made elsewhere"]
+        if not differences:
+            if self.finished and self._needs_journal:
+                self._refuse_without_journal(replies)
+            self.stored, self.replies = config, replies
+        elif replies or self.finished or not identity:
+            raise DevicemarkError(
+                f"{self.path} holds a different run ({'; '.join(differences[:4])}). {_OTHER_FOLDER}, "
+                "or give that run's own settings to resume it."
+            )
+
+    def _refuse_without_journal(self, replies: journal.Replies) -> None:
+        if any(result.id not in replies for result in read_unchecked(self.path).results):
+            raise DevicemarkError(
+                f"{self.path} holds this run, finished, but not its whole journal, so it is left as it is. "
+                "To make the run again, choose another folder with --name or --out."
+            )
 
     def _acquire(self) -> None:
         try:
@@ -188,80 +233,24 @@ class FolderWriter:
         except OSError as error:
             raise DevicemarkError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
 
-    def _make_way(self) -> None:
-        """Moves a run of other weights aside, and brings these weights' own run back."""
-        claim, earlier = self._claim, self._claim.moved_to
-        if not earlier or claim.same_weights(self.path):
-            return
-        is_back = claim.same_weights(earlier)
-        if is_back:
-            # It is refused here if another process is writing it, or if it has other settings.
-            with FolderWriter(replace(claim, path=earlier, displaces=False)):
-                pass
-        holds_replies = self.finished or (self.path / journal.JOURNAL).exists()
-        is_ours = (self.path / "setup.json").exists() and "identity" in read_setup(self.path)
-        if is_ours and (holds_replies or is_back):
-            self.start_afresh()
-        if is_back and all(entry.name == ".lock" for entry in self.path.iterdir()):
-            self._release()
-            move(earlier, self.path)
-            self._acquire()
-
-    def _take_over(self) -> None:
-        if not (self.path / "setup.json").exists():
-            if any(not _LEFTOVERS.fullmatch(entry.name) for entry in self.path.iterdir()):
-                raise DevicemarkError(f"{self.path} holds other files. Choose another folder with --name or --out.")
-            return
-        setup, rows = read_setup(self.path), journal.read_journal(self.path)
-        theirs = setup.get("identity", {})
-        differences = self._claim.differences(theirs)
-        if not differences:
-            if self.finished and not self._claim.from_rows:
-                self._refuse_without_journal(rows)
-            with validating(self.path / "setup.json"):
-                self.begun, self.journal = Setup.model_validate(setup), rows
-        elif rows or self.finished or not theirs:
-            why = "; ".join(differences[:4]) if theirs else "it was made elsewhere"
-            if (bare := self._claim.items_without_systems) and bare == theirs.get("items"):
-                raise DevicemarkError(
-                    f"{self.path} holds a run that was not given the battery's `system` column. Take the column out "
-                    "to carry that run on, or choose another folder with --name or --out."
-                )
-            raise DevicemarkError(
-                f"{self.path} holds a different run ({why}). Choose another folder with --name or --out, "
-                "or give that run's own settings to carry it on."
-            )
-
-    def _refuse_without_journal(self, rows: dict[ItemId, Json]) -> None:
-        if any(row.id not in rows for row in read_unchecked(self.path).rows):
-            raise DevicemarkError(
-                f"{self.path} holds this run, finished, but not its whole journal, so it is left as it is. "
-                "To make the run again, choose another folder with --name or --out."
-            )
-
     def _release(self) -> None:
         if not self._lock.is_locked:
             return
         # Unlinked while it is still held, so that no process can lock a file that is about to vanish.
         with contextlib.suppress(OSError):
-            (self.path / ".lock").unlink()
+            (self.path / LOCK).unlink()
         self._lock.release()
+        # This removes only an empty folder.
         with contextlib.suppress(OSError):
             self.path.rmdir()
 
 
-def write_results(run: Run) -> None:
+def write_results(run: RunFolder) -> None:
     """scores.json goes last: it is what marks a folder as finished."""
-    write_rows(run.path / "items.jsonl", run.files.items)
+    write_rows(run.path / "items.jsonl", run.items)
     write_whole(run.path / "recompute.py", Path(recompute.__file__).read_bytes())
     write_whole(run.path / "README.md", readme(run))
-    write_object(run.path / "scores.json", run.files.scores)
-
-
-def _was_written_as(value: object, written: object) -> bool:
-    """Release 0.1.0 blanked whatever looked private, which could be a part of a model's name or a stop token."""
-    pattern = ".+".join(map(re.escape, re.split("<key>|<path>|<address>", json.dumps(written, sort_keys=True))))
-    return re.fullmatch(pattern, json.dumps(value, sort_keys=True)) is not None
+    write_object(run.path / "scores.json", run.scores)
 
 
 def _now() -> str:

@@ -6,11 +6,11 @@ A test of any other name holds a user's own questions.
 import unicodedata
 from collections.abc import Iterable
 
+from devicemark.core.item import Item
+from devicemark.core.result import Verdict
 from devicemark.inputs.fields import plain_name
-from devicemark.records import Verdict
 from devicemark.support.data import Json, whole_characters
 from devicemark.tasks.ifeval import IfevalItem
-from devicemark.tasks.item import Item
 from devicemark.tasks.math import MathItem
 from devicemark.tasks.mmlu_pro import ChoiceItem
 from devicemark.tasks.question import QuestionItem
@@ -35,8 +35,8 @@ def verdict_type(row: Json) -> type[Verdict]:
     return kind_of(row["test"]).verdict_type if row["test"] in TASKS or "check" in row else Verdict
 
 
-def item_from_row(row: Json) -> Item:
-    return kind_of(row["test"]).from_row(row)
+def item_from_json(row: Json) -> Item:
+    return kind_of(row["test"]).from_json(row)
 
 
 class TestNames:

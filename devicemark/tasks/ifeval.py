@@ -10,11 +10,13 @@ from devicemark.checks.ifeval_arguments import NEEDS_PUNKT, instruction_problem,
 from devicemark.checks.punkt import fetch_punkt, no_punkt
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
+from devicemark.core.item import Item
+from devicemark.core.messages import Messages, conversation
+from devicemark.core.record import Record
+from devicemark.core.result import Verdict
 from devicemark.inputs.fields import Fields
-from devicemark.records import Record, Verdict
 from devicemark.support.data import Json, whole_number
 from devicemark.support.files import user_cache
-from devicemark.tasks.item import Item
 
 SECONDS = 2.0
 _TRIAL: Call = ("followed", ["", "language:response_language", {"language": "en"}, "It is raining.", False, True])
@@ -54,26 +56,26 @@ class IfevalItem(Item):
     kwargs: tuple[Json, ...] = ()
 
     @classmethod
-    def read(cls, fields: Fields, test: str, key: str, prompt: str, group: str) -> Self:
+    def read(cls, fields: Fields, test: str, key: str, messages: Messages, group: str) -> Self:
         ids = [name.strip() for name in fields.list_of("instruction_id_list", str, "instruction ids")]
         kwargs = fields.list_of("kwargs", dict, "objects, one for each instruction")
         if len(ids) != len(kwargs):
             raise fields.error(f"{len(ids)} instructions but {len(kwargs)} `kwargs`. Give one object for each.")
         kwargs = [{name: whole_number(value) for name, value in given.items()} for given in kwargs]
-        item = cls.published({"key": key, "prompt": prompt, "instruction_id_list": ids, "kwargs": kwargs})
+        item = cls.published({"key": key, "prompt": "", "instruction_id_list": ids, "kwargs": kwargs})
         for instruction, arguments in zip(item.instruction_ids, item.kwargs, strict=True):
             if problem := instruction_problem(instruction, arguments, key):
                 raise fields.error(problem)
         for problem, word in (found for arguments in item.kwargs for found in misread_words(arguments)):
             raise fields.error(f"`kwargs` has {word[:40]!r}. {problem}")
-        return replace(item, group=group or item.group)
+        return replace(item, messages=messages, group=group or item.group)
 
     @classmethod
     def published(cls, row: Json) -> Self:
         """From a row of the data set itself."""
         ids = tuple(row["instruction_id_list"])
         kwargs = tuple({name: value for name, value in given.items() if value is not None} for given in row["kwargs"])
-        return cls("ifeval", str(row["key"]), row["prompt"], ids[0].split(":")[0], ids, kwargs)
+        return cls("ifeval", str(row["key"]), conversation(row["prompt"]), ids[0].split(":")[0], ids, kwargs)
 
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
@@ -123,15 +125,15 @@ class IfevalItem(Item):
             return "the reference calls a capped reply unanswered"
         return None
 
-    def row_fields(self) -> Json:
-        fields = super().row_fields() | {"kwargs": list(self.kwargs)}
+    def as_json(self) -> Json:
+        fields = super().as_json() | {"kwargs": list(self.kwargs)}
         # The verdict's `rules` name the instructions.
         del fields["instruction_ids"]
         return fields
 
     @classmethod
-    def from_row(cls, row: Json) -> Self:
-        return super().from_row(row | {"instruction_ids": [rule["id"] for rule in row["rules"]]})
+    def from_json(cls, row: Json) -> Self:
+        return super().from_json(row | {"instruction_ids": [rule["id"] for rule in row["rules"]]})
 
 
 def _worker(workers: Workers) -> Worker:

@@ -9,9 +9,10 @@ from devicemark.checks.boxes import last_box
 from devicemark.checks.text import is_exactly
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
+from devicemark.core.item import Doubt, Item
+from devicemark.core.messages import Messages
+from devicemark.core.result import ParsedVerdict, Verdict
 from devicemark.inputs.fields import Fields
-from devicemark.records import Verdict
-from devicemark.tasks.item import Doubt, Item, ParsedVerdict
 
 SECONDS = 5.0
 # Between them these load all that a check would otherwise load in the middle of an answer.
@@ -44,14 +45,14 @@ class MathItem(Item):
     gold: str = ""
 
     @classmethod
-    def read(cls, fields: Fields, test: str, key: str, prompt: str, group: str) -> Self:
+    def read(cls, fields: Fields, test: str, key: str, messages: Messages, group: str) -> Self:
         gold = fields.text("gold", is_latex=True).strip()
         if fields.may_be_grouped(gold) or (fields.separator == ";" and re.fullmatch(r"-?\d+,\d+", gold)):
             raise fields.error(
                 f"`gold` is {gold!r}, which reads in two ways in a file with these separators. Write thousands as "
                 "1234, a decimal as 3.5 or 1.2340, and a list as 3, 5."
             )
-        return cls(test, key, prompt, group, gold)
+        return cls(test, key, messages, group, gold)
 
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:

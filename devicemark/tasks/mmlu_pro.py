@@ -8,9 +8,10 @@ from typing import Self
 from devicemark.checks.boxes import last_box
 from devicemark.checks.letters import read_letter
 from devicemark.checks.workers import Workers
+from devicemark.core.item import Item
+from devicemark.core.messages import Messages
+from devicemark.core.result import ParsedVerdict, Verdict
 from devicemark.inputs.fields import Fields
-from devicemark.records import Verdict
-from devicemark.tasks.item import Item, ParsedVerdict
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,13 @@ class ChoiceItem(Item):
     n_options: int = 0
 
     @classmethod
-    def read(cls, fields: Fields, test: str, key: str, prompt: str, group: str) -> Self:
+    def read(cls, fields: Fields, test: str, key: str, messages: Messages, group: str) -> Self:
         gold, n_options = fields.text("gold").strip(), fields.optional_count("n_options")
         if n_options is None or not 2 <= n_options <= len(ascii_uppercase):
             raise fields.error("`n_options` must be the number of options, from 2 to 26. Add or correct it.")
         if gold.upper() not in list(ascii_uppercase[:n_options]):
             raise fields.error(f"`gold` is {gold[:40]!r}. Write a letter from A to {ascii_uppercase[n_options - 1]}.")
-        return cls(test, key, prompt, group, gold.upper(), n_options)
+        return cls(test, key, messages, group, gold.upper(), n_options)
 
     def verdict(self, answer: str, workers: Workers) -> ParsedVerdict:
         letter, how = read_letter(answer, self.n_options)

@@ -17,10 +17,11 @@ from devicemark.checks.numbers import bare_number, chosen_number, sole_number
 from devicemark.checks.regex import forbids_something
 from devicemark.checks.worker import Call, CheckRaised, OverLimit
 from devicemark.checks.workers import Workers
+from devicemark.core.item import Doubt, Item
+from devicemark.core.messages import Messages
+from devicemark.core.result import Verdict
 from devicemark.inputs.fields import Fields
-from devicemark.records import Verdict
 from devicemark.tasks.golds import Check, read_check, read_gold, read_locale
-from devicemark.tasks.item import Doubt, Item
 
 SECONDS = 2.0
 # The checks that may never end, each with a known case for its worker.
@@ -49,10 +50,10 @@ class QuestionItem(Item):
     bare: bool | None = None
 
     @classmethod
-    def read(cls, fields: Fields, test: str, key: str, prompt: str, group: str) -> Self:
+    def read(cls, fields: Fields, test: str, key: str, messages: Messages, group: str) -> Self:
         check, locale = read_check(fields), read_locale(fields)
         gold = read_gold(fields, check, locale)
-        return cls(test, key, prompt, group, gold, check, locale, fields.optional_flag("bare") or None)
+        return cls(test, key, messages, group, gold, check, locale, fields.optional_flag("bare") or None)
 
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:

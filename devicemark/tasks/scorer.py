@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Self
 
 from devicemark.checks.workers import Workers
-from devicemark.records import Verdict
+from devicemark.core.item import Item
+from devicemark.core.result import Verdict
 from devicemark.support.data import json_hash
-from devicemark.tasks.item import Item
 
 
 class Scorer:

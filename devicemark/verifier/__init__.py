@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from devicemark.batteries.sources import data_folder
-from devicemark.options.reading import ReadingOptions
-from devicemark.report.summary import whose_word
+from devicemark.core.options import ReplayOptions
+from devicemark.report.summary import scoring_caution, whose_word
 from devicemark.store import recompute
-from devicemark.store.reader import Run, read_unchecked
+from devicemark.store.folder import RunFolder, read_unchecked
 from devicemark.store.remote import find_folder, find_folders
 from devicemark.support.errors import DevicemarkError, first_line
 from devicemark.support.reporter import Reporter
@@ -38,7 +38,7 @@ def verify_folder(
     llama_server: str | None = None,
 ) -> Report:
     """Check one run, from a folder or a Hub address. The options are those of `devicemark verify`."""
-    reading = ReadingOptions(_text(model), revision, trust_remote_code, sample, dtype, device, llama_server)
+    reading = ReplayOptions(_text(model), revision, trust_remote_code, sample, dtype, device, llama_server)
     path = find_folder(str(folder))
     [report] = verify_all((str(path),), data_folder(_text(data_dir)), _text(battery), reading)
     return replace(report, folder=str(folder))
@@ -52,7 +52,7 @@ def verify_all(
     addresses: tuple[str, ...],
     data_dir: Path | None,
     battery_file: str | None,
-    reading: ReadingOptions | None = None,
+    reading: ReplayOptions | None = None,
     reporter: Reporter | None = None,
 ) -> Iterator[Report]:
     if reading and reading.model is not None:
@@ -88,7 +88,7 @@ def _verify_each(
             yield report
 
 
-def _check_who_wrote(run: Run, report: Report, model: ReadingModel | None) -> None:
+def _check_who_wrote(run: RunFolder, report: Report, model: ReadingModel | None) -> None:
     if model:
         check_authorship(run, report, model)
     elif run.is_likelihood:
@@ -101,8 +101,8 @@ def _check_who_wrote(run: Run, report: Report, model: ReadingModel | None) -> No
         report.notes += whose_word(run)
 
 
-def _verify(run: Run, report: Report, data_dir: Path | None, battery_file: str | None) -> None:
-    report.problems += recompute.check(run.files.items, run.files.scores, run.files.setup)[1]
+def _verify(run: RunFolder, report: Report, data_dir: Path | None, battery_file: str | None) -> None:
+    report.problems += recompute.check(run.items, run.scores, run.setup)[1]
     report.checked.append("the figures follow from the verdicts")
     check_labels(run, report)
     if run.is_likelihood:
@@ -121,4 +121,4 @@ def _verify(run: Run, report: Report, data_dir: Path | None, battery_file: str |
             check_verdicts(run, report, items, data_dir)
     check_journal(run, report)
     check_documents(run, report)
-    report.notes += run.standing.scoring_caution("It")
+    report.notes += scoring_caution(run, "It")

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from devicemark.options.reading import ReadingOptions
+from devicemark.core.options import ReplayOptions
 from devicemark.runtimes.artifact import runtime_for
 from devicemark.store import recompute
-from devicemark.store.reader import Run
+from devicemark.store.folder import RunFolder
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
 from devicemark.verifier.replay.model import ReadingModel
@@ -36,7 +36,7 @@ class Agreement:
     times_less_likely: Estimate | None
 
 
-def measure_agreement(runs: list[Run], options: ReadingOptions, reporter: Reporter) -> Iterator[Agreement]:
+def measure_agreement(runs: list[RunFolder], options: ReplayOptions, reporter: Reporter) -> Iterator[Agreement]:
     for run in runs:
         if why := why_unreadable(run):
             raise DevicemarkError(f"{run.name} cannot be measured. {why}")

@@ -1,9 +1,10 @@
 """A model that reads the replies would have written each of their tokens, and ended them where they end."""
 
 from devicemark.chat.families import KNOWN_MARKERS
-from devicemark.records import Setup, label
-from devicemark.runtimes.base import Identity
-from devicemark.store.reader import Run
+from devicemark.core.config import RunConfig
+from devicemark.core.item import label
+from devicemark.runtimes.base import ModelInfo
+from devicemark.store.folder import RunFolder
 from devicemark.support.errors import DevicemarkError, counted, some
 from devicemark.verifier.replay.faults import read_reply
 from devicemark.verifier.replay.model import ReadingModel
@@ -12,10 +13,10 @@ from devicemark.verifier.replay.tolerance import quantization_of, tolerance_for
 from devicemark.verifier.report import Reading, Report
 
 
-def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
-    name = model.identity.model
+def check_authorship(run: RunFolder, report: Report, model: ReadingModel) -> None:
+    name = model.info.model
     try:
-        if why := why_unreadable(run) or _other_weights(run.setup, model.identity):
+        if why := why_unreadable(run) or _other_weights(run.config, model.info):
             raise DevicemarkError(why)
         replies = Replies(run, model)
     except DevicemarkError as error:
@@ -23,7 +24,7 @@ def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
         return
     report.notes += _differences(run, replies, model)
     _check_description(run, replies, report)
-    tolerance = tolerance_for(run.setup, model.identity, replies.drawn)
+    tolerance = tolerance_for(run.config, model.info, replies.drawn)
     passed: dict[str, list[float]] = {}
     for row in replies.each():
         step, fault = read_reply(replies, row, tolerance)
@@ -52,23 +53,23 @@ def check_authorship(run: Run, report: Report, model: ReadingModel) -> None:
         report.unproven.append(f"where these replies end, since a runtime is said to have cut them off: {some(cut)}")
     if unread := len(replies.all) - len(replies.drawn):
         report.gap("the replies outside the sample", f"who wrote the other {counted(unread, 'reply', 'replies')}")
-    if missing := len(run.rows) - len(replies.all):
+    if missing := len(run.results) - len(replies.all):
         report.notes.append(f"{counted(missing, 'item has', 'items have')} no reply to read, and no credit.")
 
 
-def list_unchecked(run: Run, report: Report) -> None:
+def list_unchecked(run: RunFolder, report: Report) -> None:
     """What a folder states, and nothing in it or in the model can confirm."""
     if not (report.reading or run.is_likelihood):
         report.not_checked.append(
             "the counts of tokens in replies and thoughts, and the prompt, stop tokens and closing tokens in setup.json"
         )
-    elif report.reading and run.setup.counts_from_text:
+    elif report.reading and run.config.counts_from_text:
         report.not_checked.append("`generated_tokens`, which another tool counted again from the text")
     report.not_checked.append("the runtime, dtype, hardware, packages, times and memory, which are the folder's word")
 
 
-def _check_description(run: Run, replies: Replies, report: Report) -> None:
-    setup, given = run.setup, replies.model.identity
+def _check_description(run: RunFolder, replies: Replies, report: Report) -> None:
+    setup, given = run.config, replies.model.info
     if setup.model_sha256 and setup.model_sha256 == given.sha256 and given.backend == "gguf":
         report.problems += [
             f"setup.json has the hash of {given.model}, but another `{name}`"
@@ -99,7 +100,7 @@ def _summary(reading: Reading) -> str:
     )
 
 
-def _other_weights(setup: Setup, model: Identity) -> str | None:
+def _other_weights(setup: RunConfig, model: ModelInfo) -> str | None:
     """No tolerance that lets a quantized copy's replies pass would stop a forger's."""
     stated, given = quantization_of(setup.quantization), quantization_of(model.quantization)
     is_same_file = setup.model_sha256 is not None and setup.model_sha256 == model.sha256 and model.backend == "gguf"
@@ -118,9 +119,9 @@ def _other_weights(setup: Setup, model: Identity) -> str | None:
     )
 
 
-def _differences(run: Run, replies: Replies, model: ReadingModel) -> list[str]:
+def _differences(run: RunFolder, replies: Replies, model: ReadingModel) -> list[str]:
     """What may explain a failure, and what of the folder's own word was taken."""
-    setup, chat, given = run.setup, run.setup.chat, model.identity
+    setup, chat, given = run.config, run.config.chat, model.info
     said = []
     if setup.revision and given.revision and setup.model == given.model and setup.revision != given.revision:
         said.append(
@@ -133,7 +134,7 @@ def _differences(run: Run, replies: Replies, model: ReadingModel) -> list[str]:
     if chat and chat.template_sha256 not in (None, model.template.sha256):
         said.append("The run had another chat template. The prompts were rendered with the model's own.")
     markers = replies.profile.markers
-    if run.thinks and markers and markers not in (*KNOWN_MARKERS, model.profile.markers):
+    if run.config.thinks and markers and markers not in (*KNOWN_MARKERS, model.profile.markers):
         said.append(f"That a thought lies between {markers.open!r} and {markers.close!r} is the folder's own word.")
     if chat and chat.budget_message:
         said.append(f"At the thinking budget this was fed in, not written by the model: {chat.budget_message!r}")

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, field
 from typing import TypeVar
 
 from devicemark.batteries import named_battery
-from devicemark.records import ItemId, label
+from devicemark.core.item import ItemId, label
+from devicemark.store.folder import RunFolder
 from devicemark.store.keyed_hashes import are_equal
-from devicemark.store.reader import Run
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
@@ -64,9 +64,11 @@ class Report:
         if name not in self.gaps:
             self.gaps.append(name)
 
-    def find_battery(self, run: Run, file: str | None, load: Callable[[str, int | None], _Battery]) -> _Battery | None:
+    def find_battery(
+        self, run: RunFolder, file: str | None, load: Callable[[str, int | None], _Battery]
+    ) -> _Battery | None:
         """One that cannot be had is noted as not checked, unless it is the file that the user gave."""
-        name, seed = named_battery(run.scores.version)
+        name, seed = named_battery(run.metrics.version)
         try:
             if not (name or file):
                 raise DevicemarkError("It is not a built-in battery: give its file with --battery.")
@@ -77,20 +79,20 @@ class Report:
             self.gap("the items", f"that the items, prompts and golds are the battery's. {error}")
             return None
 
-    def check_keys(self, run: Run, expected: Sequence[ItemId]) -> None:
-        present, asked = [row.id for row in run.rows], set(expected)
+    def check_keys(self, run: RunFolder, expected: Sequence[ItemId]) -> None:
+        present, asked = [row.id for row in run.results], set(expected)
         self.problems += [f"{label(key)}: it is missing" for key in sorted(asked - set(present))]
         self.problems += [f"{label(key)}: it is not in the battery" for key in present if key not in asked]
         if sorted(present) == sorted(expected) and present != list(expected):
             self.notes.append("The items are not in battery order, which moves the bootstrap interval a little.")
-        self.checked.append(f"the {len(expected)} items of {run.setup.battery}: none missing, repeated or foreign")
+        self.checked.append(f"the {len(expected)} items of {run.config.battery}: none missing, repeated or foreign")
 
-    def check_description(self, run: Run, described: Json) -> None:
+    def check_description(self, run: RunFolder, described: Json) -> None:
         """What setup.json says of its battery. A user's file may have been renamed since."""
         free = ["battery", "battery_title"] if run.has_own_battery else []
-        if run.has_own_battery and run.setup.hash_key:
+        if run.has_own_battery and run.config.hash_key:
             free += ["battery_version", "prompts_sha256", "items_sha256"]
-            is_same = are_equal(run.scores.version, run.setup.hash_key, described["battery_version"], None)
+            is_same = are_equal(run.metrics.version, run.config.hash_key, described["battery_version"], None)
             if is_same is None:
                 self.gap("the items", "that the prompts and golds are the battery's: only the copy's maker can tell")
             elif not is_same:
@@ -98,5 +100,5 @@ class Report:
         self.problems += [
             f"`{name}` in setup.json is not the battery's"
             for name, value in described.items()
-            if not run.is_replica and name not in free and run.files.setup.get(name) != value
+            if not run.is_foreign and name not in free and run.setup.get(name) != value
         ]

@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
-from devicemark.records import ItemId, Row, Verdict, label
+from devicemark.core.item import Item, ItemId, label
+from devicemark.core.result import Result, Verdict
 from devicemark.store import recompute
-from devicemark.store.reader import Run
-from devicemark.store.rows import split_reply
+from devicemark.store.folder import RunFolder
+from devicemark.store.items import split_reply
 from devicemark.support.errors import counted
-from devicemark.tasks.item import Item
 from devicemark.tasks.scorer import Scorer
 from devicemark.verifier.replies import splitter_of
 from devicemark.verifier.report import Report
 from devicemark.version import SCORING_VERSION
 
 
-def check_verdicts(run: Run, report: Report, items: dict[ItemId, Item], data_dir: Path | None) -> None:
-    rows, other = [row for row in run.rows if row.id in items], run.standing.other_scoring
+def check_verdicts(run: RunFolder, report: Report, items: dict[ItemId, Item], data_dir: Path | None) -> None:
+    rows, other = [row for row in run.results if row.id in items], run.other_scoring
     with Scorer(list(items.values()), data_dir) as scorer:
         for row in rows:
             if not (other and _rules_differ(items[row.id], other)):
@@ -35,9 +35,11 @@ def _rules_differ(item: Item, version: str) -> bool:
     return bool(number and ours and (number < item.rules_since() or number > ours))
 
 
-def _list_changes(run: Run, report: Report, rows: list[Row], items: dict[ItemId, Item], scorer: Scorer) -> None:
+def _list_changes(
+    run: RunFolder, report: Report, rows: list[Result], items: dict[ItemId, Item], scorer: Scorer
+) -> None:
     """No old scorer is kept, so a verdict that today's rules change is neither confirmed nor called forged."""
-    splitter, version = splitter_of(run, list(map(split_reply, rows))), run.setup.scoring_version or ""
+    splitter, version = splitter_of(run, list(map(split_reply, rows))), run.config.scoring_version or ""
     for row in rows:
         item = items[row.id]
         ours = scorer.verdict(item, splitter.split(split_reply(row), item.keeps_wrapper).answer)
@@ -53,10 +55,10 @@ def _list_changes(run: Run, report: Report, rows: list[Row], items: dict[ItemId,
             )
 
 
-def _check_verdict(run: Run, report: Report, row: Row, item: Item, scorer: Scorer) -> None:
+def _check_verdict(run: RunFolder, report: Report, row: Result, item: Item, scorer: Scorer) -> None:
     answer, theirs = row.answer or "", row.verdict
     ours = scorer.verdict(item, answer)
-    free = {"timed_out", *item.worded_otherwise_by_replica} if run.is_replica else {"timed_out"}
+    free = {"timed_out", *item.worded_otherwise_by_replica} if run.is_foreign else {"timed_out"}
     given, due = theirs.model_dump(exclude=free), ours.model_dump(exclude=free)
     name = next((name for name in ("correct", *due, *given) if given.get(name) != due.get(name)), None)
     if name is None:
@@ -66,11 +68,11 @@ def _check_verdict(run: Run, report: Report, row: Row, item: Item, scorer: Score
         report.gap("some verdicts", f"{label(item.id)}, whose check timed out here")
     elif theirs.timed_out and all(claimed <= most for claimed, most in zip(row.tally, _tally(row, ours), strict=True)):
         report.notes.append(f"{said} (the run's own check timed out)")
-    elif run.is_replica and (why := item.replica_excuse(answer, theirs, ours, bool(row.capped), scorer.workers)):
+    elif run.is_foreign and (why := item.replica_excuse(answer, theirs, ours, bool(row.capped), scorer.workers)):
         report.notes.append(f"{said} ({why})")
     else:
         report.problems.append(said)
 
 
-def _tally(row: Row, verdict: Verdict) -> tuple[int, ...]:
+def _tally(row: Result, verdict: Verdict) -> tuple[int, ...]:
     return recompute.tally(verdict.as_json() | {"test": row.test})

@@ -10,7 +10,7 @@ from devicemark.chat.families import HARMONY, MARKERS, THINK, Markers
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.chat.template import DUMMY_MESSAGE, Template, Vocabulary
-from devicemark.records import Reply
+from devicemark.core.reply import Reply
 from devicemark.runtimes.http.chat_api import Message
 from devicemark.support.errors import first_line
 
@@ -68,12 +68,12 @@ def test_split_cases_with_and_without_a_template(case):
     )
     if "message" in case:
         thought, text = Message.model_validate(case["message"]).parts()
-        splitters, reply = [Splitter(thinks)], Reply("", "", answer=text, thinking=thought)
+        splitters, reply = [Splitter(thinks)], Reply(answer=text, thinking=thought)
     else:
         markers = Markers(*case["markers"] or ("<think>", "</think>"))
         opens = case["prompt_tail"].rstrip().endswith(markers.opener)
         splitters = [Splitter(thinks, (markers,), opens, tuple(case["stop_tokens"])), Splitter(thinks, MARKERS, opens)]
-        reply = Reply("", "", case["output"])
+        reply = Reply(case["output"])
     for splitter in splitters:
         parts = splitter.split(reply)
         assert (parts.thinking, parts.answer) == expected
@@ -93,7 +93,7 @@ def test_no_word_of_a_thought_reaches_the_answer_wherever_the_cap_falls():
 
 
 def answers(splitter, *texts):
-    replies = [Reply("", "", text) for text in texts]
+    replies = [Reply(text) for text in texts]
     return [splitter.having_seen(replies).split(reply).answer for reply in replies], splitter.marker_notice(replies)
 
 
@@ -143,7 +143,7 @@ def test_markers_that_no_reply_uses_give_a_warning(markers):
     assert answers(Splitter(False, markers, False), "Hi")[1] is None
     assert answers(Splitter(True, markers, True), "A thought that the prompt opened and the cap ended")[1] is None
     assert answers(Splitter(True, markers, False), markers[0].open + markers[0].close + "Hi", "Hi")[1] is None
-    assert Splitter(True, markers, False).marker_notice([Reply("", "", answer="Hi", thinking="Hm.")]) is None
+    assert Splitter(True, markers, False).marker_notice([Reply(answer="Hi", thinking="Hm.")]) is None
 
 
 @pytest.mark.parametrize("before", ["", "analysis", "analysis to=self", "commentary to=python <|constrain|>code"])

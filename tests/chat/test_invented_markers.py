@@ -11,7 +11,7 @@ import devicemark as api
 from devicemark.chat.profile import read_profile
 from devicemark.chat.split import Splitter
 from devicemark.chat.template import Template, Vocabulary
-from devicemark.records import Reply
+from devicemark.core.reply import Reply
 
 THOUGHT, ANSWER = "Maybe \\boxed{B}.", "\\boxed{A}"
 FORMS = [
@@ -33,7 +33,10 @@ FORMS = [
 @pytest.mark.parametrize("thinking", ["on", None])
 def test_a_thought_between_any_tags_is_not_the_answer(form, thinking, tmp_path):
     run = api.load(lettered_run(tmp_path, "run", [form.format(THOUGHT, ANSWER)] * 2, thinking=thinking))
-    assert (run.thinking, [(row["thinking"], row["answer"]) for row in run.items]) == ("on", [(THOUGHT, ANSWER)] * 2)
+    assert (run.config.thinking, [(row["thinking"], row["answer"]) for row in run.items]) == (
+        "on",
+        [(THOUGHT, ANSWER)] * 2,
+    )
     assert api.verify(run)["status"] == "sound"
 
 
@@ -61,7 +64,7 @@ def test_with_thinking_off_it_stays_and_is_counted(tmp_path):
     ],
 )
 def test_a_wrapper_and_an_empty_thought_go_in_both_modes(form):
-    replies = [Reply("", "", form.format("Yes"))]
+    replies = [Reply(form.format("Yes"))]
     assert Splitter(False).split(replies[0]).answer == "Yes"
     assert Splitter(True).having_seen(replies).split(replies[0]).answer == "Yes"
 
@@ -81,7 +84,7 @@ def test_a_wrapper_stays_where_the_item_judges_it(thought, tmp_path):
     ["<name>Ada</name><age>3</age>", "<<A title>>\nText.", "<p>One.</p> Two.", "[NOTE] Hi.", "Write <think> first."],
 )
 def test_markup_that_an_item_asked_for_is_left_alone(reply):
-    assert Splitter(False).unexpected_thoughts([Reply("", "", reply)]) == (None, 0)
+    assert Splitter(False).unexpected_thoughts([Reply(reply)]) == (None, 0)
     assert Splitter(False).split_text(reply).answer == reply
 
 
@@ -102,14 +105,14 @@ def test_the_replies_correct_the_label_of_a_model_that_skipped_its_thought_on_th
     thinkers, tiny_run, tmp_path, monkeypatch
 ):
     assert "think" not in STYLES["always"].template("")
-    monkeypatch.setattr("devicemark.runtimes.speakers.in_tokens.TokenSpeaker._probe", lambda self: "391")
+    monkeypatch.setattr("devicemark.runtimes.template_runtime.TemplateRuntime._probe", lambda self: "391")
     words = [*tiny_run, "--model", thinkers / "always"]
     for _ in ("first", "again"):
         devicemark(*words)
         run = api.load(tmp_path / "run")
-        assert run.thinking == "always" and all(row["thinking_tokens"] for row in run.items)
+        assert run.config.thinking == "always" and all(row["thinking_tokens"] for row in run.items)
         assert_follows_script(run, thinking=True)
         devicemark("verify", run.path)
     shutil.rmtree(run.path)
     devicemark(*words, "--thinking-mode", "none")
-    assert api.load(run.path).thinking == "none"
+    assert api.load(run.path).config.thinking == "none"

@@ -8,6 +8,7 @@ from support.commands import CASES, read_rows
 
 from devicemark.batteries.user_file import read_item
 from devicemark.chat.split import Splitter
+from devicemark.core.messages import conversation
 from devicemark.inputs.fields import Fields
 from devicemark.support.errors import DevicemarkError
 from devicemark.tasks import question
@@ -104,7 +105,9 @@ def test_a_schemas_reference_is_never_fetched(scorer):
         with pytest.raises(DevicemarkError, match="nothing is fetched"):
             item("schema", schema)
         # As from somebody's folder, whose golds were never read from a battery.
-        assert not scorer.verdict(question.QuestionItem("own", "1", "?", "", schema, "schema"), "[1]").correct
+        assert not scorer.verdict(
+            question.QuestionItem("own", "1", conversation("?"), "", schema, "schema"), "[1]"
+        ).correct
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()

@@ -14,6 +14,7 @@ from support.commands import wait_for
 
 from devicemark.checks.ifeval_arguments import ARGUMENTS
 from devicemark.checks.worker import Worker
+from devicemark.core.messages import conversation
 from devicemark.support.errors import RunStopped
 from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.math import MathItem, math_worker
@@ -22,7 +23,10 @@ from devicemark.tasks.scorer import Scorer
 
 pytestmark = pytest.mark.own_workers
 
-CHOICE, FIVE = ChoiceItem("mmlu_pro", "", "", gold="A", n_options=4), MathItem("math", "", "", gold="5")
+CHOICE, FIVE = (
+    ChoiceItem("mmlu_pro", "", conversation(""), gold="A", n_options=4),
+    MathItem("math", "", conversation(""), gold="5"),
+)
 TOWER = "\\boxed{9^{9^{9^{9}}}}"
 
 
@@ -33,7 +37,7 @@ def scorer():
 
 
 def math_verdict(scorer, gold, answer):
-    return scorer.verdict(MathItem("math", "", "", gold=gold), answer).as_json()
+    return scorer.verdict(MathItem("math", "", conversation(""), gold=gold), answer).as_json()
 
 
 WORST = {
@@ -163,10 +167,11 @@ def test_under_a_tight_memory_cap_a_right_answer_is_never_wrong(monkeypatch):
 
 def test_killing_a_run_in_the_middle_of_a_check_leaves_no_process():
     script = f"""
+from devicemark.core.messages import conversation
 from devicemark.tasks.math import MathItem, math_worker
 from devicemark.tasks.mmlu_pro import ChoiceItem
 from devicemark.tasks.scorer import Scorer
-item = MathItem("math", "", "", gold="5")
+item = MathItem("math", "", conversation(""), gold="5")
 with Scorer([item]) as scorer:
     print(math_worker(scorer.workers)._process.pid, flush=True)
     scorer.verdict(item, {TOWER!r}).as_json()

@@ -9,6 +9,7 @@ from devicemark.chat.split import Splitter
 from devicemark.checks.boxes import last_box
 from devicemark.checks.ifeval_arguments import NEEDS_PUNKT
 from devicemark.checks.letters import read_letter
+from devicemark.core.messages import conversation
 from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.math import MathItem
 from devicemark.tasks.scorer import Scorer
@@ -27,7 +28,7 @@ def scorer():
 
 
 def math_verdict(scorer, gold, answer):
-    return scorer.verdict(MathItem("math", "", "", gold=gold), answer).as_json()
+    return scorer.verdict(MathItem("math", "", conversation(""), gold=gold), answer).as_json()
 
 
 @pytest.mark.parametrize("case", all_cases("mmlu_pro"), ids=lambda case: case["why"][:40])
@@ -82,7 +83,7 @@ def test_each_math_500_gold_equals_its_respellings_and_not_its_neighbours(scorer
 
 def test_the_references_readings_stay_at_hand(scorer):
     for gold, box, theirs in [("2", "2t", True), ("52_8", "52_9", True), ("12\\pi", "12pi", False)]:
-        item, answer = MathItem("math", "", "", gold=gold), f"\\boxed{{{box}}}"
+        item, answer = MathItem("math", "", conversation(""), gold=gold), f"\\boxed{{{box}}}"
         assert item.right_without_guards(answer, scorer.workers) is theirs
         assert scorer.verdict(item, answer).as_json()["correct"] is not theirs
     for listed in ("Answer:\nA. an owl\nB. a wren", "Answer: A. 12 or D. 13", "\\boxed{A. owl, B. wren}"):

@@ -12,10 +12,10 @@ from support.architectures import VOCABULARY, tiny_model
 from support.commands import devicemark, refusal
 
 from devicemark import DevicemarkError
+from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.loading import load_model
 from devicemark.engine.memory import free_bytes, is_out_of_memory
-from devicemark.options import ModelOptions, RuntimeOptions
 from devicemark.runtimes import open_local
 from devicemark.support import machine
 from devicemark.support.reporter import Reporter

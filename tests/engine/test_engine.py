@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 from support.architectures import ARCHITECTURES, MAMBA_1, VOCABULARY, generate, tiny_model
+from support.generating import generated_ids
 
 from devicemark import DevicemarkError, RunStopped
 from devicemark.engine import batched_attention, recurrent, scheduler
 from devicemark.engine.cache import Cache
 from devicemark.engine.drafts import Drafter, Numerals
 from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.job import Job
 from devicemark.engine.loading import load_model, pick_dtype
 from devicemark.engine.memory import device_bytes
 
@@ -21,9 +21,7 @@ PROMPTS = [[*range(10, 19), *(_rng.randrange(4, VOCABULARY) for _ in range(n))] 
 
 
 def replies_of(engine, prompts=PROMPTS):
-    done = {}
-    engine.generate(Job(prompts, CAP, STOP, lambda generation: done.update({generation.index: generation.ids})))
-    return [done[index] for index in range(len(prompts))]
+    return generated_ids(engine, prompts, CAP, STOP)
 
 
 def expected_of(name):

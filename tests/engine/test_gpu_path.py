@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from support.architectures import generate, tiny_model
+from support.generating import generated_ids
 
 from devicemark.engine import batched_attention
 from devicemark.engine.attention import InPlaceAttention
@@ -16,7 +17,6 @@ from devicemark.engine.batched_attention import BatchedAttention
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.flash_attention import flash_serves
-from devicemark.engine.job import Job
 
 CPU = torch.device("cpu")
 PLACES = 4000
@@ -110,11 +110,11 @@ def test_long_histories_are_not_copied_and_shapes_are_few(calls):
 def test_flash_attention_takes_every_call_where_it_passes_its_trial(flash, calls):
     flash()
     assert_reads_as_a_cpu_does()
-    prompts, replies = [[5, 6, 7], list(range(10, 40))], []
+    prompts = [[5, 6, 7], list(range(10, 40))]
     engine = Engine(lambda: tiny_model("gemma4"), EngineOptions(batched_attention=True))
-    engine.generate(Job(prompts, 12, frozenset(), replies.append))
+    replies = generated_ids(engine, prompts, 12)
     assert (engine.describe()["path"], calls) == ("packed", [])
-    assert all(reply.ids == generate(tiny_model("gemma4"), prompts[reply.index], 12, ()) for reply in replies)
+    assert replies == [generate(tiny_model("gemma4"), prompt, 12, ()) for prompt in prompts]
 
 
 @pytest.mark.parametrize("fault", ["no gaps", "top left", "wide window"])

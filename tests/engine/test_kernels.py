@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 from support.architectures import generate, tiny_config, tiny_model
+from support.generating import generated_ids
 from torch.nn.functional import linear, scaled_dot_product_attention, silu
 from torch.utils._pytree import tree_map_only
 
@@ -25,7 +26,6 @@ from devicemark.engine.cpu.mixers import Chunks
 from devicemark.engine.cpu.model import CompiledModel
 from devicemark.engine.cpu.toolkit import Toolkit
 from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.job import Job
 from devicemark.engine.loading import load_model, pick_dtype
 from devicemark.engine.memory import Arena, MappedFiles
 from devicemark.engine.narrow import Widened
@@ -47,9 +47,7 @@ def assert_close(ours, theirs, tolerance=2e-5):
 
 
 def replies_of(engine):
-    done = {}
-    engine.generate(Job(PROMPTS, 12, frozenset(), lambda reply: done.update({reply.index: reply.ids})))
-    return [done[index] for index in range(len(PROMPTS))]
+    return generated_ids(engine, PROMPTS, 12)
 
 
 def replies_of_generate(model):

@@ -149,7 +149,7 @@ def test_json_keys_that_are_equal_as_numbers_stay_apart(tmp_path):
     rows = (f'{{"key": {key}, "prompt": "?", "gold": "a", "reply": "{key}"}}' for key in ("1.1", "1.10", "7.0"))
     path = saved(tmp_path, "\n".join(rows), "b.jsonl")
     replies = read_replies(path, items(path)).replies
-    assert {key: reply.reply for (_, key), reply in replies.items()} == {"1.1": "1.1", "1.10": "1.10", "7": "7.0"}
+    assert {key: reply.text for (_, key), reply in replies.items()} == {"1.1": "1.1", "1.10": "1.10", "7": "7.0"}
 
 
 @pytest.mark.parametrize(

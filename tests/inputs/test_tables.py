@@ -204,7 +204,7 @@ def test_a_small_workbook_that_unpacks_past_the_limit_is_refused(module, tmp_pat
 
 def test_replies_are_read_from_a_table_by_key_or_by_prompt(clean, tmp_path):
     def read(path):
-        return [(reply.key, reply.reply, reply.seconds) for reply in read_replies(path, clean).replies.values()]
+        return [(reply.key, reply.text, reply.seconds) for reply in read_replies(path, clean).replies.values()]
 
     def rounded(sheet):
         sheet["C2"].number_format = "0.0"

@@ -7,9 +7,9 @@ from support.commands import as_json, devicemark, journal_length, recompute, wai
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
-from devicemark.records import Verdict
+from devicemark.core.item import Item
+from devicemark.core.result import Verdict
 from devicemark.tasks import TASKS
-from devicemark.tasks.item import Item
 from devicemark.tasks.mmlu_pro import ChoiceItem
 
 
@@ -20,8 +20,8 @@ class ContainsItem(Item):
     gold: str = ""
 
     @classmethod
-    def read(cls, fields, test, key, prompt, group):
-        return cls(test, key, prompt, group, fields.text("gold"))
+    def read(cls, fields, test, key, messages, group):
+        return cls(test, key, messages, group, fields.text("gold"))
 
     def verdict(self, answer, workers):
         return Verdict(answered=bool(answer), correct=self.gold in answer)

@@ -9,13 +9,14 @@ import sys
 
 import numpy
 import pytest
-from support.commands import as_json, devicemark, edit_json, read_rows, recompute, refusal, write_rows
+from support.commands import as_json, deviations, devicemark, edit_json, read_rows, recompute, refusal, write_rows
 from support.thinker import BATTERY, CAP, SCRIPT
 
 import devicemark as api
 from devicemark.batteries import load_battery
+from devicemark.core.messages import conversation
+from devicemark.core.options import BatteryOptions, ScoreOptions
 from devicemark.inputs.replies_file import read_replies
-from devicemark.options import BatteryOptions, RepliesOptions
 from devicemark.runner.score import score
 from devicemark.tasks.math import MathItem
 
@@ -110,7 +111,7 @@ def test_missing_replies_are_wrong_only_when_asked_and_the_run_says_so_for_good(
     assert "2 missing" in said and "--missing-as-wrong" in said
     devicemark(*words, "--missing-as-wrong")
     run = api.load(tmp_path / "phone")
-    assert run.deviations == ["2 missing replies scored as wrong"]
+    assert deviations(run) == ["2 missing replies scored as wrong"]
     assert [row["correct"] for row in run.items] == [True, True, False, False]
     assert run.scores["median_tokens"] == 6 and "AGREE" in recompute(run.path)
     assert "2 missing replies" in devicemark("verify", run.path).stdout
@@ -118,7 +119,7 @@ def test_missing_replies_are_wrong_only_when_asked_and_the_run_says_so_for_good(
 
     (run.path / "journal.jsonl").unlink()
     again = api.score(run.path)
-    assert (again.items, again.deviations) == (run.items, run.deviations)
+    assert (again.items, deviations(again)) == (run.items, deviations(run))
     devicemark("export", run.path, "--no-text", "--out", tmp_path / "bare")
     edit_json(tmp_path / "bare/phone/setup.json", deviations=[])
     assert "does not list" in devicemark("verify", tmp_path / "bare", code=1).stdout
@@ -158,7 +159,7 @@ def test_a_folder_scored_again_keeps_the_counts_that_its_journal_lacks(scoring, 
 def test_a_blank_reply_is_silence_where_the_model_ran(scoring, tmp_path):
     devicemark(*scoring(REPLIES.replace("(A),2.5,2", ",2.5,1")))
     run = api.load(tmp_path / "phone")
-    assert (run.deviations, run.items[2]["answered"]) == ([], False)
+    assert (deviations(run), run.items[2]["answered"]) == ([], False)
 
 
 def test_a_list_of_replies_is_scored_as_their_file_is(scoring, tmp_path):
@@ -169,7 +170,7 @@ def test_a_list_of_replies_is_scored_as_their_file_is(scoring, tmp_path):
         | {"seconds": numpy.float32(row["seconds"]), "generated_tokens": row["generated_tokens"]}
         for row in filed
     )
-    run = score(replies, RepliesOptions(name="list", out=tmp_path), BatteryOptions(tmp_path / "q.csv"))
+    run = score(replies, ScoreOptions(name="list", out=tmp_path), BatteryOptions(tmp_path / "q.csv"))
     assert run.files.items == filed
 
 
@@ -190,9 +191,12 @@ def warnings_for(row, folder):
 def test_a_math_gold_that_is_not_mathematics_is_compared_as_text(tmp_path):
     words = ["Paris", "no", "New York", "東京", "Route 66", "3 March 2024", "00731", "2024-01-02", "AB-12"]
     values = ["5", "x", "xy", "2ab", "pi", "sqrt(2)", "\\frac{a}{b}", "\\text{Paris}", "5 apples", "3 or 4", "0.5"]
-    assert [gold for gold in words + values if MathItem("math", "1", "?", "", gold)._is_text] == words
+    assert [gold for gold in words + values if MathItem("math", "1", conversation("?"), "", gold)._is_text] == words
     for gold, right, wrong in [("Paris", "\\text{paris}", "Pairs"), ("00731", "00731", "731")]:
-        verdicts = (MathItem("math", "1", "?", "", gold).verdict(f"\\boxed{{{box}}}", None) for box in (right, wrong))
+        verdicts = (
+            MathItem("math", "1", conversation("?"), "", gold).verdict(f"\\boxed{{{box}}}", None)
+            for box in (right, wrong)
+        )
         assert [verdict.correct for verdict in verdicts] == [True, False]
     assert "does not ask for that" in warnings_for({"test": "math", "gold": "5", "prompt": "2 + 3?"}, tmp_path)
 
@@ -200,7 +204,7 @@ def test_a_math_gold_that_is_not_mathematics_is_compared_as_text(tmp_path):
 def test_every_published_math_gold_is_mathematics(data_dir):
     golds = [row["answer"] for row in read_rows(data_dir / "HuggingFaceH4/MATH-500/test.jsonl")]
     assert len(golds) == 500
-    assert [gold for gold in golds if MathItem("math", "1", "Box it.", "", gold)._is_text] == []
+    assert [gold for gold in golds if MathItem("math", "1", conversation("Box it."), "", gold)._is_text] == []
 
 
 @pytest.mark.parametrize(

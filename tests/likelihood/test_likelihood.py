@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 import torch
 from support.architectures import ARCHITECTURES, tiny_model
-from support.commands import as_json, devicemark, read_rows, recompute, refusal, write_rows
+from support.commands import as_json, deviations, devicemark, read_rows, recompute, refusal, write_rows
 from support.folders import tamper
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -121,7 +121,7 @@ def test_hellaswag_and_gsm8k_follow_lm_eval_on_items_of_our_own(own_data, tmp_pa
     folder = run(PYTHIA, "small-model-board", tmp_path, "--only", "hellaswag,gsm8k")
     samples = harness_samples(PYTHIA, folder.items, own_data)
     assert [differences(*pair) for pair in zip(folder.items, samples, strict=True)] == [{}] * 7
-    assert "the file of hellaswag has 3 items, not 10,042" in folder.deviations
+    assert "the file of hellaswag has 3 items, not 10,042" in deviations(folder)
 
 
 def test_arithmark_and_base_bench_have_their_own_rules(own_data, tmp_path):

@@ -81,7 +81,7 @@ def test_no_hash_in_a_copy_can_be_made_without_its_makers_key(tmp_path, monkeypa
         [copy] = as_json("export", run.path, "--no-text", "--out", tmp_path / maker / "out")["written"]
         copies.append(api.load(copy).path)
     # The run's own name is in its command, as the user typed it.
-    texts = [everything_in(copy).replace(f"--name {run.name}", "").replace(run.model, "") for copy in copies]
+    texts = [everything_in(copy).replace(f"--name {run.name}", "").replace(run.config.model, "") for copy in copies]
     hashes = [set(re.findall(r"\b(?=\d*[a-f])[0-9a-f]{8,}\b", text)) for text in texts]
     assert hashes[0] and not hashes[0] & hashes[1] and copies[0].name != run.name
     guesses = [

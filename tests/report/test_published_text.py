@@ -10,7 +10,7 @@ from support.thinker import BATTERY
 
 import devicemark as api
 from devicemark.report.card import card
-from devicemark.store.reader import read_folder
+from devicemark.store.folder import read_folder
 
 MARKUP = "x\n\n*so* <script>1</script> `so` _so_ ~~so~~ [so](so) ![so](so) &copy;\n# so\r| so |\x1b[2J"
 
@@ -44,7 +44,7 @@ def test_a_name_or_a_stop_token_is_never_taken_for_a_secret(thinkers, tiny_run, 
     model = shutil.copytree(thinkers / "plain", tmp_path / "carol's own models/mistral-sk-7b-instruct-v0.3-it")
     devicemark(*tiny_run, "--model", model)
     run = api.load(tmp_path / "run")
-    assert (run.model, run.setup["chat"]["stop_tokens"]) == (model.name, ["<|im_end|>"])
+    assert (run.config.model, run.setup["chat"]["stop_tokens"]) == (model.name, ["<|im_end|>"])
     assert not [path for path in run.path.iterdir() if "own models" in path.read_text()]
     devicemark("upload", run.path, "--repo", "a/b", "--dry-run")
 
@@ -87,5 +87,5 @@ def test_a_name_that_is_a_path_is_recorded_by_its_last_part(name, tmp_path):
     battery = write_rows(tmp_path / "b", [BATTERY[1]])
     replies = write_rows(tmp_path / "r", [{"test": "mmlu_pro", "key": "sky", "reply": "B"}])
     run = api.score(replies, name=name, battery=battery, out=tmp_path)
-    assert run.model == "x.gguf" and "carol" not in json.dumps(run.setup)
+    assert run.config.model == "x.gguf" and "carol" not in json.dumps(run.setup)
     devicemark("verify", run.path)

@@ -8,6 +8,7 @@ import torch
 import transformers
 from support import architectures, thinker
 from support.commands import (
+    deviations,
     devicemark,
     finish,
     journal_length,
@@ -41,7 +42,7 @@ def sweep(tmp_path):
         usual = {"thinking": "on", "battery": battery, "max_tokens": CAP, "out": tmp_path / "runs"}
         devicemark("run", "--model", model, *words(usual | {"thinking_budget": budgets} | options))
         folders = (api.load(path.parent) for path in (usual | options)["out"].glob("*/scores.json"))
-        return {folder.setup["thinking_budget"]: folder for folder in folders if folder.thinking != "off"}
+        return {folder.setup["thinking_budget"]: folder for folder in folders if folder.config.thinking != "off"}
 
     run.battery = battery
     return run
@@ -146,7 +147,7 @@ def test_a_sweep_thinks_once_and_branches_from_the_cache(thinkers, sweep, jobs, 
     for budget in (5, 12, 30):
         assert all(row["thinking_tokens"] == budget for row in folders[budget].items if row["thought_cut"])
     alone = sweep(thinkers / "plain", None, out=tmp_path / "alone")[None]
-    assert alone.items == folders[None].items and alone.deviations == folders[None].deviations
+    assert alone.items == folders[None].items and deviations(alone) == deviations(folders[None])
 
 
 def test_thinking_tokens_are_those_before_the_closing_marker(thinkers, sweep):
@@ -200,7 +201,7 @@ def test_a_killed_sweep_ends_with_the_same_replies(thinkers, sweep, tmp_path):
 def test_a_message_comes_before_the_closing_tokens_and_makes_other_folders(thinkers, sweep, tmp_path):
     folders = sweep(thinkers / "special", "4", budget_message=" Enough.", dtype="float32")
     assert assert_closed_as_by_hand(folders, thinkers / "special", "special", " Enough.") == {True}
-    assert "a thinking budget of 4 tokens, with a message" in folders[4].deviations
+    assert "a thinking budget of 4 tokens, with a message" in deviations(folders[4])
     sweep(thinkers / "special", "4")
     assert len(list((tmp_path / "runs").iterdir())) == 2
 
@@ -214,7 +215,7 @@ def test_each_budget_is_an_ordinary_folder_and_the_run_ends_with_one_table(think
     assert {path.name for path in (tmp_path / "o").iterdir()} == names.keys()
     for name, budget in names.items():
         folder = api.load(tmp_path / "o" / name)
-        named = [one for one in folder.deviations if "budget" in one]
+        named = [one for one in deviations(folder) if "budget" in one]
         assert named == ([] if budget is None else [f"a thinking budget of {budget} tokens"])
         assert (f"--thinking-budget {budget}" in folder.setup["command"]) == (budget is not None)
         assert "AGREE" in recompute(folder.path)

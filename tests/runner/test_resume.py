@@ -8,9 +8,9 @@ from support.commands import CASES, devicemark, finish, journal_length, read_row
 from support.thinker import BATTERY, CAP
 
 import devicemark as api
-from devicemark.records import Setup
+from devicemark.core.config import RunConfig
 from devicemark.store import writer
-from devicemark.store.reader import read_setup
+from devicemark.store.setup_file import read_setup
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 ITEMS = 60
@@ -54,7 +54,7 @@ def test_the_time_spent_on_kept_replies_is_on_disk_before_any_kill(monkeypatch, 
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(writer, "time", clock)
     with writer.FolderWriter(writer.Claim(tmp_path, {"model": "m"})) as folder:
-        folder.begin(Setup.model_validate(read_setup(CASES / "format-1")).model_copy(update={"timings": None}))
+        folder.begin(RunConfig.model_validate(read_setup(CASES / "format-1")).model_copy(update={"timings": None}))
         clock.now = 600
         folder.append([{"test": "math", "key": "1", "reply": "2"}])
         assert read_setup(tmp_path)["timings"]["seconds"] == 600

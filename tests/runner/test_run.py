@@ -17,7 +17,7 @@ def test_both_rows_of_a_switchable_thinker_and_their_comparison(style, thinkers,
     off, on = (api.load(tmp_path / f"{style}{part}__b.jsonl__max{CAP}") for part in ("", "__thinking"))
     assert_follows_script(off, thinking=False)
     assert_follows_script(on, thinking=True)
-    assert (off.thinking, on.thinking, on.setup["runtime"]["path"]) == ("off", "on", "packed")
+    assert (off.config.thinking, on.config.thinking, on.setup["runtime"]["path"]) == ("off", "on", "packed")
     assert on.setup["runtime"]["penalties_set_aside"] == {"repetition_penalty": 50.0}
     assert on.scores["composite"]["value"] == 0.8333
     assert said.count("Loading") == 1
@@ -30,7 +30,7 @@ def test_both_rows_of_a_switchable_thinker_and_their_comparison(style, thinkers,
 def test_a_model_that_always_thinks_is_found_by_the_probe(thinkers, tiny_run, tmp_path):
     assert as_json("inspect", "--model", thinkers / "always")["needs_probe"]
     assert "cannot be switched off" in devicemark(*tiny_run, "--model", thinkers / "always").output
-    assert api.load(tmp_path / "run").thinking == "always"
+    assert api.load(tmp_path / "run").config.thinking == "always"
     assert_follows_script(api.load(tmp_path / "run"), thinking=True)
 
 
@@ -44,7 +44,7 @@ def test_a_model_with_no_thinking_refuses_on_and_gives_one_row_for_both(thinkers
     assert "Use --thinking off" in refusal(*tiny_run, "--model", thinkers / "never", "--thinking", "on")
     assert not (tmp_path / "run").exists()
     assert "one row" in devicemark(*tiny_run, "--model", thinkers / "never", "--thinking", "both").output
-    assert api.load(tmp_path / "run").thinking == "none"
+    assert api.load(tmp_path / "run").config.thinking == "none"
 
 
 def test_a_real_model_gives_the_replies_of_generate(tmp_path):

@@ -24,7 +24,7 @@ def command(tmp_path):
 
 def test_the_worked_example_to_the_last_digit(reference, tmp_path):
     replies, worked = reference / "cases/reference_replies.jsonl", api.load(reference / "cases/reference_run")
-    run = api.score(replies, name="example", thinking=worked.thinking, out=tmp_path)
+    run = api.score(replies, name="example", thinking=worked.config.thinking, out=tmp_path)
     assert flatten(worked.scores).items() <= flatten(run.scores).items()
     assert [
         {name: ours[name] for name in row} for ours, row in zip(run.items, worked.items, strict=True)
@@ -169,7 +169,7 @@ def test_python_may_give_a_number_a_path_or_none_in_any_usual_form(command, tmp_
     given = {"name": "phone", "battery": PurePath(battery), "out": tmp_path}
     for cap, recorded in ((None, 4096), (512.0, 512), (numpy.int64(64), 64)):
         run = api.score(replies, **given | {"name": str(cap)}, max_tokens=cap, thinking=None)
-        assert (run.setup["max_tokens"], run.thinking) == (recorded, "off")
+        assert (run.setup["max_tokens"], run.config.thinking) == (recorded, "off")
         devicemark("verify", run.path)
     for wrong in ({"limit": 1.5}, {"max_tokens": "many"}, {"battery_seed": -1}):
         with pytest.raises(api.DevicemarkError, match="Give a whole number"):

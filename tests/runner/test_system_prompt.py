@@ -4,7 +4,7 @@ import pytest
 import transformers
 from support import architectures
 from support.chat_stand_ins import OllamaStandIn, OpenAiStandIn
-from support.commands import devicemark, read_rows, refusal, write_rows
+from support.commands import deviations, devicemark, read_rows, refusal, write_rows
 from support.makers import TEMPLATES
 from support.thinker import BATTERY, CAP
 
@@ -73,7 +73,7 @@ def test_the_runs_and_an_items_own_reach_the_model(thinkers, tmp_path):
         turns = [{"role": "system", "content": system}, {"role": "user", "content": row["prompt"]}]
         ids = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_dict=False)
         assert written[row["key"]] == architectures.generate(model, ids, CAP, {tokenizer.eos_token_id})
-    assert run.setup["system"] == SYSTEM and "a system prompt" not in run.deviations
+    assert run.setup["system"] == SYSTEM and "a system prompt" not in deviations(run)
     assert [path.name for path in run.path.iterdir() if SYSTEM in path.read_text()] == ["setup.json"]
 
 
@@ -88,7 +88,7 @@ def test_a_chat_server_gets_it_as_a_message_and_takes_no_budget(kind, tiny_run):
 
 def test_on_a_published_battery_it_is_a_deviation(thinkers, tmp_path):
     run = api.run(thinkers / "plain", battery="fresh", limit=1, max_tokens=2, system=SYSTEM, out=tmp_path)
-    assert "a system prompt" in run.deviations
+    assert "a system prompt" in deviations(run)
 
 
 def test_an_empty_or_doubled_one_is_refused(thinkers, tiny_run, tmp_path):

@@ -16,8 +16,8 @@ from support.makers import LFM_2_5, QWEN_3_5
 from support.tuning import CAP, QUESTIONS, generated, load, lora, prompt_ids, replies, shaken
 
 import devicemark as api
+from devicemark.core.options import ModelOptions
 from devicemark.engine.selfcheck import agree
-from devicemark.options import ModelOptions
 from devicemark.runtimes.in_memory import ModelInMemory
 from devicemark.runtimes.model_sources import open_files
 
@@ -192,7 +192,11 @@ def test_an_adapter_on_the_hub_runs(adapter, base, asked, words, hub):
     hub.files = {path.name: path.read_bytes() for path in adapter.iterdir()}
     finish(start(*words, REPO, "--name", "hub", env=hub.environment))
     run = api.load(asked["out"] / "hub")
-    assert (run.model, run.setup["revision"], replies(run)) == (REPO, hub.sha, replies(api.run(adapter, **asked)))
+    assert (run.config.model, run.setup["revision"], replies(run)) == (
+        REPO,
+        hub.sha,
+        replies(api.run(adapter, **asked)),
+    )
 
 
 def test_a_base_on_the_hub_is_pinned_and_a_suite_gets_pefts_figures(asked, tmp_path):

@@ -57,7 +57,7 @@ def test_the_fast_path_gives_the_tokens_of_generate(name, thinking, path, stop_t
     wanted = "on" if thinking == "on" else "off"
     devicemark(*tiny_run, "--model", checkpoints / name, "--thinking", wanted, "--dtype", "float32")
     run = api.load(tmp_path / "run")
-    assert (run.thinking, run.setup["runtime"]["path"]) == (thinking, path)
+    assert (run.config.thinking, run.setup["runtime"]["path"]) == (thinking, path)
     assert set(run.setup["chat"]["stop_tokens"]) == stop_tokens
     assert replies(run.path) == dict(replies_of_generate(checkpoints / name, run, wanted == "on"))
     assert len({reply for reply, _ in replies(run.path).values()}) == len(run.items)

@@ -10,7 +10,7 @@ from support.architectures import tiny_model
 from support.hub_stand_in import REPO
 
 from devicemark import DevicemarkError
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.runtimes import open_local
 from devicemark.runtimes.model_files import ModelFiles, quiet_transformers
 from devicemark.support import download_bar
@@ -82,7 +82,7 @@ def test_an_unquantized_mlx_repository_is_known_before_its_weights_are_fetched(
     pytest.importorskip("mlx_lm").convert(str(thinkers / "plain"), str(tmp_path / "converted"))
     served.files = {path.name: path.read_bytes() for path in (tmp_path / "converted").iterdir()}
     backend = open_local(ModelOptions(REPO), RuntimeOptions(), Reporter())
-    assert backend.identity.backend == "mlx" and not list((tmp_path / "cache").rglob("*.safetensors"))
+    assert backend.info.backend == "mlx" and not list((tmp_path / "cache").rglob("*.safetensors"))
     backend.load()
     assert "model.safetensors: " in capsys.readouterr().err
 

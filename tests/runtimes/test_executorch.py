@@ -9,13 +9,13 @@ from unittest.mock import ANY
 import psutil
 import pytest
 from support.commands import CASES, as_json, devicemark, journal_length, read_rows, refusal
+from support.generating import generated_ids
 from support.journals import ids_by_run
 from support.thinker import CAP, assert_follows_script
 from transformers import AutoTokenizer
 
 import devicemark as api
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.runtimes import open_local
 from devicemark.runtimes.executorch.process import WorkerProcess
 from devicemark.runtimes.executorch.program import Program, read_program
@@ -96,12 +96,12 @@ def test_a_full_context_and_a_killed_worker(run, tmp_path, monkeypatch):
 
 
 def test_no_state_passes_from_one_item_to_the_next(run):
-    cases, replies = read_rows(PROGRAMS / "convolving.jsonl"), []
+    cases = read_rows(PROGRAMS / "convolving.jsonl")
     model = ModelOptions(str(PROGRAMS / "convolving.pte"))
     with closing(open_local(model, RuntimeOptions(), Reporter(), tokenizer=str(THINKER))) as backend:
-        backend.generate(Job([case["prompt"] for case in cases], 8, frozenset(), replies.append))
+        replies = generated_ids(backend, [case["prompt"] for case in cases], 8)
         assert backend.describe()["reloaded_for_each_item"]
-    assert [reply.ids for reply in replies] == [case["reply"] for case in cases]
+    assert replies == [case["reply"] for case in cases]
 
 
 def test_workers_side_by_side_share_the_threads(run, monkeypatch):

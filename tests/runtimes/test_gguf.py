@@ -21,6 +21,7 @@ from support.commands import (
     wait_for,
     write_rows,
 )
+from support.generating import token_requests
 from support.gguf_writer import write_gguf, write_ggufs
 from support.hub_stand_in import REPO
 from support.reciter import BOS, TEMPLATE, write_reciter
@@ -28,8 +29,8 @@ from support.servers import real_server
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.events import Finished, Generated
+from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.runtimes import open_local
 from devicemark.runtimes.llama_cpp.gguf_file import choose_file
 from devicemark.runtimes.model_files import ModelFiles
@@ -69,21 +70,13 @@ def test_a_real_model_as_q8_0(smol_gguf, tmp_path):
 
 
 def test_progress_is_told_during_a_reply_and_no_token_twice(smol_gguf):
-    class StillWriting(Exception):
-        pass
-
-    def stop_at_the_first(count):
-        if count:
-            raise StillWriting(count)
-
-    told, replies = [], []
     with closing(open_local(ModelOptions(str(smol_gguf)), RuntimeOptions(), Reporter())) as backend:
         prompt = backend.encode("Once upon a time")
-        backend.generate(Job([prompt] * 5, 60, frozenset(), replies.append, told.append))
-        assert sum(told) == sum(len(reply.ids) for reply in replies) == 300
-        with pytest.raises(StillWriting) as stopped:
-            backend.generate(Job([prompt], 4096, frozenset(), replies.append, stop_at_the_first))
-    assert stopped.value.args[0] < 4096
+        events = list(backend.generate(token_requests([prompt] * 5, 60)))
+        assert sum(event.tokens for event in events if isinstance(event, Generated)) == 300
+        assert [len(event.reply.token_ids) for event in events if isinstance(event, Finished)] == [60] * 5
+        with closing(backend.generate(token_requests([prompt], 4096))) as events:
+            assert next(event.tokens for event in events if event.tokens) < 4096
 
 
 @pytest.mark.parametrize("style", ["plain", "special", "opened"])
@@ -141,7 +134,7 @@ def test_a_tag_is_fetched_from_the_hub_and_then_found_offline(hub, thinker_ggufs
     finish(start(*words, env=hub.environment))
     run = api.load(tmp_path / "run")
     assert_follows_script(run, thinking=True)
-    assert (run.model, run.setup["revision"], run.setup["quantization"]) == (REPO, hub.sha, "Q8_0")
+    assert (run.config.model, run.setup["revision"], run.setup["quantization"]) == (REPO, hub.sha, "Q8_0")
     assert "already in" in finish(start(*words, env=hub.environment | {"HF_HUB_OFFLINE": "1"}))
 
 

@@ -72,7 +72,11 @@ def test_a_lora_is_evaluated_in_memory_and_from_its_checkpoints_and_trains_on_to
     assert all(torch.equal(watched[name], alone[name]) for name in alone)
     for step, run in runs.items():
         assert replies(run) == replies(api.run(tmp_path / f"watched/checkpoint-{step}", **asked))
-        assert (run.model, run.setup["resumed_items"], run.setup["runtime"]["attention"]) == ("tuned", 0, "compiled")
+        assert (run.config.model, run.setup["resumed_items"], run.setup["runtime"]["attention"]) == (
+            "tuned",
+            0,
+            "compiled",
+        )
     assert runs[12].name == "tuned" and len({run.path for run in runs.values()}) == 3
     assert [row["answer"] for row in runs[12].items] == ["\\boxed{B}"] * 2
     assert api.verify(runs[12].path, battery=asked["battery"])["status"] == "sound"
@@ -116,7 +120,7 @@ def test_it_is_left_as_it_was_even_when_the_run_is_interrupted(stored, tuned, op
             assert state(model, tokenizer) == before
     finally:
         torch.set_num_threads(threads)
-    assert (run.model, len(run.items)) == ("plain-in-memory", 2)
+    assert (run.config.model, len(run.items)) == ("plain-in-memory", 2)
 
 
 def test_the_same_name_gives_old_replies_only_for_the_same_model(thinkers, asked):

@@ -11,14 +11,15 @@ from contextlib import closing
 
 import pytest
 from support.commands import as_json, devicemark, finish, journal_length, read_rows, refusal, start, write_rows
+from support.generating import generated_replies, token_requests
 from support.hub_stand_in import REPO
 from support.litert import CONTEXT, THINKER, repacked
 from support.thinker import BATTERY, CAP, END, SCRIPT, STYLES, assert_follows_script
 
 import devicemark as api
 from devicemark.chat.template import DUMMY_MESSAGE
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.events import Generated
+from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.runtimes import open_local
 from devicemark.runtimes.litert.tokenizer import Prompts
 from devicemark.support.reporter import Reporter
@@ -149,13 +150,13 @@ def test_at_every_cap_the_text_the_count_and_the_end_are_exact(message):
     _, thought, answer = SCRIPT[message]
     with backend_of(THINKER) as backend:
         script = backend.encode(f"<think>\n{thought}\n</think>\n\n{answer}{END}" if answer else f"<think>\n{thought}")
-        caps, replies = list(range(1, CAP + 1)), []
+        caps = list(range(1, CAP + 1))
         prompts = [prompt_of(backend, message, thinking=True)] * len(caps)
-        backend.generate(Job(prompts, CAP, frozenset(backend.encode(END)), replies.append, caps=caps))
+        replies = generated_replies(backend, prompts, caps, backend.encode(END))
         expected = [
             (backend.decode(script[:cap]).removesuffix(END), len(script[:cap]), cap < len(script)) for cap in caps
         ]
-    assert [(reply.text, reply.count, reply.capped) for reply in replies] == expected
+    assert [(reply.text, reply.generated_tokens, reply.capped) for reply in replies] == expected
 
 
 @pytest.mark.parametrize(
@@ -218,12 +219,12 @@ def test_the_lower_cap_fills_the_context_and_the_reply_is_capped(tmp_path):
 
 def test_a_reply_that_a_full_context_ends_is_no_reply(tmp_path):
     model = repacked(tmp_path / "model.litertlm", lambda metadata: setattr(metadata, "max_num_tokens", 64))
-    replies, failures = [], {}
     with backend_of(model) as backend:
         prompts = [prompt_of(backend, row["prompt"], thinking=True) for row in (BATTERY[2], BATTERY[0])]
-        backend.generate(Job(prompts, 100, frozenset([0]), replies.append, on_failure=failures.__setitem__))
-    assert [reply.index for reply in replies] == [1]
-    assert "context of 64 tokens was full" in failures[0]
+        requests = token_requests(prompts, 100, [0])
+        failed, finished = (event for event in backend.generate(requests) if not isinstance(event, Generated))
+    assert [failed.request, finished.request] == requests and finished.reply.text
+    assert "context of 64 tokens was full" in failed.reason
 
 
 def test_an_interrupted_run_carries_on(tiny_run, tmp_path, monkeypatch, prefills):

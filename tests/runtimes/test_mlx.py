@@ -5,12 +5,13 @@ from safetensors.torch import load_file, save_file
 from support.architectures import tiny_model
 from support.checkpoints import write_checkpoint
 from support.commands import as_json, devicemark, edit_json, refusal
+from support.generating import token_requests
 from support.makers import LFM_2_5
 from support.thinker import assert_follows_script
 
 import devicemark as api
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.events import Generated
+from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.runtimes import open_local
 from devicemark.support.reporter import Reporter
 
@@ -34,7 +35,7 @@ def test_a_quantized_folder_is_known_for_mlx(thinkers, tiny_run, tmp_path):
 
 
 def identity_of(folder, **runtime):
-    return open_local(ModelOptions(str(folder)), RuntimeOptions(**runtime), Reporter()).identity
+    return open_local(ModelOptions(str(folder)), RuntimeOptions(**runtime), Reporter()).info
 
 
 def test_an_unquantized_folder_is_known_for_mlx(tmp_path):
@@ -77,14 +78,18 @@ def test_memory_stays_level_in_layers_without_rope_and_each_prompt_has_its_cap(t
     edit_json(folder / "config.json", rope_theta=1e4)
     used, replies = [], []
 
-    def measure(_):
+    def measure():
         for stream in (mlx_lm.generate.__globals__["generation_stream"], mx.default_stream(mx.default_device())):
             mx.synchronize(stream)
         used.append(mx.get_active_memory())
 
     backend = open_local(ModelOptions(str(folder)), RuntimeOptions(backend="mlx"), Reporter())
-    backend.generate(Job([[3, 4, 5], [6, 7]], 200, frozenset(), replies.append, measure, caps=[200, 5]))
-    assert [len(reply.ids) for reply in replies] == [5, 200]
+    for event in backend.generate(token_requests([[3, 4, 5], [6, 7]], [200, 5])):
+        if isinstance(event, Generated):
+            measure()
+        else:
+            replies.append(event.reply)
+    assert [len(reply.token_ids) for reply in replies] == [5, 200]
     # A leak is at least four bytes a step.
     assert min(used[170:190]) - min(used[20:40]) < 150 * 4
 

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 from support.commands import as_json, devicemark, edit_json, finish, journal_length, refusal, start
+from support.generating import generated_ids
 from support.hub_stand_in import REPO
 from support.journals import ids_by_run
 from support.thinker import CAP, assert_follows_script
 
 import devicemark as api
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.runtimes import open_local
 from devicemark.support.reporter import Reporter
 
@@ -78,9 +78,8 @@ def test_tokens_are_transformers_own_to_the_end_of_the_context_and_past_end_toke
     for model, runtime in ((export, RuntimeOptions()), (thinkers / "special", RuntimeOptions(dtype="float32"))):
         backend = open_local(ModelOptions(str(model)), runtime, Reporter())
         prompt = backend.encode(backend.vocabulary.template.prompt("Add two and three.", {}))
-        caps, done = [64 - len(prompt), 3], []
-        backend.generate(Job([prompt, prompt], 64, frozenset(), done.append, caps=caps))
-        replies.append({reply.index: reply.ids for reply in done})
+        caps = [64 - len(prompt), 3]
+        replies.append(generated_ids(backend, [prompt, prompt], caps))
     assert replies[0] == replies[1] and [len(replies[0][index]) for index in (0, 1)] == caps
     assert backend.vocabulary.token_id("<|im_end|>") in replies[0][0][:-1]
 

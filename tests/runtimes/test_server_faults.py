@@ -10,9 +10,11 @@ from support.commands import devicemark, journal_length, read_rows, refusal, wri
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
-from devicemark.options import ChatOptions, ModelOptions, RuntimeOptions, ServerOptions
-from devicemark.runtimes import open_speaker
-from devicemark.runtimes.speakers.seam import Listener, Request
+from devicemark.core.events import Generated
+from devicemark.core.messages import conversation
+from devicemark.core.request import Decoding, Request
+from devicemark.core.spec import RunSpec
+from devicemark.runtimes import open_runtime
 from devicemark.support.data import json_hash
 from devicemark.support.reporter import Reporter
 
@@ -248,14 +250,14 @@ def test_half_a_surrogate_pair_in_a_prompt_is_sent_as_to_a_tokenizer(ask, tmp_pa
 
 @pytest.mark.parametrize("route", ["chat", "tokens", "local"])
 def test_each_request_has_its_own_cap_and_tokens_are_told_as_they_come(route, thinkers):
-    told, counts = [], {}
-    requests = [Request(("mmlu_pro", str(cap)), LOOP, cap) for cap in (30, 12)]
-    listener = Listener(lambda request, said: counts.update({request.cap: said.tokens}), pytest.fail, told.append)
+    requests = [Request(("mmlu_pro", str(cap)), conversation(LOOP), Decoding(cap, thinking=True)) for cap in (30, 12)]
     with OpenAiStandIn() if route == "chat" else VllmStandIn(thinkers / "plain") as server:
         model, url = (str(thinkers / "plain"), None) if route == "local" else ("tiny", server.url)
-        speaker = open_speaker(ModelOptions(model), RuntimeOptions(), ServerOptions(url), ChatOptions(), Reporter())
-        speaker.settle(True, None)
-        speaker.answer(requests, True, listener)
-        speaker.close()
+        runtime = open_runtime(RunSpec.from_json({"model": model, "server": url}), Reporter())
+        runtime.configure(True, None)
+        events = list(runtime.generate(requests))
+        runtime.close()
+    told = [event.tokens for event in events if isinstance(event, Generated)]
+    counts = {one.request.max_tokens: one.reply.generated_tokens for one in events if not isinstance(one, Generated)}
     assert counts == {30: 30, 12: 12}
     assert sum(told) == 42 and len(list(filter(None, told))) > len(requests)

@@ -7,8 +7,8 @@ import devicemark as api
 from devicemark.stats.causes import losses
 from devicemark.stats.loops import ends_in_a_loop
 from devicemark.store import recompute
-from devicemark.store.reader import read_folder
-from devicemark.store.rows import prompt_hash, read_row
+from devicemark.store.folder import read_folder
+from devicemark.store.items import prompt_hash, read_row
 from devicemark.support.data import text_hash
 
 PROSE = (

@@ -10,7 +10,7 @@ from support.verdicts import RIGHT, WRONG, lettered_run
 import devicemark as api
 from devicemark.stats.compare import paired_lines
 from devicemark.stats.paired import mcnemar_p
-from devicemark.store.reader import as_run
+from devicemark.store.folder import as_run
 
 
 def test_a_real_difference_and_what_the_cap_cost(made_up_runs):

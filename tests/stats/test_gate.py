@@ -11,7 +11,7 @@ from support.verdicts import RIGHT, WRONG, lettered_run, line
 import devicemark as api
 from devicemark.stats.lineup import compare_runs
 from devicemark.stats.paired import edge_of_chance, mcnemar_p
-from devicemark.store.reader import RunFolder, as_run, read_folder
+from devicemark.store.folder import RunFolder, as_run, read_folder
 
 
 def gated(a, b, margin=None):

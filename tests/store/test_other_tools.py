@@ -4,11 +4,11 @@ import json
 import shutil
 
 import pytest
-from support.commands import as_json, devicemark, edit_json, read_rows, refusal, write_rows
+from support.commands import as_json, deviations, devicemark, edit_json, read_rows, refusal, write_rows
 from support.thinker import BATTERY
 
 import devicemark as api
-from devicemark.store.reader import read_folder
+from devicemark.store.folder import read_folder
 
 
 @pytest.fixture
@@ -72,4 +72,4 @@ def test_replies_to_other_prompts_stay_a_partial_run_when_scored_again(reference
     folder = shutil.copytree(reference / "cases/reference_run", tmp_path / "run", copy_function=shutil.copyfile)
     first, *rest = read_rows(folder / "items.jsonl")
     write_rows(folder / "items.jsonl", [first | {"prompt": first["prompt"] + " Here is a hint."}, *rest])
-    assert api.score(folder, out=tmp_path / "again").deviations == ["1 prompt not the battery's"]
+    assert deviations(api.score(folder, out=tmp_path / "again")) == ["1 prompt not the battery's"]

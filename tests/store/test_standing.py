@@ -3,14 +3,14 @@
 import shutil
 
 import pytest
-from support.commands import as_json, devicemark, edit_json, recompute, refusal, write_rows
+from support.commands import as_json, deviations, devicemark, edit_json, recompute, refusal, write_rows
 from support.folders import tamper
 from support.thinker import BATTERY
 
 import devicemark as api
 from devicemark.report.card import card
 from devicemark.report.summary import span
-from devicemark.store.reader import read_folder
+from devicemark.store.folder import read_folder
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def score(tmp_path):
 def test_replies_that_show_another_cap_make_a_partial_run(reply, deviation, score, tmp_path):
     devicemark(*score(reply, {"generated_tokens": 20}))
     run = api.load(tmp_path / "phone")
-    assert run.setup["deviations"] == run.deviations == ([deviation] if deviation else [])
+    assert run.setup["deviations"] == deviations(run) == ([deviation] if deviation else [])
     edit_json(run.path / "setup.json", deviations=[])
     [row] = as_json("board", run.path, "--out", tmp_path / "site")["rows"]
     assert (row["rank"], row["partial"]) == ((None, deviation) if deviation else (1, ""))
@@ -64,7 +64,7 @@ def test_anothers_folder_with_a_low_cap_stays_partial_when_scored_again(stated, 
     scores = (folder / "scores.json").read_text()
     (folder / "scores.json").write_text(scores.replace('"max_tokens": 4096', f'"max_tokens": {stated}'))
     expected = ["a cap of 256 tokens" if stated == 256 else "63 replies capped early, at 256 tokens or fewer"]
-    assert api.load(folder).deviations == api.score(folder, out=tmp_path / "ours").deviations == expected
+    assert deviations(api.load(folder)) == deviations(api.score(folder, out=tmp_path / "ours")) == expected
 
 
 def test_another_scoring_version_is_said_wherever_runs_meet(small_run, made_up_runs, tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from devicemark.cli import cli
+from devicemark.core import wording
 
 CASES = Path(__file__).parents[1] / "cases"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -71,6 +72,10 @@ def read_rows(path):
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def deviations(run):
+    return list(map(wording.words, run.deviations))
 
 
 def journal_length(folder):

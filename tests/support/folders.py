@@ -7,7 +7,7 @@ import devicemark
 from devicemark.batteries import load_battery
 from devicemark.report.readme import readme
 from devicemark.store import recompute
-from devicemark.store.reader import read_unchecked
+from devicemark.store.folder import read_unchecked
 from support.commands import read_rows, write_rows
 
 HOSTILE = '=cmd() <script>window.hacked = true</script><img src=x onerror="window.hacked = true">'

@@ -10,9 +10,9 @@ from support.reciter import Recital, write_reciter
 from support.thinker import BATTERY, CAP, END
 
 import devicemark as api
-from devicemark.options.reading import ReadingOptions
+from devicemark.core.options import ReplayOptions
 from devicemark.store import recompute
-from devicemark.store.reader import RunFolder, as_run
+from devicemark.store.folder import RunFolder, as_run
 from devicemark.support.reporter import Reporter
 from devicemark.verifier.authorship import check_authorship
 from devicemark.verifier.replay.model import ReadingModel
@@ -37,7 +37,7 @@ def honest(built_once, thinkers, battery):
 
 @pytest.fixture(scope="module")
 def model(thinkers):
-    return ReadingModel(ReadingOptions(str(thinkers / "plain")), Reporter())
+    return ReadingModel(ReplayOptions(str(thinkers / "plain")), Reporter())
 
 
 def read(files, model, first=None, second=None, /, **setup):
@@ -69,7 +69,7 @@ def test_each_way_of_thinking_passes_in_our_format_and_the_replicas(
     style, thinking, dtype, thinkers, battery, tmp_path
 ):
     files = api.run(thinkers / style, battery=battery, max_tokens=CAP, thinking=thinking, dtype=dtype, out=tmp_path)
-    model = ReadingModel(ReadingOptions(str(thinkers / style)), Reporter())
+    model = ReadingModel(ReplayOptions(str(thinkers / style)), Reporter())
     for one in (
         files,
         RunFolder(files.path, {"thinking": thinking == "on", "max_tokens": CAP}, files.scores, files.items),
@@ -141,7 +141,7 @@ def test_a_sample_cannot_be_foreseen_from_any_seed_and_says_what_it_left(honest,
     files, drawn = api.load(honest / "run"), set()
     for _ in range(40):
         random.seed(0)
-        model = ReadingModel(ReadingOptions(str(thinkers / "plain"), sample=1), Reporter())
+        model = ReadingModel(ReplayOptions(str(thinkers / "plain"), sample=1), Reporter())
         drawn |= {row.key for row in model.draw(as_run(files).rows)}
         if len(drawn) == 2:
             break
@@ -163,16 +163,16 @@ def test_a_gguf_reads_its_own_run(thinker_ggufs, battery, tmp_path):
 
 def test_a_quantized_run_is_read_by_its_own_quantization_and_a_long_one_with_more_room(thinker_ggufs, honest):
     run = as_run(files := api.load(honest / "run"))
-    model = ReadingModel(ReadingOptions(str(thinker_ggufs / "plain.gguf")), Reporter())
-    assert tolerance_for(run.setup, model.identity, run.rows).logits == 0.8
-    assert tolerance_for(run.setup, model.identity, run.rows * 10_000).logits > 2
+    model = ReadingModel(ReplayOptions(str(thinker_ggufs / "plain.gguf")), Reporter())
+    assert tolerance_for(run.setup, model.info, run.rows).logits == 0.8
+    assert tolerance_for(run.setup, model.info, run.rows * 10_000).logits > 2
     assert [read(files, model, quantization=one).status for one in (None, "Q4_K_M")] == ["unproven"] * 2
 
 
 @pytest.mark.parametrize(("wide", "passed"), [(1, 2), (2, 0)])
 def test_a_few_wide_ties_pass_and_many_do_not(wide, passed, honest, thinkers, monkeypatch):
     monkeypatch.setattr("devicemark.verifier.authorship.tolerance_for", lambda *_: quantized_tolerance(10_000))
-    model = ReadingModel(ReadingOptions(str(thinkers / "plain")), Reporter())
+    model = ReadingModel(ReplayOptions(str(thinkers / "plain")), Reporter())
     script = [*model.backend.encode("\\boxed{A}"), *model.token_ids((END,))]
     model.reader = Recital(script, dict.fromkeys(range(wide), *model.backend.encode("?")), lead=1.2)
     report = read(api.load(honest / "run"), model)
@@ -183,14 +183,14 @@ def test_stray_bytes_raise_no_false_alarm(battery, tmp_path):
     reciter = write_reciter(tmp_path / "reciter", b"\t\xe6\x9d-\xff\xf0\x9f\xa6\x89 ")
     files = api.run(reciter, battery=battery, max_tokens=CAP, out=tmp_path)
     assert files.items[0]["answer"] == "\ufffd-\ufffd🦉"
-    assert read(files, ReadingModel(ReadingOptions(str(reciter)), Reporter())).reading.passed == 2
+    assert read(files, ReadingModel(ReplayOptions(str(reciter)), Reporter())).reading.passed == 2
 
 
 @pytest.mark.parametrize(
     "reply", ["<answer>B</answer>", "<think>\n\n</think>\n\nB", "<think></think><SOLUTION>B</SOLUTION>"]
 )
 def test_what_a_row_loses_with_thinking_off_raises_no_false_alarm(reply, honest, thinkers):
-    model = ReadingModel(ReadingOptions(str(thinkers / "plain")), Reporter())
+    model = ReadingModel(ReplayOptions(str(thinkers / "plain")), Reporter())
     model.reader = Recital([*model.backend.encode(reply), *model.token_ids((END,))])
     files = api.load(honest / "run")
     # The second row is as an earlier release wrote it.
@@ -213,7 +213,7 @@ def test_agreement_is_whole_for_the_models_own_run_and_counts_each_token_that_st
 def test_a_real_models_run_by_an_earlier_release_passes():
     files = api.load(CASES / "format-1")
     report = Report(files.name)
-    check_authorship(as_run(files), report, ReadingModel(ReadingOptions(SMOLLM), Reporter()))
+    check_authorship(as_run(files), report, ReadingModel(ReplayOptions(SMOLLM), Reporter()))
     assert (report.status, report.reading.tolerance, report.reading.passed) == ("sound", "float32", 3)
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from devicemark.batteries import load_battery
 from devicemark.batteries.sources import data_folder
-from devicemark.engine.job import Generation, Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.events import all_replies
+from devicemark.core.options import ModelOptions, RuntimeOptions
+from devicemark.core.request import TokenRequest
 from devicemark.runtimes.llama_cpp.client import LlamaClient
 from devicemark.runtimes.llama_cpp.process import LlamaProcess
 from devicemark.runtimes.llama_cpp.program import Program
@@ -26,13 +27,11 @@ def prompts(workload: Json) -> tuple[ModelFiles, list[str]]:
 
 def _timed(workload: Json, generate) -> Json:
     files, texts = prompts(workload)
-    done: list[Generation] = []
     stop = frozenset([files.tokenizer.eos_token_id])
-    job = Job([files.encode(text) for text in texts], workload["max_tokens"], stop, done.append)
+    requests = [TokenRequest(files.encode(text), workload["max_tokens"], stop) for text in texts]
     start = time.perf_counter()
-    generate(job)
-    seconds = time.perf_counter() - start
-    return {"seconds": seconds, "outputs": [reply.ids for reply in sorted(done, key=lambda reply: reply.index)]}
+    replies = all_replies(requests, generate(requests))
+    return {"seconds": time.perf_counter() - start, "outputs": [reply.token_ids for reply in replies]}
 
 
 def devicemark(workload: Json, _: str) -> Json:
@@ -48,7 +47,10 @@ def llama_server(workload: Json, setting: str) -> Json:
     gguf, slots, *flags = shlex.split(setting)
     server = LlamaProcess(Program(None, cpu_only=False), Path(gguf), int(slots), workload["max_tokens"] + 1024, flags)
     try:
-        return _timed(workload, lambda job: LlamaClient(server.endpoint, Reporter()).generate(job, server.slots))
+        return _timed(
+            workload,
+            lambda requests: LlamaClient(server.endpoint, Reporter()).generate(requests, server.slots, polls=False),
+        )
     finally:
         server.stop()
 

@@ -17,9 +17,9 @@ def _picks(question, sums: list[float]) -> list[int]:
 
 
 def devicemark(workload: Json, _: str) -> Json:
+    from devicemark.core.options import ModelOptions, RuntimeOptions
     from devicemark.likelihood.asking import choose
     from devicemark.likelihood.encoding import Encoder
-    from devicemark.options import ModelOptions, RuntimeOptions
     from devicemark.runtimes import open_local
     from devicemark.support.reporter import Reporter
 

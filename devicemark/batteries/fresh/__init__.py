@@ -18,8 +18,9 @@ from devicemark.batteries.published import (
     replica_choice_prompt,
     replica_math_prompt,
 )
+from devicemark.core.item import Item
+from devicemark.core.messages import conversation
 from devicemark.tasks.ifeval import IfevalItem
-from devicemark.tasks.item import Item
 from devicemark.tasks.math import MathItem
 from devicemark.tasks.mmlu_pro import ChoiceItem
 
@@ -53,7 +54,12 @@ def _draw(seed: int, make: Maker, kinds: list[str], count: int) -> list[Item]:
 def _instruction_item(rng: random.Random, kind: str, level: int) -> Item:
     prompt, rules = instructions.request(rng, kind, level)
     return IfevalItem(
-        "ifeval", "", prompt, kind.split(":")[0], instruction_ids=tuple(rules), kwargs=tuple(rules.values())
+        "ifeval",
+        "",
+        conversation(prompt),
+        kind.split(":")[0],
+        instruction_ids=tuple(rules),
+        kwargs=tuple(rules.values()),
     )
 
 
@@ -61,9 +67,9 @@ def _choice_item(rng: random.Random, kind: str, level: int) -> Item:
     question, right, options = choices.GENERATORS[kind](rng, level)
     rng.shuffle(options)
     gold = ascii_uppercase[options.index(right)]
-    return ChoiceItem("mmlu_pro", "", replica_choice_prompt(question, options), kind, gold, len(options))
+    return ChoiceItem("mmlu_pro", "", conversation(replica_choice_prompt(question, options)), kind, gold, len(options))
 
 
 def _math_item(rng: random.Random, kind: str, level: int) -> Item:
     problem, gold = problems.GENERATORS[kind](rng, level)
-    return MathItem("math", "", replica_math_prompt(problem), kind.split(":")[0], gold)
+    return MathItem("math", "", conversation(replica_math_prompt(problem)), kind.split(":")[0], gold)

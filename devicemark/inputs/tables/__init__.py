@@ -73,9 +73,7 @@ def _read_workbook(path: Path, columns: Columns) -> Table:
         raise too_big(f"{path}, unpacked,")
     warnings = []
     if others := [repr(other) for other in sheets if other != name]:
-        warnings.append(
-            f"Warning: {path}: only the sheet {name!r} is read. It is the one with a header, unlike {some(others)}."
-        )
+        warnings.append(f"{path}: only the sheet {name!r} is read. It is the one with a header, unlike {some(others)}.")
     return Table(list(named_rows(path, lines, columns)), warnings)
 
 

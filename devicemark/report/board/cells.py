@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from devicemark.records import Interval
+from devicemark.core.record import Interval
 from devicemark.report.summary import percent, span, whole
 
 _SMALLEST_P_SHOWN = 1e-6

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from devicemark.core.metrics import Figure
 from devicemark.report.board.cells import Cell, decimal_cell, score_cell, share_cell, whole_cell
 from devicemark.report.board.entries import Entry
 from devicemark.stats.causes import CAUSES
-from devicemark.store.scores import Figure
 from devicemark.support.data import whole_characters
 
 _BRIEFLY = {

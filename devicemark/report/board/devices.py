@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from devicemark.batteries.sampling import grouped
-from devicemark.store.scores import Measurement
+from devicemark.core.metrics import Measurement
 from devicemark.store.speeds import device_key
 from devicemark.support.data import whole_characters
 

@@ -4,14 +4,14 @@ import statistics
 from dataclasses import dataclass, field
 
 from devicemark.batteries.sampling import grouped
-from devicemark.records import Row, SuiteVerdict
+from devicemark.core.metrics import Figure, Frontier
+from devicemark.core.result import Result, SuiteVerdict
 from devicemark.report.board.devices import Speed, speeds_of
 from devicemark.report.board.naming import Name
 from devicemark.stats.causes import Loss, losses
 from devicemark.store import recompute
-from devicemark.store.reader import Run, read_speed
-from devicemark.store.scores import Figure, Frontier
-from devicemark.store.speeds import size_on_disk_mb
+from devicemark.store.folder import RunFolder
+from devicemark.store.speeds import read_speeds, size_on_disk_mb
 from devicemark.tasks import title
 
 
@@ -28,7 +28,7 @@ class Entry:
     speeds: list[Speed]
     quantization: str | None = None
     # A row of the published board has no folder, and so none of these.
-    run: Run | None = None
+    run: RunFolder | None = None
     thinking: str | None = None
     thinking_budget: int | None = None
     n: int | None = None
@@ -54,11 +54,11 @@ def best_first(entries: list[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: -entry.composite.value if entry.composite else 0)
 
 
-def entry_of(run: Run, called: Name) -> Entry:
-    setup, scores = run.setup, run.scores
+def entry_of(run: RunFolder, called: Name) -> Entry:
+    setup, scores = run.config, run.metrics
     headline = ("score", "score_ci") if run.is_likelihood else ("acc", "ci")
-    seconds = [row.seconds for row in run.rows if row.seconds is not None]
-    lost = {} if run.is_likelihood else losses(run.rows)
+    seconds = [row.seconds for row in run.results if row.seconds is not None]
+    lost = {} if run.is_likelihood else losses(run.results)
     return Entry(
         called=called,
         run=run,
@@ -68,7 +68,7 @@ def entry_of(run: Run, called: Name) -> Entry:
         thinking=setup.thinking,
         thinking_budget=setup.thinking_budget,
         runtime=" ".join(filter(None, (setup.backend, setup.quantization, setup.dtype))),
-        n=len(run.rows),
+        n=len(run.results),
         composite=scores.composite,
         tests={
             name: Figure(value=getattr(test, headline[0]), ci=getattr(test, headline[1]))
@@ -78,13 +78,15 @@ def entry_of(run: Run, called: Name) -> Entry:
         median_tokens=scores.median_tokens,
         median_seconds=statistics.median(seconds) if seconds else None,
         frontier=points_of(scores.time_frontier),
-        speeds=speeds_of(read_speed(run.path)),
+        speeds=speeds_of(read_speeds(run.path)),
         size_on_disk_mb=size_on_disk_mb(run),
         losses=lost,
-        lost_to_thinking=round(lost["thought_unclosed"].items / len(run.rows), 4) if lost and run.thinks else None,
+        lost_to_thinking=round(lost["thought_unclosed"].items / len(run.results), 4)
+        if lost and run.config.thinks
+        else None,
         categories={
             name: (round(recompute.accuracy([row.tally for row in rows]), 4), len(rows))
-            for name, rows in grouped(run.rows, _category).items()
+            for name, rows in grouped(run.results, _category).items()
         },
     )
 
@@ -93,7 +95,7 @@ def points_of(curve: Frontier | None) -> list[tuple[float, float]]:
     return [(budget, share) for budget, share in zip(curve.b, curve.acc, strict=False) if budget] if curve else []
 
 
-def _category(row: Row) -> str:
+def _category(row: Result) -> str:
     facets = row.verdict.facets if isinstance(row.verdict, SuiteVerdict) else {}
     group = row.group or facets.get("topic") or next(reversed(facets.values()), "")
     return f"{title(row.test)}: {group.replace('_', ' ') or 'all'}"

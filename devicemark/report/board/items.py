@@ -2,17 +2,17 @@
 
 from urllib.parse import quote
 
-from devicemark.records import Pick, Row
-from devicemark.store.reader import Run
+from devicemark.core.result import Pick, Result
+from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json, whole_characters
 from devicemark.tasks.ifeval import IfevalVerdict
 
 
-def items_of(run: Run) -> list[Json]:
-    return [_item(row, run.setup.system) for row in run.rows]
+def items_of(run: RunFolder) -> list[Json]:
+    return [_item(row, run.line(row), run.config.system) for row in run.results]
 
 
-def _item(row: Row, system: str | None) -> Json:
+def _item(row: Result, line: Json, system: str | None) -> Json:
     test = whole_characters(row.test)
     fields = {
         "id": f"{quote(test, safe='')}/{whole_characters(row.key)}",
@@ -20,20 +20,20 @@ def _item(row: Row, system: str | None) -> Json:
         "key": row.key,
         "correct": row.correct,
         "cause": row.cause,
-        "facts": " · ".join(_facts(row)),
+        "facts": " · ".join(_facts(row, line)),
         "system": row.system or system,
-        "prompt": row.prompt or _lines(row.written.get("ctx")),
+        "prompt": row.prompt or _lines(line.get("ctx")),
         "thinking": row.thinking,
         "answer": row.answer,
-        "options": _options(row),
+        "options": _options(row, line),
     }
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _facts(row: Row) -> list[str]:
+def _facts(row: Result, line: Json) -> list[str]:
     named = {"read as": "parsed", "gold": "gold", "check:": "check"}
-    facts = [f"{words} {row.written[name]}" for words, name in named.items() if row.written.get(name) is not None]
-    if row.written.get("missing"):
+    facts = [f"{words} {line[name]}" for words, name in named.items() if line.get(name) is not None]
+    if line.get("missing"):
         facts.append("no reply was given")
     if row.generated_tokens is not None:
         facts.append(f"{row.generated_tokens:,} tokens")
@@ -57,10 +57,10 @@ def _lines(context: object) -> str | None:
     return "\n".join(map(str, context)) if isinstance(context, list) else str(context)
 
 
-def _options(row: Row) -> str | None:
+def _options(row: Result, line: Json) -> str | None:
     if not isinstance(row.verdict, Pick):
         return None
-    endings = row.written.get("endings")
+    endings = line.get("endings")
     texts = dict(enumerate(endings)) if isinstance(endings, list) else {}
     return "\n".join(
         f"{'gold' if nth == row.verdict.label else '':4} {likelihood:8.2f} {texts.get(nth, '')}"

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from devicemark.records import Setup
-from devicemark.store.reader import Run
+from devicemark.core.config import RunConfig
+from devicemark.store.folder import RunFolder
 from devicemark.support.data import json_hash, whole_characters
 
 _OWNER = re.compile(r"^[\w.-]+/(?=[^/])")
@@ -40,23 +40,23 @@ def _listed(*parts: str) -> str:
     return " · ".join(filter(None, parts))
 
 
-def names_of(runs: list[Run]) -> list[Name]:
+def names_of(runs: list[RunFolder]) -> list[Name]:
     names = [_name(run, link) for run, link in zip(runs, _links(runs), strict=True)]
     # Runs of different tables are told apart by their table.
     looks = [
-        (run.standing.battery, run.standing.other_deviations, name.label) for run, name in zip(runs, names, strict=True)
+        (run.conditions.battery, run.conditions.without_budget().deviations, run.conditions.own_cap, name.label)
+        for run, name in zip(runs, names, strict=True)
     ]
     return [
         replace(name, apart=name.id) if looks.count(look) > 1 else name for name, look in zip(names, looks, strict=True)
     ]
 
 
-def _links(runs: list[Run]) -> list[str]:
+def _links(runs: list[RunFolder]) -> list[str]:
     """A folder's name. Folders of one name are told apart by what they hold, and never by their order."""
     folders = Counter(run.name for run in runs)
     links = [
-        run.name if folders[run.name] == 1 else f"{run.name}~{json_hash([run.files.setup, run.files.items])[:6]}"
-        for run in runs
+        run.name if folders[run.name] == 1 else f"{run.name}~{json_hash([run.setup, run.items])[:6]}" for run in runs
     ]
     return distinct([whole_characters(link) for link in links])
 
@@ -70,8 +70,8 @@ def distinct(names: list[str]) -> list[str]:
     return list(taken)
 
 
-def _name(run: Run, link: str) -> Name:
-    setup = run.setup
+def _name(run: RunFolder, link: str) -> Name:
+    setup = run.config
     precision = setup.quantization or setup.dtype or ""
     title = _FILE_TYPE.sub("", _OWNER.sub("", setup.model))
     if precision:
@@ -79,7 +79,7 @@ def _name(run: Run, link: str) -> Name:
     return Name(link, title, precision, _thinking(setup), setup.backend or "")
 
 
-def _thinking(setup: Setup) -> str:
+def _thinking(setup: RunConfig) -> str:
     if setup.thinking_budget is not None:
         return f"thinking budget {setup.thinking_budget}"
     return "" if setup.thinking == "none" else f"thinking {setup.thinking}"

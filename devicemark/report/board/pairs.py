@@ -8,7 +8,7 @@ from devicemark.report.board.entries import Entry, best_first
 from devicemark.stats.compare import paired_lines
 from devicemark.stats.comparison import Line
 from devicemark.stats.prompting import prompting_differences
-from devicemark.store.reader import Run
+from devicemark.store.folder import RunFolder
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.shell import pasteable
 from devicemark.tasks import title
@@ -46,7 +46,7 @@ def pairs_of(entries: list[Entry]) -> list[Pair]:
     return [pair for one, other in combinations(runs, 2) if (pair := _pair(*one, *other))]
 
 
-def _pair(a_id: str, a: Run, b_id: str, b: Run) -> Pair | None:
+def _pair(a_id: str, a: RunFolder, b_id: str, b: RunFolder) -> Pair | None:
     try:
         tests, composite = paired_lines(a, b)
     except DevicemarkError:

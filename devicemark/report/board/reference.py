@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from devicemark.records import Interval, Number, first_fault
+from devicemark.core.metrics import Figure, Frontier
+from devicemark.core.record import Interval, Number, first_fault
 from devicemark.report.board.devices import Speed
 from devicemark.report.board.entries import Entry, points_of
 from devicemark.report.board.naming import Name
 from devicemark.report.board.ranking import Group
-from devicemark.store.scores import Figure, Frontier
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import read_rows
 

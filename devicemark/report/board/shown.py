@@ -1,6 +1,7 @@
 """All that the page shows but the items. No user's word is ever a key here, as JavaScript gives some a meaning."""
 
 from devicemark.batteries import named_battery
+from devicemark.core.wording import listed, words
 from devicemark.report.board.budgets import sweeps_of
 from devicemark.report.board.cells import Cell, decimal_cell, points, share_cell, whole_cell
 from devicemark.report.board.columns import briefly, columns_of_replies, columns_of_tests, figure_cell
@@ -29,16 +30,17 @@ def page_data(groups: list[Group], item_files: dict[str, str]) -> Json:
 
 def _table_id(group: Group) -> str:
     """From what its runs have in common, so that a link outlives a rebuild."""
-    if (standing := group.standing) is None:
+    if (conditions := group.conditions) is None:
         return "published"
-    digest = json_hash([standing.battery, standing.deviations, sorted(standing.prompts.items())])
-    return (digest if named_battery(standing.battery)[0] else keyed(digest))[:8]
+    rules = [*map(words, conditions.deviations), *filter(None, [conditions.own_cap])]
+    digest = json_hash([conditions.battery, rules, sorted(conditions.prompts.items())])
+    return (digest if named_battery(conditions.battery)[0] else keyed(digest))[:8]
 
 
 def _table(groups: list[Group], item_files: dict[str, str]) -> Json:
     first, rows = groups[0], best_first([row for group in groups for row in group.rows])
     is_ranked = any(row.rank for row in rows)
-    partial = "; ".join(first.standing.deviations) if first.standing else ""
+    partial = listed(first.conditions.deviations) if first.conditions else ""
     # Unranked runs need no walls between their budgets.
     blocks = [_block_title(group) for group in groups] if is_ranked and any(group.partial for group in groups) else [""]
     block_of = {row.called.id: nth % len(blocks) for nth, group in enumerate(groups) for row in group.rows}
@@ -84,7 +86,7 @@ def _run(row: Entry, item_files: dict[str, str]) -> Json:
         "detail": called.detail,
         "label": called.label,
         "folder": row.name,
-        "deviations": "; ".join(row.run.deviations) if row.run else "",
+        "deviations": listed(row.run.deviations) if row.run else "",
         "items_file": item_files.get(called.id),
         "rank": row.shown_rank,
         "score": figure_cell(row.composite),

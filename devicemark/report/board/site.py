@@ -10,7 +10,7 @@ from devicemark.report.board.reference import reference_group
 from devicemark.report.board.shown import page_data
 from devicemark.report.board.tables import flat_rows, write_tables
 from devicemark.report.private import publishable
-from devicemark.store.reader import Run
+from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json, text_hash
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import file_hash, read_object, write_object, write_whole
@@ -22,15 +22,15 @@ _LAST_SCRIPT = "start.js"
 _FILES, _WRITTEN = ("index.html", "board.md", "board.csv", "board.parquet"), "written.json"
 
 
-def write_board(runs: list[Run], out: Path, reference: Path | None, with_text: bool = False) -> list[Json]:
+def write_board(runs: list[RunFolder], out: Path, reference: Path | None, with_text: bool = False) -> list[Json]:
     with publishable(runs, with_text) as copies:
         return _write_site(runs, copies, out, reference)
 
 
-def _write_site(runs: list[Run], copies: list[Run], out: Path, reference: Path | None) -> list[Json]:
+def _write_site(runs: list[RunFolder], copies: list[RunFolder], out: Path, reference: Path | None) -> list[Json]:
     """The figures come from each run. Its name and its items come from its copy, which may lack its text."""
     by_path = {copy.path: copy for copy in copies}
-    runs = [replace(run, files=replace(run.files, path=copy.path)) for run, copy in zip(runs, copies, strict=True)]
+    runs = [replace(run, path=copy.path) for run, copy in zip(runs, copies, strict=True)]
     index, items = out / "index.html", out / "board-items"
     _refuse_others_files(out, items / _WRITTEN)
     published = [reference_group(reference)] if reference else []
@@ -62,7 +62,7 @@ def _refuse_others_files(out: Path, record: Path) -> None:
             )
 
 
-def _write_items(run: Run, folder: Path) -> str:
+def _write_items(run: RunFolder, folder: Path) -> str:
     """The file is named by what it holds, so a page from before a rebuild gets its own items or none."""
     items = _script(items_of(run))
     name = f"run-{text_hash(items)[:16]}.js"

@@ -7,12 +7,12 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 
+from devicemark.core.metrics import Figure
 from devicemark.report.board.board_md import board_md
 from devicemark.report.board.devices import devices_of
 from devicemark.report.board.entries import Entry
 from devicemark.report.board.ranking import Group
 from devicemark.stats.causes import CAUSES
-from devicemark.store.scores import Figure
 from devicemark.support.data import Json, whole_characters
 from devicemark.support.files import write_whole
 

@@ -1,12 +1,13 @@
 """ExecuTorch, by a decoding loop of our own: its TextLLMRunner takes text, and miscounts."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.events import Events
+from devicemark.core.options import ModelOptions, RuntimeOptions
+from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import locate
-from devicemark.runtimes.base import Identity
+from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.executorch.process import WorkerProcess, find_python
 from devicemark.runtimes.executorch.program import read_program
 from devicemark.runtimes.model_files import ModelFiles
@@ -66,7 +67,7 @@ class ExecuTorchBackend:
         self.vocabulary, self.context = files.vocabulary, program.context
         self.encode, self.decode = files.encode, files.decode
         variant = artifact.path.stem if artifact.part else program.quantization
-        self.identity = Identity(
+        self.info = ModelInfo(
             artifact.name,
             "executorch",
             artifact.commit,
@@ -84,9 +85,9 @@ class ExecuTorchBackend:
             self._idle.append(self._start_worker())
             self._facts = self._idle[0].facts
 
-    def generate(self, job: Job) -> None:
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         self.load()
-        generate_one_by_one(job, self._continuation, self._at_once)
+        return generate_one_by_one(requests, self._continuation, self._at_once)
 
     def _continuation(self, prompt: list[int], cap: int) -> Generator[int, None, None]:
         worker, chunk = self._take_worker(), self._program.chunk

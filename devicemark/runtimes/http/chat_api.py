@@ -5,32 +5,35 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel
 
-from devicemark.runtimes.http.pool import Tell
-from devicemark.runtimes.speakers.seam import Said
+from devicemark.core.reply import Reply
+from devicemark.runtimes.http.pool import OnTokens
 from devicemark.support.data import Json, whole_characters
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
 
 
 @dataclass(frozen=True)
-class Question:
-    message: str
-    cap: int
+class ChatCall:
+    """One request to a chat API."""
+
+    # The messages after any system prompt, which is in `arguments`.
+    turns: list[Json]
+    max_tokens: int
     thinking: bool
     # The template's, for a server that takes them.
     arguments: Json
 
     @property
-    def turns(self) -> list[Json]:
+    def messages(self) -> list[Json]:
         system = [{"role": "system", "content": self.arguments["system"]}] if "system" in self.arguments else []
-        return [*system, {"role": "user", "content": self.message}]
+        return [*system, *self.turns]
 
 
 class ChatApi(Protocol):
-    def greet(self, question: Question) -> Said:
+    def greet(self, call: ChatCall) -> Reply:
         """The first request, which loads the model and finds out what the server takes."""
 
-    def complete(self, question: Question, tell: Tell) -> Said:
+    def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
         """One try."""
 
     def make_room(self, tokens: int) -> None: ...
@@ -55,20 +58,22 @@ class Message(BaseModel, extra="allow"):
 class Transcript:
     """A message as its pieces arrive. Each counts as a token until the server gives its own count."""
 
-    def __init__(self, tell: Tell) -> None:
-        self._tell = tell
+    def __init__(self, on_tokens: OnTokens) -> None:
+        self._on_tokens = on_tokens
         self.pieces: list[tuple[str, str]] = []
 
     def add(self, message: Message) -> None:
         if any(parts := message.parts()):
             self.pieces.append(parts)
-        self._tell(int(any(parts)))
+        self._on_tokens(int(any(parts)))
 
-    def close(self, tokens: int | None) -> tuple[str, str]:
-        """The thought and the text."""
-        self._tell(max((tokens or 0) - len(self.pieces), 0))
-        thoughts, texts = (piece[0] for piece in self.pieces), (piece[1] for piece in self.pieces)
-        return whole_characters("".join(thoughts)), whole_characters("".join(texts))
+    def reply(self, tokens: int | None) -> Reply:
+        """`tokens` is the server's count."""
+        self._on_tokens(max((tokens or 0) - len(self.pieces), 0))
+        thought, text = (whole_characters("".join(piece[part] for piece in self.pieces)) for part in (0, 1))
+        if thought:
+            return Reply(answer=text, thinking=thought, generated_tokens=tokens)
+        return Reply(text, generated_tokens=tokens)
 
 
 def _text(value: Any) -> str:

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
 
-from devicemark.runtimes.http.chat_api import Message, Question, Transcript
+from devicemark.core.reply import Reply
+from devicemark.runtimes.http.chat_api import ChatCall, Message, Transcript
 from devicemark.runtimes.http.endpoint import Endpoint
-from devicemark.runtimes.http.pool import Tell
+from devicemark.runtimes.http.pool import OnTokens
 from devicemark.runtimes.http.retry import Transient
 from devicemark.runtimes.llama_cpp.client import BASIC_GREEDY
-from devicemark.runtimes.speakers.seam import Said
 from devicemark.support.data import Json, json_hash
 
 _LOOP_ERROR = "token repeat limit reached"
@@ -50,15 +51,15 @@ class OllamaApi:
         self.former_fingerprint = json_hash([shown.modelfile, facts])
         self._can_think = "thinking" in shown.capabilities
 
-    def greet(self, question: Question) -> Said:
-        return self.complete(question, lambda count: None)
+    def greet(self, call: ChatCall) -> Reply:
+        return self.complete(call, lambda count: None)
 
-    def complete(self, question: Question, tell: Tell) -> Said:
-        said = self._ask(question, tell)
+    def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
+        reply = self._ask(call, on_tokens)
         # Ollama cuts off a loop by just ending its stream. Only a second try tells that from a stream that broke.
-        if said.ended_by == "runtime" and self._ask(question, lambda count: tell(0)) != said:
+        if reply.ended_by_runtime and self._ask(call, lambda count: on_tokens(0)) != reply:
             raise Transient("a reply that broke off")
-        return said
+        return reply
 
     def make_room(self, tokens: int) -> None:
         self._room = max(self._room, (tokens // 1024 + 1) * 1024)
@@ -66,21 +67,21 @@ class OllamaApi:
     def describe(self) -> Json:
         return {"api": "ollama", "num_ctx": self._room}
 
-    def _ask(self, question: Question, tell: Tell) -> Said:
+    def _ask(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
         body = {
             "model": self._model,
-            "messages": question.turns,
-            "think": question.thinking and self._can_think,
+            "messages": call.messages,
+            "think": call.thinking and self._can_think,
             "stream": True,
             "shift": False,
             "truncate": False,
-            "options": BASIC_GREEDY | {"num_predict": question.cap, "num_ctx": self._room},
+            "options": BASIC_GREEDY | {"num_predict": call.max_tokens, "num_ctx": self._room},
         }
-        return self._endpoint.exchange("/api/chat", body, lambda events: _read(events, tell))
+        return self._endpoint.exchange("/api/chat", body, lambda events: _read(events, on_tokens))
 
 
-def _read(events: Iterator[Json], tell: Tell) -> Said:
-    transcript, last = Transcript(tell), _Chunk()
+def _read(events: Iterator[Json], on_tokens: OnTokens) -> Reply:
+    transcript, last = Transcript(on_tokens), _Chunk()
     try:
         for last in map(_Chunk.model_validate, events):
             transcript.add(last.message)
@@ -88,14 +89,11 @@ def _read(events: Iterator[Json], tell: Tell) -> Said:
         # Later releases say that they have cut off a loop.
         if _LOOP_ERROR not in error.why:
             raise
-    thought, text = transcript.close(last.eval_count)
+    reply = replace(transcript.reply(last.eval_count), served_model=last.model)
     if last.done_reason is not None:
-        at_limit = last.done_reason == "length"
-        return Said(
-            text, "limit" if at_limit else "model", last.eval_count, thought, None, last.model, last.prompt_eval_count
-        )
+        return replace(reply, capped=last.done_reason == "length", prompt_tokens=last.prompt_eval_count)
     if not transcript.pieces:
         raise Transient("a reply that ended before it began")
     # No count comes with such a reply, but a stream has a piece for each token.
     tokens = len(transcript.pieces) if len(transcript.pieces) > 1 else None
-    return Said(text, "runtime", tokens, thought, model=last.model)
+    return replace(reply, generated_tokens=tokens, ended_by_runtime=True)

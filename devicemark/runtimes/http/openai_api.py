@@ -8,11 +8,11 @@ from dataclasses import replace
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.chat.template import DATE_STRING
-from devicemark.runtimes.http.chat_api import Message, Question, Transcript
+from devicemark.core.reply import Reply
+from devicemark.runtimes.http.chat_api import ChatCall, Message, Transcript
 from devicemark.runtimes.http.endpoint import Endpoint
-from devicemark.runtimes.http.pool import Tell
+from devicemark.runtimes.http.pool import OnTokens
 from devicemark.runtimes.http.retry import Rejected, Transient
-from devicemark.runtimes.speakers.seam import Said
 from devicemark.support.data import Json
 
 # Each runtime has its own name for the same setting. A strict server names the ones that it does not take.
@@ -56,24 +56,24 @@ class OpenAiApi:
         self._refused: set[str] = set()
         self._streams = True
 
-    def greet(self, question: Question) -> Said:
+    def greet(self, call: ChatCall) -> Reply:
         """Fields are given up only here. Later, an error that happens to name one must not change the protocol."""
-        said = self._negotiate(question)
-        if said.tokens is None and self._streams:
+        reply = self._negotiate(call)
+        if reply.generated_tokens is None and self._streams:
             # Some servers count tokens only in a whole answer, and the count matters more than the progress line.
             self._streams = False
             try:
-                said = self._negotiate(question)
+                reply = self._negotiate(call)
             finally:
-                self._streams = said.tokens is None
-        return said
+                self._streams = reply.generated_tokens is None
+        return reply
 
-    def complete(self, question: Question, tell: Tell) -> Said:
-        body = {"model": self._model, "messages": question.turns, "temperature": 0, "stream": False} | self._optional(
-            question
+    def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
+        body = {"model": self._model, "messages": call.messages, "temperature": 0, "stream": False} | self._optional(
+            call
         )
         path = f"{self._endpoint.api}/chat/completions"
-        return self._endpoint.exchange(path, body, lambda events: _read(events, tell))
+        return self._endpoint.exchange(path, body, lambda events: _read(events, on_tokens))
 
     def make_room(self, tokens: int) -> None:
         """The context was fixed when the server started."""
@@ -81,21 +81,21 @@ class OpenAiApi:
     def describe(self) -> Json:
         return {"api": "openai", "fields_refused": sorted(self._refused)}
 
-    def _optional(self, question: Question) -> Json:
-        arguments = {name: value for name, value in question.arguments.items() if name != "system"}
+    def _optional(self, call: ChatCall) -> Json:
+        arguments = {name: value for name, value in call.arguments.items() if name != "system"}
         fields = _EXTENSIONS | self._sampling | {"chat_template_kwargs": {"date_string": DATE_STRING, **arguments}}
         # Some servers read only one of the cap's two names.
-        fields |= {"max_tokens": question.cap, "max_completion_tokens": question.cap}
+        fields |= {"max_tokens": call.max_tokens, "max_completion_tokens": call.max_tokens}
         if self._streams and self._refused.isdisjoint(_STREAMING):
             fields |= _STREAMING
         return {name: value for name, value in fields.items() if name not in self._refused}
 
-    def _negotiate(self, question: Question) -> Said:
+    def _negotiate(self, call: ChatCall) -> Reply:
         while True:
             try:
-                return self.complete(question, lambda count: None)
+                return self.complete(call, lambda count: None)
             except Rejected as error:
-                named = set(self._optional(question)).intersection(re.findall(r"\w+", error.why))
+                named = set(self._optional(call)).intersection(re.findall(r"\w+", error.why))
                 if "max_completion_tokens" in named and "max_tokens" in named:
                     # An error that names both means the first, and offers the other in its place.
                     named.remove(max("max_tokens", "max_completion_tokens", key=error.why.index))
@@ -104,8 +104,8 @@ class OpenAiApi:
                 self._refused |= named
 
 
-def _read(events: Iterator[Json], tell: Tell) -> Said:
-    transcript, usage = Transcript(tell), Usage()
+def _read(events: Iterator[Json], on_tokens: OnTokens) -> Reply:
+    transcript, usage = Transcript(on_tokens), Usage()
     how = model = None
     for chunk in map(_Chunk.model_validate, events):
         model, usage = chunk.model or model, chunk.usage or usage
@@ -115,7 +115,11 @@ def _read(events: Iterator[Json], tell: Tell) -> Said:
     if how not in _ENDS:
         raise Transient(f"a reply that ended with {how!r:.40}")
     # A server that does not count may say 0.
-    tokens = usage.completion_tokens or None
-    thought, text = transcript.close(tokens)
-    said = Said(text, "limit" if how == "length" else "model", tokens, thought, None, model, usage.prompt_tokens)
-    return replace(said, thinking_tokens=usage.reasoning_tokens if thought and usage.reasoning_tokens else None)
+    reply = transcript.reply(usage.completion_tokens or None)
+    return replace(
+        reply,
+        capped=how == "length",
+        thinking_tokens=(reply.thinking and usage.reasoning_tokens) or None,
+        served_model=model,
+        prompt_tokens=usage.prompt_tokens,
+    )

@@ -4,10 +4,13 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from devicemark.core.events import Events, Failed, Finished, Generated, R
+from devicemark.core.reply import Reply
 from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.http.retry import Crowded, Rejected, Transient, persist, seconds_in
 from devicemark.support.errors import RunStopped
@@ -15,23 +18,20 @@ from devicemark.support.reporter import Reporter
 
 T = TypeVar("T")
 # Takes the number of tokens that have come since it was last called.
-Tell = Callable[[int], None]
+OnTokens = Callable[[int], None]
 _SILENCE_VARIABLE, _SILENCE_SECONDS, _NOTICES_IN_A_SILENCE = "DEVICEMARK_SILENCE_SECONDS", 900, 15
 _TRIES_ONCE_AN_ITEM_HAS_FAILED = 3
 
 
 @dataclass(frozen=True)
-class Batch(Generic[T]):
-    count: int
-    # One try at one request, on a thread of its own. All the rest but `ping` are called on the caller's.
-    attempt: Callable[[int, Tell], T]
-    on_result: Callable[[int, T], None]
-    on_failure: Callable[[int, str], None] = lambda index, why: None
-    on_tokens: Tell = lambda count: None
-    # The smallest request, which any server that is well answers. With none, the first failure is raised.
+class Batch(Generic[R, T]):
+    requests: Sequence[R]
+    # One try at one request, on a thread of its own.
+    attempt: Callable[[R, OnTokens], T]
+    # The smallest request, which any healthy server answers. With none, the first failure is raised.
     ping: Callable[[], object] | None = None
-    # For replies that are not streamed: looks at the server, and says whether it has moved on.
-    poll: Callable[[], bool] = lambda: False
+    # For replies that are not streamed: the new tokens, or None if the server has made no progress.
+    poll: Callable[[], int | None] = lambda: None
     # How many of these requests fit in the context, should they turn out to share it.
     fitting: int = 1
 
@@ -53,20 +53,21 @@ class Pool:
         # Shared by its batches: one that starts within another may wait for a slot while the other's replies stream.
         self.heard = time.monotonic()
 
-    def run(self, batch: Batch[T]) -> None:
-        _Flight(self, batch).run()
+    def generate(self, batch: Batch[R, Reply]) -> Events[R]:
+        with closing(_Flight(self, batch).run()) as outcomes:
+            for outcome in outcomes:
+                yield Finished(*outcome) if isinstance(outcome, tuple) else outcome
 
-    def one(self, attempt: Callable[[Tell], T]) -> T:
+    def one(self, attempt: Callable[[OnTokens], T]) -> T:
         """A request that the run cannot do without."""
-        results: list[T] = []
-        self.run(Batch(1, lambda index, tell: attempt(tell), lambda index, result: results.append(result)))
-        return results[0]
+        outcomes = list(_Flight(self, Batch([None], lambda _, on_tokens: attempt(on_tokens))).run())
+        return next(outcome[1] for outcome in outcomes if isinstance(outcome, tuple))
 
 
-class _Flight(Generic[T]):
-    def __init__(self, pool: Pool, batch: Batch[T]) -> None:
+class _Flight(Generic[R, T]):
+    def __init__(self, pool: Pool, batch: Batch[R, T]) -> None:
         self._pool, self._batch = pool, batch
-        self._waiting = deque(range(batch.count))
+        self._waiting = deque(range(len(batch.requests)))
         # Each request in flight, with the pool's width when it set out.
         self._running: dict[int, int] = {}
         self._events: queue.SimpleQueue[tuple[int, int | tuple[T] | _Failure | Exception]] = queue.SimpleQueue()
@@ -74,16 +75,17 @@ class _Flight(Generic[T]):
         self._an_item_has_failed = self._went_silent = False
         pool.heard = self._noticed = time.monotonic()
 
-    def run(self) -> None:
+    def run(self) -> Generator[Generated | Failed[R] | tuple[R, T], None, None]:
         """Once the server has failed no more requests set out, but those in flight still end and are kept."""
         try:
             while self._set_out():
                 try:
-                    self._receive(*self._events.get(timeout=1))
+                    yield from self._receive(*self._events.get(timeout=1))
                 except queue.Empty:
-                    if not self._batch.poll():
-                        self._bear_silence()
+                    if (tokens := self._batch.poll()) is None:
+                        yield from self._bear_silence()
                         continue
+                    yield Generated(tokens)
                 self._pool.heard = self._noticed = time.monotonic()
         finally:
             self._running.clear()
@@ -98,34 +100,36 @@ class _Flight(Generic[T]):
             threading.Thread(target=self._obtain, args=(index,), daemon=True).start()
         return bool(self._running)
 
-    def _receive(self, index: int, event: int | tuple[T] | _Failure | Exception) -> None:
+    def _receive(
+        self, index: int, event: int | tuple[T] | _Failure | Exception
+    ) -> Iterator[Generated | Failed[R] | tuple[R, T]]:
         if index not in self._running:
             return
         if isinstance(event, int):
-            self._batch.on_tokens(event)
+            yield Generated(event)
             return
         width, self._went_silent = self._running.pop(index), False
         if isinstance(event, Exception):
             self._stop = self._stop or event
         elif isinstance(event, tuple):
             self._set_out()
-            self._batch.on_result(index, event[0])
+            yield self._batch.requests[index], event[0]
         elif isinstance(event.error, Crowded) and width > 1:
             self._waiting.appendleft(index)
             if width == self._pool.width:
                 self._pool.width = max(1, min(self._batch.fitting, width - 1))
                 self._pool.reporter.say(f"The server's slots share one context, so {self._pool.width} at a time now.")
         else:
-            self._batch.on_failure(index, event.error.why)
+            yield Failed(self._batch.requests[index], event.error.why)
             if not event.server_is_well:
                 self._stop = self._stop or (Transient(event.error.why) if self._batch.ping else event.error)
 
-    def _bear_silence(self) -> None:
+    def _bear_silence(self) -> Iterator[Failed[R]]:
         now, limit = time.monotonic(), self._pool.longest_silence
         silence = f"nothing for {now - self._pool.heard:.0f} seconds"
         if now - self._pool.heard >= limit:
             for index in self._running:
-                self._batch.on_failure(index, f"the server sent {silence}")
+                yield Failed(self._batch.requests[index], f"the server sent {silence}")
             self._running.clear()
             # The first silence may be one item's doing. A second with no reply between is the server's.
             if self._went_silent or not self._batch.ping:
@@ -139,7 +143,7 @@ class _Flight(Generic[T]):
             self._noticed = now
 
     def _obtain(self, index: int) -> None:
-        def tell(count: int) -> None:
+        def on_tokens(count: int) -> None:
             if index not in self._running:
                 raise _Abandoned
             if count:
@@ -147,8 +151,8 @@ class _Flight(Generic[T]):
             self._events.put((index, count))
 
         def attempt() -> T:
-            tell(0)
-            return self._batch.attempt(index, tell)
+            on_tokens(0)
+            return self._batch.attempt(self._batch.requests[index], on_tokens)
 
         try:
             try:

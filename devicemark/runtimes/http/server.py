@@ -1,8 +1,9 @@
 """Someone else's server: finding out which kind it is, and the best route that it allows."""
 
-from devicemark.options import ChatOptions, ModelOptions, ServerOptions
-from devicemark.runtimes.base import Identity, public_name
+from devicemark.core.options import ChatOptions, ModelOptions, ServerOptions
+from devicemark.runtimes.base import ModelInfo, Runtime, public_name
 from devicemark.runtimes.http.chat_api import ChatApi
+from devicemark.runtimes.http.chat_runtime import GREETING, ChatApiRuntime
 from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.http.ollama_api import OllamaApi
 from devicemark.runtimes.http.openai_api import OpenAiApi
@@ -11,10 +12,8 @@ from devicemark.runtimes.http.pool import Pool
 from devicemark.runtimes.http.token_servers import LlamaServerBackend, VllmBackend
 from devicemark.runtimes.llama_cpp.client import GREEDY
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.runtimes.speakers.in_messages import GREETING, ChatSpeaker
-from devicemark.runtimes.speakers.in_tokens import TokenSpeaker
-from devicemark.runtimes.speakers.reply_check import ModelChanged
-from devicemark.runtimes.speakers.seam import Speaker
+from devicemark.runtimes.template_runtime import TemplateRuntime
+from devicemark.runtimes.validation import ModelChanged
 from devicemark.support.data import json_hash
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.hub import HubError
@@ -23,7 +22,7 @@ from devicemark.support.reporter import Reporter
 _CONCURRENCY, _VLLM_CONCURRENCY = 4, 64
 
 
-def open_server(model: ModelOptions, options: ServerOptions, chat: ChatOptions, reporter: Reporter) -> Speaker:
+def open_server(model: ModelOptions, options: ServerOptions, chat: ChatOptions, reporter: Reporter) -> Runtime:
     pool = Pool(Endpoint(options.server or ""), 1, reporter)
     pool.endpoint.wait_until_up(reporter.say)
     early = read_pages(pool, model.model)
@@ -32,7 +31,7 @@ def open_server(model: ModelOptions, options: ServerOptions, chat: ChatOptions, 
     if (pages := read_pages(pool, model.model)).summary != early.summary:
         server = _Server(pool, pages, model, options)
     reporter.say(f"Using the server's {server.route.removesuffix('s')} route, {pool.width} requests at a time.")
-    return server.speaker(chat)
+    return server.runtime(chat)
 
 
 class _Server:
@@ -48,21 +47,21 @@ class _Server:
         if isinstance(api, VllmBackend | LlamaServerBackend):
             self._served_as = pool.one(lambda tell: api.ping())
         else:
-            self._served_as = pool.one(lambda tell: api.greet(GREETING)).model
+            self._served_as = pool.one(lambda tell: api.greet(GREETING)).served_model
         self._studio = self._studio_entry()
 
     @property
     def interruptions(self) -> int:
         return self._endpoint.interruptions
 
-    def speaker(self, chat: ChatOptions) -> Speaker:
+    def runtime(self, chat: ChatOptions) -> Runtime:
         if isinstance(self._api, VllmBackend | LlamaServerBackend):
-            self._api.identity = self._identity()
-            return TokenSpeaker(self._api, chat, self)
+            self._api.info = self._info()
+            return TemplateRuntime(self._api, chat, self)
         stated = self._pages.props.context or self._pages.entry.max_model_len or self._studio.loaded_context_length
         context = self._ollama.context if self._ollama else stated
         vocabulary = self._files.vocabulary if self._files else None
-        return ChatSpeaker(self._api, self._pool, self._identity(), context, chat, vocabulary, self)
+        return ChatApiRuntime(self._api, self._pool, self._info(), context, chat, vocabulary, self)
 
     def confirm_model(self) -> None:
         pages, ollama = read_pages(self._pool, self._model), self._ollama
@@ -99,20 +98,22 @@ class _Server:
             return Listed()
         return listed(self._endpoint, self._served_as or self._model, "/api/v0/models")
 
-    def _identity(self) -> Identity:
+    def _info(self) -> ModelInfo:
         """All that the server says of its model, but not its address: it may come back at another."""
         model, pages, ollama = self._model, self._pages, self._ollama
         source = ollama.fingerprint if ollama else pages.source
         former = pages.front.model_path or (pages.entry.root if pages.entry.id == model else None)
         name, quantization = public_name(model), ollama.quantization if ollama else None
-        return Identity(
+        return ModelInfo(
             name,
             f"server-{self.route}",
             sha256=json_hash([model, self._served_as, source, pages.weights, self._studio.quantization]),
             quantization=quantization,
             suffixes=("server", quantization) if quantization else ("server",),
             flags={"model": name},
-            former_sha256=json_hash([self._endpoint.root, model, ollama.former_fingerprint if ollama else former]),
+            format_1_values={
+                "model_sha256": json_hash([self._endpoint.root, model, ollama.former_fingerprint if ollama else former])
+            },
             served_as=self._served_as,
         )
 

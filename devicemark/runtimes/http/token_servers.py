@@ -1,17 +1,19 @@
 """Someone else's server on the token route: llama-server and vLLM."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
 from devicemark.chat.template import Template, Vocabulary
-from devicemark.engine.job import Generation, Job
-from devicemark.runtimes.base import Identity
+from devicemark.core.events import Events
+from devicemark.core.reply import Reply
+from devicemark.core.request import TokenRequest
+from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.http.openai_api import Usage
-from devicemark.runtimes.http.pool import Batch, Pool, Tell
+from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
 from devicemark.runtimes.http.retry import Transient
-from devicemark.runtimes.http.token_api import TokenIds, Tokenized, served_generation
+from devicemark.runtimes.http.token_api import TokenIds, Tokenized, served_reply
 from devicemark.runtimes.llama_cpp.client import LlamaClient, Props
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.support.data import Json
@@ -33,7 +35,7 @@ _VLLM_OPTIONS = {
 class _TokenServer:
     kind: str
     # Set once the server has answered, and so said which model it holds.
-    identity: Identity
+    info: ModelInfo
 
     def __init__(self, pool: Pool, context: int | None) -> None:
         self._pool, self.context = pool, context
@@ -60,8 +62,8 @@ class LlamaServerBackend(_TokenServer):
         template = Template(props.chat_template, {name: token for name, token in variables.items() if token})
         self.vocabulary = Vocabulary(template, (props.eos_token,) if props.eos_token else (), client.token_id)
 
-    def generate(self, job: Job) -> None:
-        self._client.generate(job, self._pool.width, self.context)
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
+        return self._client.generate(requests, self._pool.width, self.context)
 
 
 class _Choice(BaseModel):
@@ -89,27 +91,18 @@ class VllmBackend(_TokenServer):
 
     def ping(self) -> str | None:
         """One token. Returns the model's name."""
-        job = Job([self._sample], 1, frozenset(), lambda generation: None)
-        return self._complete(job, 0, lambda count: None).model
+        return self._complete(TokenRequest(self._sample, 1), lambda count: None).served_model
 
-    def generate(self, job: Job) -> None:
-        batch: Batch[Generation] = Batch(
-            len(job.prompts),
-            lambda index, tell: self._complete(job, index, tell),
-            lambda index, generation: job.on_reply(generation),
-            job.on_failure,
-            job.on_tokens,
-            self.ping,
-        )
-        self._pool.run(batch)
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
+        return self._pool.generate(Batch(requests, self._complete, self.ping))
 
-    def _complete(self, job: Job, index: int, tell: Tell) -> Generation:
-        asked = {"prompt": job.prompts[index], "max_tokens": job.cap(index), "stop_token_ids": sorted(job.stop_ids)}
+    def _complete(self, request: TokenRequest, on_tokens: OnTokens) -> Reply:
+        asked = {"prompt": request.prompt, "max_tokens": request.max_tokens, "stop_token_ids": sorted(request.stop_ids)}
         endpoint, body = self._pool.endpoint, _VLLM_OPTIONS | asked | {"model": self._model}
-        return endpoint.exchange(f"{endpoint.api}/completions", body, lambda events: _read(job, index, events, tell))
+        return endpoint.exchange(f"{endpoint.api}/completions", body, lambda events: _read(request, events, on_tokens))
 
 
-def _read(job: Job, index: int, events: Iterator[Json], tell: Tell) -> Generation:
+def _read(request: TokenRequest, events: Iterator[Json], on_tokens: OnTokens) -> Reply:
     ids: list[int] = []
     how = model = counted = None
     for chunk in map(_Chunk.model_validate, events):
@@ -117,9 +110,9 @@ def _read(job: Job, index: int, events: Iterator[Json], tell: Tell) -> Generatio
         for choice in chunk.choices:
             ids += choice.token_ids or ()
             how = choice.finish_reason or how
-            tell(len(choice.token_ids or ()))
+            on_tokens(len(choice.token_ids or ()))
     if how and not ids:
         raise DevicemarkError("This vLLM does not return token ids. Upgrade it, or use --route chat.")
     if how is None or counted not in (None, len(ids)):
         raise Transient(f"a reply of which only {len(ids)} tokens came")
-    return served_generation(job, index, ids, how == "length", model)
+    return served_reply(request, ids, how == "length", model)

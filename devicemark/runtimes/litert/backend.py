@@ -1,16 +1,19 @@
 """LiteRT-LM's raw session, one prompt at a time. It takes and returns text, and counts tokens for itself."""
 
 import math
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
 import psutil
 
-from devicemark.engine.job import Generation, Job
-from devicemark.options import ModelOptions, RuntimeOptions
-from devicemark.records import CAP_SLACK
-from devicemark.runtimes.base import Identity, Trial
+from devicemark.core.events import Events, Failed, Finished, Generated
+from devicemark.core.options import ModelOptions, RuntimeOptions
+from devicemark.core.protocol import CAP_SLACK
+from devicemark.core.reply import Reply
+from devicemark.core.request import TokenRequest
+from devicemark.runtimes.base import ModelInfo, Trial
 from devicemark.runtimes.litert.file import LiteRtFile
 from devicemark.runtimes.litert.tokenizer import Prompts
 from devicemark.runtimes.litert.weight_cache import weight_cache
@@ -38,7 +41,7 @@ class LiteRtBackend:
         self.vocabulary, self.context = file.vocabulary, file.context
         artifact, graph = file.artifact, file.graph
         variant = self._path.stem if artifact.part else graph.quantization
-        self.identity = Identity(
+        self.info = ModelInfo(
             artifact.name,
             "litert",
             artifact.commit,
@@ -61,21 +64,21 @@ class LiteRtBackend:
     def load(self) -> None:
         self._load(self._cap + _PROMPT_ROOM)
 
-    def generate(self, job: Job) -> None:
-        if unheeded := job.stop_ids - set(self._file.stop_ids):
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
+        if unheeded := requests[0].stop_ids - set(self._file.stop_ids):
             names = some([self._file.tokenizer.name(token) for token in sorted(unheeded)])
             raise DevicemarkError(
-                f"{self.identity.model} ends its turns with {names}, which is not among the file's stop tokens. "
+                f"{self.info.model} ends its turns with {names}, which is not among the file's stop tokens. "
                 "Add it to `eos_token_id` in the model's generation_config.json, and export it again."
             )
-        self._load(max(job.longest + 1, self._cap + _PROMPT_ROOM))
-        for index in range(len(job.prompts)):
+        self._load(max(*(request.max_length + 1 for request in requests), self._cap + _PROMPT_ROOM))
+        for request in requests:
             try:
-                generation = self._reply(job, index)
+                reply = yield from self._stream(request)
             except RuntimeError as error:
-                job.on_failure(index, f"LiteRT-LM failed: {first_line(error)}")
+                yield Failed(request, f"LiteRT-LM failed: {first_line(error)}")
             else:
-                job.on_reply(generation)
+                yield Finished(request, reply)
 
     def trial(self, prompt: list[int], decoded: int) -> Trial:
         """On the runtime's own benchmark, since a session cannot be made to go on past an end token."""
@@ -129,7 +132,7 @@ class LiteRtBackend:
         if self._engine and self._room >= room:
             return
         self._unload()
-        self._reporter.say(f"Loading {self.identity.model} with LiteRT-LM.")
+        self._reporter.say(f"Loading {self.info.model} with LiteRT-LM.")
         try:
             # Only a benchmarking engine tells how many tokens it wrote.
             self._engine, self._room = (
@@ -141,7 +144,7 @@ class LiteRtBackend:
                 [score] = session.run_text_scoring(["."]).scores
         except RuntimeError as error:
             raise DevicemarkError(
-                f"LiteRT-LM cannot run {self.identity.model} on the CPU, for the reason above. Give the file that is "
+                f"LiteRT-LM cannot run {self.info.model} on the CPU, for the reason above. Give the file that is "
                 "for no particular processor, or run: pip install --upgrade litert-lm-api"
             ) from error
         if math.isnan(score):
@@ -160,8 +163,8 @@ class LiteRtBackend:
             apply_prompt_template=False, sampler_config=greedy, max_output_tokens=most_tokens
         )
 
-    def _reply(self, job: Job, index: int) -> Generation:
-        text, cap = self._prompts.text(job.prompts[index]), job.cap(index)
+    def _stream(self, request: TokenRequest) -> Generator[Generated, None, Reply]:
+        text, cap = self._prompts.text(request.prompt), request.max_tokens
         pieces: list[str] = []
         # One token past the cap tells a reply that ended there from one that was cut. It also brings out a last "."
         # or "}", which the runtime holds back as the possible start of a stop sequence.
@@ -170,18 +173,18 @@ class LiteRtBackend:
             try:
                 for response in session.run_decode_async():
                     pieces.append(response.texts[0])
-                    job.on_tokens(1)
+                    yield Generated(1)
             except BaseException:
                 session.cancel_process()
                 raise
             info = session.get_benchmark_info()
         count = info.last_decode_token_count
         if count > cap:
-            return Generation(index, [], capped=True, text=self._within_cap(pieces, cap), count=cap)
+            return Reply(self._within_cap(pieces, cap), generated_tokens=cap, capped=True)
         is_full = info.last_prefill_token_count + count >= self._room
         if is_full and count < cap - CAP_SLACK:
             raise RuntimeError(f"the context of {self._room:,} tokens was full after {count:,} of the reply's")
-        return Generation(index, [], capped=is_full, text="".join(pieces), count=count)
+        return Reply("".join(pieces), generated_tokens=count, capped=is_full)
 
     def _within_cap(self, pieces: list[str], cap: int) -> str:
         """Takes off the token past the cap, if it left any text. A piece is a token, with any held back before it."""

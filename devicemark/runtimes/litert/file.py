@@ -8,7 +8,7 @@ from typing import Any
 
 from devicemark.chat.families import Markers
 from devicemark.chat.template import Template, Vocabulary
-from devicemark.options import ModelOptions
+from devicemark.core.options import ModelOptions
 from devicemark.runtimes.artifact import locate, missing_runtime
 from devicemark.runtimes.litert.graph import Graph, read_graph
 from devicemark.runtimes.litert.tokenizer import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer

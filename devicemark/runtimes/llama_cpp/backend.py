@@ -1,10 +1,12 @@
 """A GGUF file, on a llama-server that we start and stop."""
 
 import re
+from collections.abc import Sequence
 
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
-from devicemark.runtimes.base import Identity
+from devicemark.core.events import Events
+from devicemark.core.options import ModelOptions, RuntimeOptions
+from devicemark.core.request import TokenRequest
+from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.llama_cpp.client import LlamaClient, Props
 from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
@@ -34,14 +36,14 @@ class GgufBackend:
         gpus = self._program.gpus
         self._free_bytes = (sum(free for _, free in gpus) if gpus else available_memory()) - self.bytes_on_disk()
         self._flags = file.shape.fast_flags(not gpus, drafts, self._program.usage)
+        # Only a timing goes without drafts, and polling would disturb it.
+        self._polls = drafts
         self._process: LlamaProcess | None = None
         self.vocabulary, self.context = file.vocabulary, file.context
         named = file.quantization.lower() in file.name.lower()
         suffixes = ("gguf",) if named else ("gguf", file.quantization)
         flags = {"model": f"{file.name}:{file.quantization}" if file.commit else file.name, "revision": file.commit}
-        self.identity = Identity(
-            file.name, "gguf", file.commit, file.sha256(), None, file.quantization, suffixes, flags
-        )
+        self.info = ModelInfo(file.name, "gguf", file.commit, file.sha256(), None, file.quantization, suffixes, flags)
 
     def encode(self, text: str) -> list[int]:
         return self._client().encode(text)
@@ -55,9 +57,9 @@ class GgufBackend:
     def load(self) -> None:
         self._server()
 
-    def generate(self, job: Job) -> None:
-        slots = self._server(job.longest, len(job.prompts)).slots
-        self._client().generate(job, slots)
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
+        slots = self._server(max(request.max_length for request in requests), len(requests)).slots
+        return self._client().generate(requests, slots, polls=self._polls)
 
     def describe(self) -> Json:
         server = self._server()

@@ -2,15 +2,19 @@
 
 import functools
 import json
+from collections.abc import Sequence
+from contextlib import closing
 from typing import Literal
 from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from devicemark.engine.job import Generation, Job
+from devicemark.core.events import Events, Finished, Generated
+from devicemark.core.reply import Reply
+from devicemark.core.request import TokenRequest
 from devicemark.runtimes.http.endpoint import Endpoint
-from devicemark.runtimes.http.pool import Batch, Pool, Tell
-from devicemark.runtimes.http.token_api import TokenIds, Tokenized, served_generation
+from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
+from devicemark.runtimes.http.token_api import TokenIds, Tokenized, served_reply
 from devicemark.runtimes.llama_cpp.progress import LiveCount
 from devicemark.support.data import Json
 from devicemark.support.reporter import Reporter
@@ -89,30 +93,24 @@ class LlamaClient:
         """One token. Returns the model's name."""
         return self._complete({"prompt": "a", "n_predict": 1}).model
 
-    def generate(self, job: Job, concurrency: int, context: int | None = None) -> None:
-        stops = [self.decode([token]) for token in job.stop_ids]
+    def generate(
+        self, requests: Sequence[TokenRequest], concurrency: int, context: int | None = None, polls: bool = True
+    ) -> Events[TokenRequest]:
+        stops = [self.decode([token]) for token in requests[0].stop_ids]
         ending = {"stop": stops, "preserved_tokens": stops, "ignore_eos": not stops}
-        count = LiveCount(self._endpoint, f"/slots?{urlencode(self._model)}".removesuffix("?"), job.on_tokens)
+        count = LiveCount(self._endpoint, f"/slots?{urlencode(self._model)}".removesuffix("?"))
 
-        def attempt(index: int, tell: Tell) -> Generation:
-            done = self._complete(ending | {"prompt": job.prompts[index], "n_predict": job.cap(index)})
-            return served_generation(job, index, done.tokens, done.stop_type == "limit", done.model)
+        def attempt(request: TokenRequest, on_tokens: OnTokens) -> Reply:
+            done = self._complete(ending | {"prompt": request.prompt, "n_predict": request.max_tokens})
+            return served_reply(request, done.tokens, done.stop_type == "limit", done.model)
 
-        def deliver(index: int, generation: Generation) -> None:
-            count.reply_ended(len(generation.ids))
-            job.on_reply(generation)
-
-        batch = Batch(
-            len(job.prompts),
-            attempt,
-            deliver,
-            job.on_failure,
-            ping=self.ping,
-            # Polling would disturb a timing, which nobody watches.
-            poll=lambda: job.is_watched and count.poll(),
-            fitting=(context or 0) // job.longest,
-        )
-        Pool(self._endpoint, concurrency, self._reporter).run(batch)
+        fitting = (context or 0) // max(request.max_length for request in requests)
+        batch = Batch(requests, attempt, self.ping, count.poll if polls else lambda: None, fitting)
+        with closing(Pool(self._endpoint, concurrency, self._reporter).generate(batch)) as events:
+            for event in events:
+                if isinstance(event, Finished):
+                    yield Generated(count.reply_ended(event.reply.generated_tokens or 0))
+                yield event
 
     def _complete(self, body: Json) -> _Completion:
         body = _OPTIONS | self._model | body

@@ -1,7 +1,5 @@
 """Counting tokens while llama-server writes them. Its streams leave out the ids inside a character, so it is polled."""
 
-from collections.abc import Callable
-
 from pydantic import BaseModel, TypeAdapter
 
 from devicemark.runtimes.http.endpoint import Endpoint
@@ -23,27 +21,27 @@ _SLOTS = TypeAdapter(list[_Slot])
 class LiveCount:
     """For the progress line only. A reply's own count comes from its token ids."""
 
-    def __init__(self, endpoint: Endpoint, page: str, on_tokens: Callable[[int], None]) -> None:
-        self._endpoint, self._page, self._on_tokens = endpoint, page, on_tokens
-        self._in_ended_replies = self._in_flight = self._told = 0
+    def __init__(self, endpoint: Endpoint, page: str) -> None:
+        self._endpoint, self._page = endpoint, page
+        self._in_ended_replies = self._in_flight = self._reported = 0
 
-    def reply_ended(self, tokens: int) -> None:
+    def reply_ended(self, tokens: int) -> int:
+        """Returns the tokens that have not been reported yet."""
         self._in_ended_replies += tokens
-        self._tell(self._in_ended_replies)
+        return self._new(self._in_ended_replies)
 
-    def poll(self) -> bool:
-        """Whether the server has moved on."""
+    def poll(self) -> int | None:
+        """The tokens that have not been reported yet, or None if the server has made no progress."""
         slots = self._endpoint.peek(self._page, _SLOTS.validate_python)
         if slots is None:
-            return False
+            return None
         before, self._in_flight = self._in_flight, sum(_decoded(slot) for slot in slots if slot.is_processing)
-        self._tell(self._in_ended_replies + self._in_flight)
-        return self._in_flight != before
+        return None if self._in_flight == before else self._new(self._in_ended_replies + self._in_flight)
 
-    def _tell(self, total: int) -> None:
+    def _new(self, total: int) -> int:
         # The total dips between a slot's end and its reply's arrival.
-        self._on_tokens(max(total - self._told, 0))
-        self._told = max(total, self._told)
+        before, self._reported = self._reported, max(total, self._reported)
+        return self._reported - before
 
 
 def _decoded(slot: _Slot) -> int:

@@ -3,16 +3,17 @@
 import json
 import math
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import cached_property
 from typing import Any
 
 import psutil
 
-from devicemark.engine.job import Job
-from devicemark.options import ModelOptions, RuntimeOptions
+from devicemark.core.events import Events
+from devicemark.core.options import ModelOptions, RuntimeOptions
+from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import missing_runtime
-from devicemark.runtimes.base import Identity
+from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.one_by_one import (
     RuntimeFailed,
     damaged_export,
@@ -67,7 +68,7 @@ class OnnxBackend:
         artifact, hashes = folder.artifact, {name: file_hash(path) for name, path in weights.files.items()}
         unnamed = weights.quantization and weights.quantization not in artifact.name.lower()
         variant = artifact.path.name if artifact.part else weights.quantization if unnamed else None
-        self.identity = Identity(
+        self.info = ModelInfo(
             artifact.name,
             "onnx",
             artifact.commit,
@@ -80,7 +81,7 @@ class OnnxBackend:
 
     @cached_property
     def _model(self) -> Any:
-        self._reporter.say(f"Loading {self.identity.model} with ONNX Runtime GenAI.")
+        self._reporter.say(f"Loading {self.info.model} with ONNX Runtime GenAI.")
         session = {"intra_op_num_threads": thread_count()}
         try:
             config = self._genai.Config(str(self._folder.path))
@@ -88,16 +89,16 @@ class OnnxBackend:
             return self._genai.Model(config)
         except Exception as error:
             raise DevicemarkError(
-                f"ONNX Runtime GenAI cannot load {self.identity.model}: {first_line(error)} "
+                f"ONNX Runtime GenAI cannot load {self.info.model}: {first_line(error)} "
                 "Choose the variant for the CPU, or export it again with `-e cpu`."
             ) from error
 
     def load(self) -> None:
         _ = self._model
 
-    def generate(self, job: Job) -> None:
+    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         self.load()
-        generate_one_by_one(job, self._continuation, at_once=1)
+        return generate_one_by_one(requests, self._continuation, at_once=1)
 
     def _continuation(self, prompt: list[int], cap: int) -> Generator[int, None, None]:
         parameters = self._genai.GeneratorParams(self._model)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from devicemark.chat.template import Vocabulary
-from devicemark.options import ModelOptions
+from devicemark.core.options import ModelOptions
 from devicemark.runtimes.artifact import HUB_ADDRESS, Artifact, hub_files
 from devicemark.runtimes.base import public_name
 from devicemark.runtimes.model_files import ModelFiles

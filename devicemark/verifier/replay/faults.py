@@ -3,9 +3,10 @@
 import math
 from dataclasses import replace
 
-from devicemark.chat.thought import Start, Thoughts
-from devicemark.records import Reply, Row
-from devicemark.store.rows import split_reply
+from devicemark.chat.thought import Prefix, Thoughts
+from devicemark.core.reply import Reply
+from devicemark.core.result import Result
+from devicemark.store.items import split_reply
 from devicemark.support.data import whole_characters
 from devicemark.verifier.replay.follow import Follower, Step
 from devicemark.verifier.replay.replies import Replies
@@ -14,7 +15,7 @@ from devicemark.verifier.replay.tolerance import Tolerance
 _TOKENS_QUOTED = 8
 
 
-def read_reply(replies: Replies, row: Row, tolerance: Tolerance) -> tuple[Step, str | None]:
+def read_reply(replies: Replies, row: Result, tolerance: Tolerance) -> tuple[Step, str | None]:
     """The tokens as far as they were followed, and the fault."""
     follower = replies.follower(row, tolerance)
     step = follower.as_far_as_chosen()
@@ -45,14 +46,14 @@ def _difference(replies: Replies, follower: Follower, step: Step) -> str:
     return f"it {has}, but the model would {wants}{by}"
 
 
-def _split_fault(replies: Replies, row: Row, step: Step) -> str | None:
+def _split_fault(replies: Replies, row: Result, step: Step) -> str | None:
     """The tokens may be the model's, and a thought still be passed off as the answer."""
     raw = _raw_reply(replies, row, step)
     splitter = replies.splitter(row).having_seen([raw])
     written = splitter.split(raw)
     thinking, answer = (whole_characters(text or "").strip() for text in (row.thinking, row.answer))
     # A wrapper stays on where the item judges it, and another tool or an earlier release may have left it on.
-    may_be_wrapped = replies.run.is_replica or not splitter.thinking or "check" in row.written
+    may_be_wrapped = replies.run.is_foreign or not splitter.thinking or row.check
     answers = (answer, splitter.split(split_reply(row)).answer) if may_be_wrapped else (answer,)
     if written.thinking != thinking or written.answer not in answers:
         return "the model wrote this text, but its markers divide it otherwise between `thinking` and `answer`"
@@ -61,12 +62,12 @@ def _split_fault(replies: Replies, row: Row, step: Step) -> str | None:
     return None
 
 
-def _raw_reply(replies: Replies, row: Row, step: Step) -> Reply:
+def _raw_reply(replies: Replies, row: Result, step: Step) -> Reply:
     tokens = step.tokens()[:-1] if step.ended else step.tokens()
-    return Reply(row.test, row.key, replies.text(tokens), generated_tokens=step.length, token_ids=tokens)
+    return Reply(replies.text(tokens), generated_tokens=step.length, token_ids=tokens)
 
 
-def _thought_fault(replies: Replies, row: Row, step: Step) -> str | None:
+def _thought_fault(replies: Replies, row: Result, step: Step) -> str | None:
     """The length of a cut thought is where the closing tokens were found."""
     if row.thinking_tokens is None or row.thought_cut:
         return None
@@ -85,20 +86,20 @@ def _thought_fault(replies: Replies, row: Row, step: Step) -> str | None:
     return f"its thought has {length} tokens, not {row.thinking_tokens}"
 
 
-def _count_fault(replies: Replies, row: Row, step: Step) -> str | None:
-    stated = None if replies.run.setup.counts_from_text else row.generated_tokens
+def _count_fault(replies: Replies, row: Result, step: Step) -> str | None:
+    stated = None if replies.run.config.counts_from_text else row.generated_tokens
     if stated is None or row.ended_by_runtime or abs(stated - step.length) <= step.slack:
         return None
     return f"the model writes it in {step.length} tokens, not {stated}"
 
 
-def _budget_fault(replies: Replies, row: Row, step: Step) -> str | None:
+def _budget_fault(replies: Replies, row: Result, step: Step) -> str | None:
     """The closing tokens must have been fed in wherever a run would feed them, and nowhere else."""
-    budget, tokens = replies.run.setup.thinking_budget, step.tokens()
+    budget, tokens = replies.run.config.thinking_budget, step.tokens()
     if budget is None:
         return "its thought is said to be cut, but the run has no budget" if row.thought_cut else None
     thoughts = Thoughts(replies.splitter(row), replies.model.tokenizer.tokens, replies.text)
-    start, latest = Start(tokens, len(tokens), is_whole=True), replies.cap - len(replies.closing_ids) - 1
+    start, latest = Prefix(tokens, len(tokens), is_whole=True), replies.cap - len(replies.closing_ids) - 1
     if not row.thought_cut:
         is_uncut = thoughts.cut(start, budget + step.forks, latest) == "uncut"
         return None if is_uncut else f"its thought runs on past the budget of {budget} tokens"

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from devicemark.records import CAP_SLACK
+from devicemark.core.protocol import CAP_SLACK
 from devicemark.verifier.replay.reader import Choices, Reader
 from devicemark.verifier.replay.spelling import Place, Spelling
 from devicemark.verifier.replay.tolerance import Tolerance

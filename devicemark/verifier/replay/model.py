@@ -5,9 +5,9 @@ from collections import defaultdict
 from functools import cached_property
 
 from devicemark.chat.profile import chat_template, read_profile
-from devicemark.options import ModelOptions, RuntimeOptions
-from devicemark.options.reading import ReadingOptions
-from devicemark.records import ItemId, Row
+from devicemark.core.item import ItemId
+from devicemark.core.options import ModelOptions, ReplayOptions, RuntimeOptions
+from devicemark.core.result import Result
 from devicemark.runtimes import open_local
 from devicemark.runtimes.artifact import runtime_for
 from devicemark.runtimes.llama_cpp.backend import GgufBackend
@@ -21,7 +21,7 @@ from devicemark.verifier.replay.spelling import Tokenizer
 class ReadingModel:
     """Its weights are loaded when the first reply is read."""
 
-    def __init__(self, options: ReadingOptions, reporter: Reporter) -> None:
+    def __init__(self, options: ReplayOptions, reporter: Reporter) -> None:
         model = ModelOptions(options.model or "", options.revision, options.trust_remote_code)
         runtime = runtime_for(model.model, model.revision)
         if runtime not in (None, "transformers", "gguf"):
@@ -29,13 +29,13 @@ class ReadingModel:
         dtype = options.dtype if runtime == "gguf" else options.dtype or "float32"
         how = RuntimeOptions(dtype=dtype, device=options.device, llama_server=options.llama_server)
         self.backend = open_local(model, how, reporter)
-        self.identity, self.reporter = self.backend.identity, reporter
-        if self.identity.backend not in ("transformers", "gguf"):
-            raise _cannot_read(self.identity.backend)
-        self.template = chat_template(self.backend.vocabulary, self.identity.model)
+        self.info, self.reporter = self.backend.info, reporter
+        if self.info.backend not in ("transformers", "gguf"):
+            raise _cannot_read(self.info.backend)
+        self.template = chat_template(self.backend.vocabulary, self.info.model)
         self.profile = read_profile(self.template, self.backend.vocabulary)
         if not self.token_ids(self.profile.stop_tokens):
-            raise DevicemarkError(f"{self.identity.model} names no end token. Set its `eos_token`.")
+            raise DevicemarkError(f"{self.info.model} names no end token. Set its `eos_token`.")
         self._sample = options.sample
         self._lots: dict[ItemId, float] = defaultdict(random.SystemRandom().random)
 
@@ -56,7 +56,7 @@ class ReadingModel:
     def token_ids(self, tokens: tuple[str, ...]) -> tuple[int, ...]:
         return tuple(one for one in map(self.backend.vocabulary.token_id, tokens) if one is not None)
 
-    def draw(self, rows: list[Row]) -> list[Row]:
+    def draw(self, rows: list[Result]) -> list[Result]:
         """By the system's randomness, which no folder's author can foresee. Runs of one battery get the same items."""
         drawn = {row.id for row in sorted(rows, key=lambda row: self._lots[row.id])[: self._sample]}
         return [row for row in rows if row.id in drawn]

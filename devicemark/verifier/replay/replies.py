@@ -6,11 +6,14 @@ from dataclasses import replace
 
 from devicemark.chat.families import COMMON_STOP_TOKENS, KNOWN_MARKERS
 from devicemark.chat.split import Splitter
-from devicemark.options import ChatOptions
-from devicemark.records import PROTOCOL_CAP, Row, label
-from devicemark.runtimes.speakers.in_tokens import TokenSpeaker
-from devicemark.runtimes.speakers.seam import Request, Terms
-from devicemark.store.reader import Run
+from devicemark.core.config import ChatConfig
+from devicemark.core.item import label
+from devicemark.core.messages import conversation
+from devicemark.core.options import ChatOptions
+from devicemark.core.protocol import PROTOCOL_CAP
+from devicemark.core.result import Result
+from devicemark.runtimes.template_runtime import TemplateRuntime
+from devicemark.store.folder import RunFolder
 from devicemark.support.data import whole_characters
 from devicemark.support.errors import DevicemarkError, counted
 from devicemark.verifier.replay.follow import Bounds, Follower
@@ -21,51 +24,51 @@ from devicemark.verifier.replay.tolerance import Tolerance
 _SECONDS_BETWEEN_LINES = 15
 
 
-def why_unreadable(run: Run) -> str | None:
+def why_unreadable(run: RunFolder) -> str | None:
     if run.is_likelihood:
         return "It is a likelihood suite, which has no replies to read. Run it again, and `compare` the two."
-    if any(row.prompt is None or row.answer is None for row in run.rows):
+    if any(row.prompt is None or row.answer is None for row in run.results):
         return "This copy holds no text. Ask for the folder that it was exported from."
-    return None if any(map(_has_a_reply, run.rows)) else "It has no replies."
+    return None if any(map(_has_a_reply, run.results)) else "It has no replies."
 
 
-def _has_a_reply(row: Row) -> bool:
+def _has_a_reply(row: Result) -> bool:
     return bool(not row.missing or row.thinking or row.answer)
 
 
-def _speaker(run: Run, model: ReadingModel) -> tuple[TokenSpeaker, Terms]:
+def _runtime(run: RunFolder, model: ReadingModel) -> tuple[TemplateRuntime, ChatConfig]:
     """The folder may say only what a run's options can: whether the model thinks, and between which markers."""
-    chat, switched = run.setup.chat, model.profile.switch and run.setup.thinking in ("on", "off")
-    mode = "switchable" if switched else "always" if run.thinks else "none"
+    chat, switched = run.config.chat, model.profile.switch and run.config.thinking in ("on", "off")
+    mode = "switchable" if switched else "always" if run.config.thinks else "none"
     options = ChatOptions.pick({"thinking_mode": mode, "markers": chat and chat.markers})
-    speaker = TokenSpeaker(model.backend, options)
-    return speaker, speaker.settle(run.thinks, chat.as_json() if chat and run.setup.backend == "gguf" else None)
+    runtime = TemplateRuntime(model.backend, options)
+    return runtime, runtime.configure(run.config.thinks, chat if run.config.backend == "gguf" else None)
 
 
 class Replies:
     """It raises an error, before any weights are used, for a run that this model could not have been given."""
 
-    def __init__(self, run: Run, model: ReadingModel) -> None:
+    def __init__(self, run: RunFolder, model: ReadingModel) -> None:
         self.run, self.model = run, model
-        self._speaker, terms = _speaker(run, model)
-        self.profile, self.cap = self._speaker.profile, run.setup.max_tokens or PROTOCOL_CAP
-        self.all = list(filter(_has_a_reply, run.rows))
+        self._runtime, chat = _runtime(run, model)
+        self.profile, self.cap = self._runtime.profile, run.config.max_tokens or PROTOCOL_CAP
+        self.all = list(filter(_has_a_reply, run.results))
         self.drawn = model.draw(self.all)
         self._prompts = {row.id: self._prompt(row) for row in self.drawn}
         self._stop_ids = model.token_ids(self.profile.stop_tokens)
         self._end_ids = frozenset(self._stop_ids + model.token_ids(COMMON_STOP_TOKENS))
-        message = (run.setup.chat and run.setup.chat.budget_message) or ""
-        closing = None if run.setup.thinking_budget is None else self._speaker.closing(message)
+        message = (run.config.chat and run.config.chat.budget_message) or ""
+        closing = None if run.config.thinking_budget is None else self._runtime.closing(message)
         self.closing_ids = closing.ids if closing else ()
         # The `chat` of setup.json, as a run of this model would have written it.
-        self.chat = terms.description | {
+        self.chat = chat.as_json() | {
             "closing_ids": closing and list(closing.ids),
             "closing_text": closing and closing.text,
         }
         # Otherwise a server or another tool split the replies, and counted in its own way.
-        self.are_raw = not run.is_replica and run.setup.backend not in ("server-chat", "replies")
+        self.are_raw = not run.is_foreign and run.config.backend not in ("server-chat", "replies")
 
-    def each(self) -> Iterator[Row]:
+    def each(self) -> Iterator[Result]:
         """The rows that were drawn, with word of the progress."""
         say = self.model.reporter.say
         say(f"{self.run.name}: reading {counted(len(self.drawn), 'reply', 'replies')}.")
@@ -79,13 +82,13 @@ class Replies:
     def text(self, tokens: list[int]) -> str:
         return self.model.tokenizer.text(tuple(tokens))
 
-    def splitter(self, row: Row) -> Splitter:
+    def splitter(self, row: Result) -> Splitter:
         # A server may return a thought apart, though the run asked for none.
-        if self.run.thinks or not row.thinking:
-            return self.profile.splitter(self.run.thinks)
+        if self.run.config.thinks or not row.thinking:
+            return self.profile.splitter(self.run.config.thinks)
         return replace(self.profile.splitter(False), thinking=True, prompt_opens_thought=False)
 
-    def follower(self, row: Row, tolerance: Tolerance, strict: bool = True) -> Follower:
+    def follower(self, row: Result, tolerance: Tolerance, strict: bool = True) -> Follower:
         """Unless `strict`, a capped reply may have any number of tokens."""
         prompt, splitter = self._prompts[row.id], self.splitter(row)
         # A run's replies may have shown other markers than were assumed.
@@ -96,7 +99,7 @@ class Replies:
             bounds = replace(bounds, breaks_off_at=0)
         return Follower(self.model.reader, prompt, Spelling(parts, self.model.tokenizer), bounds, tolerance)
 
-    def _bounds(self, row: Row, prompt_length: int) -> Bounds:
+    def _bounds(self, row: Result, prompt_length: int) -> Bounds:
         context = self.model.backend.context
         return Bounds(
             self._stop_ids,
@@ -108,10 +111,9 @@ class Replies:
             fed_ids=self.closing_ids,
         )
 
-    def _prompt(self, row: Row) -> list[int]:
-        system, context = row.system or self.run.setup.system, self.model.backend.context
-        request = Request(row.id, whole_characters(row.prompt or ""), self.cap, system and whole_characters(system))
-        ids = self._speaker.prompt_ids(request, self.run.thinks)
+    def _prompt(self, row: Result) -> list[int]:
+        system, context = row.system or self.run.config.system, self.model.backend.context
+        ids = self._runtime.prompt_ids(conversation(row.prompt or "", system), self.run.config.thinks)
         if context and len(ids) >= context:
             raise DevicemarkError(f"The prompt of {label(row.id)} is longer than the model's context. Check --model.")
         return ids

@@ -7,8 +7,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from devicemark.records import Row, Setup
-from devicemark.runtimes.base import Identity
+from devicemark.core.config import RunConfig
+from devicemark.core.result import Result
+from devicemark.runtimes.base import ModelInfo
 
 # An honest run has one in about 10,000 tokens.
 _SPARE_WIDE_TIES, _TOKENS_TO_A_WIDE_TIE = 2, 2000
@@ -50,7 +51,7 @@ def quantized_tolerance(tokens: float) -> Tolerance:
     return replace(LLAMA_CPP, logits=max(logits, LLAMA_CPP.logits), usual=LLAMA_CPP.logits)
 
 
-def tolerance_for(setup: Setup, reader: Identity, rows: Sequence[Row]) -> Tolerance:
+def tolerance_for(setup: RunConfig, reader: ModelInfo, rows: Sequence[Result]) -> Tolerance:
     """For reading these rows. A run that does not say how it was computed is taken to have had 16 bits."""
     if reader.backend == "gguf" and quantization_of(reader.quantization):
         # By the text, since a folder could overstate its counts.

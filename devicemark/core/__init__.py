@@ -1,0 +1,1 @@
+"""The types that every part shares. Nothing here reads a file, a model or the network."""

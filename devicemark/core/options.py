@@ -1,0 +1,175 @@
+"""Every option, declared once for the command line and the Python API, in groups. Each part takes only its own."""
+
+import re
+from dataclasses import dataclass
+
+from devicemark.core.option import Options, option
+from devicemark.core.protocol import DEFAULT_BATTERY, LIKELIHOOD_BATTERIES, PROTOCOL_CAP, THINKING_MODES
+from devicemark.support.errors import DevicemarkError
+
+DEFAULT_OUT = "runs"
+
+
+@dataclass(frozen=True)
+class ModelOptions(Options):
+    model: str = option(
+        "",
+        "M",
+        "The Hub id or folder of a model or a PEFT adapter, a .gguf, .litertlm or .pte file, owner/repo:Q4_K_M, "
+        "or its name on a server.",
+    )
+    revision: str | None = option(None, "R", "A branch, tag or commit on the Hub.")
+    trust_remote_code: bool = option(False, None, "Run Python code that comes with the model.")
+
+
+@dataclass(frozen=True)
+class FolderOptions(Options):
+    name: str | None = option(None, "NAME", "The folder's name. Default: from the model and the settings.")
+    out: str = option(DEFAULT_OUT, "DIR", "Where the run's folder is made.", local=True)
+
+
+@dataclass(frozen=True)
+class ChatOptions(Options):
+    thinking: str = option("off", None, "`both` makes two rows and compares them.", choices=("off", "on", "both"))
+    max_tokens: int = option(PROTOCOL_CAP, "N", "The cap on a reply's tokens, thinking included.", number=int)
+    thinking_mode: str | None = option(None, None, "Override the mode that the template shows.", choices=THINKING_MODES)
+    markers: tuple[str, str] | None = option(None, "OPEN CLOSE", "Override the thinking markers.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.markers and (len(self.markers) != 2 or not all(marker.strip() for marker in self.markers)):
+            raise DevicemarkError("--markers takes the opening and the closing marker. Neither can be empty.")
+
+
+@dataclass(frozen=True)
+class BudgetOptions(Options):
+    thinking_budget: str | None = option(
+        None, "N,N,none", "Close the thought after N tokens. Several make a sweep, and `none` is no budget."
+    )
+    budget_message: str | None = option(None, "TEXT", "A sentence to put before the closing marker at a budget.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given: object = self.thinking_budget
+        if given is not None:
+            text = ",".join(map(str, given)) if isinstance(given, list | tuple | range) else str(given)
+            object.__setattr__(self, "thinking_budget", text)
+        if self.budget_message is not None and self.budgets == [None]:
+            raise DevicemarkError("--budget-message needs a budget. Add --thinking-budget N, or leave it out.")
+
+    @property
+    def budgets(self) -> list[int | None]:
+        """From the smallest. None, which is no budget, comes last."""
+        text = str(self.thinking_budget)
+        words = re.findall(r"[^\s,;]+", text.lower())
+        # A number that starts with 0 is the tail of one such as 1,024.
+        if not words or not all(re.fullmatch("none|0|[1-9][0-9]{0,8}", word) for word in words):
+            raise DevicemarkError(
+                f"--thinking-budget is {text!r}. Give whole numbers or `none`, with commas only between them, "
+                "such as 0,256,1024,none."
+            )
+        numbers: list[int | None] = [*sorted({int(word) for word in words if word != "none"})]
+        return [*numbers, None] if "none" in words else numbers
+
+
+@dataclass(frozen=True)
+class SystemOptions(Options):
+    system: str | None = option(
+        None, "TEXT", "A system prompt. On a published battery it makes a partial run.", local=True
+    )
+    system_file: str | None = option(None, "FILE", "Read the system prompt from this UTF-8 file.", local=True)
+
+
+@dataclass(frozen=True)
+class BatteryOptions(Options):
+    battery: str = option(
+        DEFAULT_BATTERY,
+        "B",
+        f"replica-v1, devicemark-v0, fresh, or your own JSON, CSV, TSV or .xlsx file. "
+        f"To run base models: {', '.join(LIKELIHOOD_BATTERIES)}.",
+    )
+    battery_seed: int | None = option(
+        None, "N", "The seed of a generated battery. Default: 0.", number=int, may_be_zero=True
+    )
+    limit: int | None = option(None, "N", "Take N items, the same every time. Makes a partial run.", number=int)
+    data_dir: str | None = option(
+        None, "DIR", "Data sets in the Hub's layout. Default: $DEVICEMARK_DATA_DIR, else the Hub.", local=True
+    )
+
+
+@dataclass(frozen=True)
+class LikelihoodOptions(Options):
+    only: str | None = option(None, "A,B", "Likelihood: only these benchmarks of the suite.")
+    add_bos: bool = option(False, None, "Likelihood: start every context with the BOS token.")
+    context: int | None = option(None, "N", "Likelihood: cut contexts to N tokens.", number=int)
+    model_type: str | None = option(
+        None, None, "Likelihood: the model's type in the board's tables.", choices=("base", "instruct")
+    )
+
+
+@dataclass(frozen=True)
+class RuntimeOptions(Options):
+    backend: str | None = option(
+        None,
+        None,
+        "Default: whichever the model's files are for.",
+        choices=("transformers", "gguf", "mlx", "litert", "onnx", "executorch"),
+    )
+    dtype: str | None = option(
+        None,
+        None,
+        "Default: what is fast on the device, and float32 for a likelihood suite.",
+        choices=("auto", "float32", "bfloat16", "float16"),
+    )
+    device: str | None = option(None, "D", "cpu, cuda, cuda:1 or mps. Default: the fastest.", local=True)
+    plain: bool = option(False, None, "Use transformers' generate() instead of the engine.")
+    no_kernels: bool = option(False, None, "Use torch's operators instead of the compiled CPU kernels.")
+    llama_server: str | None = option(
+        None, "PATH", "Default: $DEVICEMARK_LLAMA_SERVER, else the one on PATH.", local=True
+    )
+    executorch_python: str | None = option(
+        None, "PATH", "The Python that has ExecuTorch. Default: $DEVICEMARK_EXECUTORCH_PYTHON, else ours.", local=True
+    )
+    batch_size: int | None = option(None, "N", "The most sequences at once. For a GGUF, the slots.", number=int)
+    cache_gb: float | None = option(None, "GB", "The engine's memory budget, beside the weights.", number=float)
+
+
+@dataclass(frozen=True)
+class ServerOptions(Options):
+    server: str | None = option(None, "URL", "An OpenAI-style server. Its key comes from $DEVICEMARK_API_KEY.")
+    concurrency: int | None = option(None, "N", "Server: requests at once.", number=int)
+    route: str | None = option(
+        None, None, "Server: token ids or chat. Default: token ids where possible.", choices=("auto", "tokens", "chat")
+    )
+    tokenizer: str | None = option(None, "M", "The Hub id or folder of the tokenizer, for a server or a .pte.")
+
+
+@dataclass(frozen=True)
+class ScoreOptions(SystemOptions):
+    """For `score`: what the user says of replies that were made elsewhere."""
+
+    name: str | None = option(None, "NAME", "The row's name, and its folder's. Needed for a file of replies.")
+    thinking: str | None = option(
+        None,
+        None,
+        "Whether the replies were made with thinking. Default: on if most hold a thought.",
+        choices=("off", "on"),
+    )
+    model: str | None = option(None, "M", "Read the markers and stop tokens from this model's template.")
+    prompt_opens_thought: bool = option(False, None, "The prompt ended with the opening marker.")
+    max_tokens: int = option(PROTOCOL_CAP, "N", "The cap on a reply's tokens, thinking included.", number=int)
+    missing_as_wrong: bool = option(False, None, "Score the items that have no reply as wrong. Makes a partial run.")
+    out: str | None = option(None, "DIR", f"Where the run's folder is made. Default: {DEFAULT_OUT}.", local=True)
+
+
+@dataclass(frozen=True)
+class ReplayOptions(Options):
+    model: str | None = option(None, "M", "The model that reads the replies: a Hub id, a folder or a GGUF.")
+    revision: str | None = option(None, "R", "A branch, tag or commit on the Hub.")
+    trust_remote_code: bool = option(False, None, "Run Python code that comes with the model.")
+    sample: int | None = option(None, "N", "Read only N replies, drawn anew each time.", number=int)
+    dtype: str | None = option(
+        None, None, "Default: float32. 16 bits need a wider tolerance.", choices=("float32", "bfloat16", "float16")
+    )
+    device: str | None = option(None, "D", "cpu, cuda, cuda:1 or mps. Default: the fastest.")
+    llama_server: str | None = option(None, "PATH", "Default: $DEVICEMARK_LLAMA_SERVER, else the one on PATH.")

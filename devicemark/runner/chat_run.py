@@ -1,0 +1,169 @@
+"""One folder of a chat battery: its config, its requests and its grading."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from devicemark.batteries.battery import Battery
+from devicemark.chat.closing import Closing
+from devicemark.chat.thought import Thoughts
+from devicemark.core.config import ChatConfig, RunConfig
+from devicemark.core.item import ItemId
+from devicemark.core.messages import with_default_system
+from devicemark.core.notices import Deviation, Notice
+from devicemark.core.reply import Reply
+from devicemark.core.request import Decoding, Request
+from devicemark.core.spec import RunSpec
+from devicemark.runner.command import command_line
+from devicemark.runner.grade import grade, grade_all, relabel_if_it_thinks
+from devicemark.runner.same_model import SameModel
+from devicemark.runtimes.base import Runtime
+from devicemark.runtimes.template_runtime import TemplateRuntime
+from devicemark.store.deviations import deviations_of_options
+from devicemark.store.journal import Replies
+from devicemark.store.writer import Target
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.reporter import Reporter
+from devicemark.tasks.scorer import Scorer
+
+
+class ChatRun:
+    """A `PlannedRun`. `spec` has one thinking budget or none, and `system` is its system prompt's text."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        target: Target,
+        runtime: Runtime,
+        battery: Battery,
+        system: str | None,
+        scorer: Scorer,
+        reporter: Reporter,
+    ) -> None:
+        self.target, self.runtime, self.budget = target, runtime, spec.thinking_budget
+        self._spec, self._battery, self._system, self._scorer, self._reporter = spec, battery, system, scorer, reporter
+        self._items = {item.id: item for item in battery.items}
+        self.item_ids, self.thinking = list(self._items), spec.chat.thinking == "on"
+        # The system prompt is in setup.json alone, so that a copy without text has one place to remove it from.
+        resolved = runtime.info.flags | {"system_file": system and "system.txt"}
+        self.command = command_line(["run"], vars(spec).values(), resolved)
+        self.same_model = SameModel(runtime, runtime.server) if runtime.server else None
+
+    def request(self, item: ItemId) -> Request:
+        messages = with_default_system(self._items[item].messages, self._system)
+        return Request(item, messages, Decoding(self._spec.chat.max_tokens, self.thinking))
+
+    def wrote(self, stored: RunConfig, replies: Replies) -> bool:
+        """A local model's hash is in the identity. A server's name for its model proves nothing, so it is asked."""
+        if not self.same_model or not (by_request := self._by_request(stored, replies)):
+            return True
+        self._reporter.say("Asking the server for some stored replies again, to see if it holds the same weights.")
+        profile = self.runtime.profile
+        self.runtime.configure(self.thinking, stored.chat)
+        is_same = self.same_model.wrote(by_request, stored.repeatability)
+        # `configure` took the thinking mode from the folder, which may not hold for other weights.
+        self.runtime.profile = profile
+        return is_same
+
+    def configure(self, stored: RunConfig | None) -> RunConfig:
+        chat, battery = self.runtime.configure(self.thinking, stored.chat if stored else None), self._battery
+        self._splitter = self.runtime.profile.splitter(self.thinking)
+        config = RunConfig(
+            **self.runtime.info.describe(),
+            **battery.describe(),
+            thinking=self.runtime.profile.label(self.thinking),
+            max_tokens=self._spec.chat.max_tokens,
+            thinking_budget=self.budget,
+            notices=self._notices(chat),
+            deviations=deviations_of_options(battery.version, battery.limit, cap=self._spec.chat.max_tokens),
+            chat=chat if self.budget is None else self._with_closing(chat, self.budget, stored),
+            repeatability=stored.repeatability if stored else "exact" if self.same_model else None,
+        )
+        if chat.bos_missing:
+            config.deviations = [*config.deviations, Deviation(code="no_bos")]
+        if self._system:
+            config.system, config.system_sha256 = self._system, self.target.identity.system_sha256
+        return config
+
+    def describe_runtime(self) -> Json:
+        return self.runtime.describe()
+
+    def grade(self, item: ItemId, reply: Reply) -> Json:
+        return grade(self._items[item], reply, self._splitter, self._scorer)
+
+    def grade_all(self, config: RunConfig, replies: Replies) -> list[Json]:
+        ordered = list(replies.values())
+        self._splitter = relabel_if_it_thinks(config, self._splitter, ordered)
+        if self._splitter.thinking and isinstance(self.runtime, TemplateRuntime):
+            # Only all the replies together may show their markers, so some thoughts are not counted yet.
+            self.thoughts = replace(self.thoughts, splitter=self._splitter.having_seen(ordered))
+            counted = map(self.with_thinking_tokens, ordered)
+            ordered = [replace(reply, thinking_tokens=reply.thinking_tokens or 0) for reply in counted]
+        return grade_all(config, self._battery.items, ordered, self._splitter, self._scorer)
+
+    def with_thinking_tokens(self, reply: Reply) -> Reply:
+        if not self._splitter.thinking:
+            return reply
+        if reply.thinking_tokens is None and isinstance(self.runtime, TemplateRuntime):
+            reply = replace(reply, thinking_tokens=self.thoughts.length(reply))
+        return replace(reply, thought_cut=bool(reply.thought_cut))
+
+    @cached_property
+    def thoughts(self) -> Thoughts:
+        assert isinstance(self.runtime, TemplateRuntime)
+        return Thoughts(self._splitter, self.runtime.backend.encode, self.runtime.backend.decode)
+
+    @cached_property
+    def closing(self) -> Closing:
+        assert isinstance(self.runtime, TemplateRuntime)
+        return self.runtime.closing(self._spec.budget.budget_message or "")
+
+    def _with_closing(self, chat: ChatConfig, budget: int, stored: RunConfig | None) -> ChatConfig:
+        ids, cap = list(self.closing.ids), self._spec.chat.max_tokens
+        if budget + len(ids) >= cap:
+            raise DevicemarkError(
+                f"A budget of {budget} and the {len(ids)} closing tokens leave no room for an answer under the "
+                f"cap of {cap}. Give a smaller --thinking-budget, or `none` for no budget."
+            )
+        if stored and stored.chat and stored.chat.closing_ids != ids:
+            raise DevicemarkError(
+                f"The thoughts in {self.target.path} were closed with other tokens. Choose another --name or --out."
+            )
+        message = self._spec.budget.budget_message
+        return chat.model_copy(
+            update={"closing_ids": ids, "closing_text": self.closing.text, "budget_message": message}
+        )
+
+    def _notices(self, chat: ChatConfig) -> list[Notice]:
+        if chat.mode == "none" and (self.thinking or self.budget is not None):
+            asked, remedy = (
+                ("--thinking on", "Use --thinking off") if self.budget is None else ("a budget", "Leave it out")
+            )
+            raise DevicemarkError(
+                f"{self.runtime.info.model} has no thinking mode, so {asked} cannot apply. "
+                f"{remedy}. If it does think, say so with --thinking-mode always and --markers."
+            )
+        notices = []
+        if chat.mode == "always":
+            notices.append(Notice(code="always_thinks"))
+        if self._spec.chat.thinking == "both":
+            notices.append(Notice(code="no_switch"))
+        if chat.bos_missing:
+            notices.append(Notice(code="keeps_no_bos"))
+        if self._system and (own := sum(item.system is not None for item in self._battery.items)):
+            notices.append(Notice(code="item_system_prompts", count=own))
+        return notices
+
+    def _by_request(self, stored: RunConfig, replies: Replies) -> dict[Request, Reply]:
+        """A reply that a budget cut came from two requests: one for its thought, and one for its answer."""
+        by_request = {}
+        closing = len(stored.chat.closing_ids or ()) if stored.chat else 0
+        for request, reply in ((self.request(item), replies[item]) for item in replies if item in self._items):
+            if not reply.thought_cut:
+                by_request[request] = reply
+                continue
+            ids, length = reply.token_ids or [], reply.thinking_tokens or 0
+            if length:
+                by_request[request.with_max_tokens(length)] = replace(reply, token_ids=ids[:length], capped=True)
+            by_request[replace(request, prefill=tuple(ids[: length + closing]))] = reply
+        return by_request

@@ -1,0 +1,178 @@
+"""The planner: from a spec to its folders, and to the jobs that fill them. No weights are loaded here."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from devicemark.batteries import is_likelihood, load_chat_battery
+from devicemark.batteries.battery import Battery, battery_suffixes
+from devicemark.batteries.sources import data_folder
+from devicemark.core.config import RunIdentity
+from devicemark.core.options import BatteryOptions
+from devicemark.core.protocol import PROTOCOL_CAP
+from devicemark.core.spec import RunSpec
+from devicemark.inputs.system_prompt import read_system_prompt
+from devicemark.runner.chat_run import ChatRun
+from devicemark.runner.generate import generate_chat
+from devicemark.runner.job import Job
+from devicemark.runtimes import open_runtime
+from devicemark.runtimes.base import Runtime
+from devicemark.runtimes.model_files import ModelFiles
+from devicemark.runtimes.template_runtime import TemplateRuntime
+from devicemark.store.naming import folder_path, with_hash
+from devicemark.store.writer import Target
+from devicemark.support.data import Json, text_hash
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.reporter import Reporter
+from devicemark.tasks.scorer import Scorer
+
+if TYPE_CHECKING:
+    from devicemark.likelihood.suites import Suite
+
+
+class Planner:
+    """The specs that it plans share their batteries and scorers."""
+
+    def __init__(self, reporter: Reporter, in_memory: ModelFiles | None = None) -> None:
+        """`in_memory` is a model that the caller has loaded, which the specs then only name."""
+        self._reporter, self._in_memory, self._scorers = reporter, in_memory, ExitStack()
+        self._batteries: dict[BatteryOptions, tuple[Battery, Scorer]] = {}
+        self._suites: dict[tuple[BatteryOptions, str | None], Suite] = {}
+        # The folders of this command's earlier models. A later one may have the same name.
+        self.taken: set[Path] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scorers.close()
+
+    @contextmanager
+    def plan(self, spec: RunSpec, reporter: Reporter) -> Iterator[list[Job]]:
+        """It raises for whatever can be known to fail. The model stays open inside the block."""
+        if not spec.model.model.strip():
+            raise DevicemarkError("No model was given. Give --model a Hub id, a folder or a GGUF file.")
+        plan = self._plan_suite if is_likelihood(spec.battery.battery) else self._plan_chat
+        with ExitStack() as runtimes:
+            jobs = plan(spec, runtimes, reporter)
+            # A run keeps the dtype that it began with, even if the default on this machine is another.
+            if spec.runtime.dtype in (None, "auto") and (dtype := _other_stored_dtype(jobs)):
+                jobs = plan(spec.with_options(dtype=dtype), runtimes, reporter)
+            yield jobs
+
+    def _plan_chat(self, spec: RunSpec, runtimes: ExitStack, reporter: Reporter) -> list[Job]:
+        spec.likelihood.refuse("to a chat battery")
+        system, (battery, scorer) = read_system_prompt(spec.system), self._battery(spec.battery)
+        runtime = runtimes.enter_context(closing(open_runtime(spec, reporter, self._in_memory)))
+        _check_budgets_apply(spec, runtime)
+        runs = [
+            ChatRun(one, self._chat_target(one, runtime, battery, system), runtime, battery, system, scorer, reporter)
+            for one in spec.expand(has_switch=runtime.profile.mode == "switchable")
+        ]
+        groups = [list(group) for _, group in groupby(runs, lambda run: run.thinking)]
+        runtime.check_fit([group[0].request(item) for group in groups for item in group[0].item_ids])
+        return [_chat_job(group, reporter) for group in groups]
+
+    def _chat_target(self, spec: RunSpec, runtime: Runtime, battery: Battery, system: str | None) -> Target:
+        info, cap, budget = runtime.info, spec.chat.max_tokens, spec.thinking_budget
+        identity = RunIdentity(
+            **runtime.identity_fields(),
+            battery_version=battery.version,
+            limit=battery.limit,
+            items_sha256=battery.describe()["items_sha256"],
+            thinking_switched_on=runtime.profile.label(spec.chat.thinking == "on") == "on",
+            system_sha256=system and text_hash(system),
+            max_tokens=cap,
+            thinking_budget=budget,
+            budget_message=spec.budget.budget_message,
+            markers=list(spec.chat.markers) if spec.chat.markers and budget is not None else None,
+        )
+        name = [info.stem, *["thinking"] * identity.thinking_switched_on, *info.suffixes, *battery.suffixes]
+        if cap != PROTOCOL_CAP:
+            name.append(f"max{cap}")
+        if identity.system_sha256:
+            name.append(f"system-{identity.system_sha256[:8]}")
+        # With no switch the mode decides no prompt, so a run that was begun as `none` may turn out to think.
+        modes = {} if runtime.profile.switch else {"thinking_mode": "none"}
+        return self._target(spec, name + spec.budget_suffixes, identity, info.format_1_values | modes)
+
+    def _plan_suite(self, spec: RunSpec, runtimes: ExitStack, reporter: Reporter) -> list[Job]:
+        # These import torch, which a run on a server or a GGUF never needs.
+        from devicemark.likelihood.suites import load_suite
+        from devicemark.runner.suite_run import SuiteRun, open_for_suite
+
+        where, asked, options = "to a likelihood suite", spec.battery, spec.likelihood
+        for group in (spec.chat, spec.budget, spec.system, spec.server):
+            group.refuse(where)
+        spec.runtime.refuse(where, "llama_server", "executorch_python")
+        if (key := (asked, options.only)) not in self._suites:
+            data_dir = data_folder(asked.data_dir)
+            self._suites[key] = load_suite(asked.battery, data_dir, asked.battery_seed, options.only, asked.limit)
+        # Options often differ by less than 16 bits can tell, so float32 is the default on every device.
+        dtype = "float32" if spec.runtime.dtype in (None, "auto") else spec.runtime.dtype
+        backend, context = open_for_suite(spec, replace(spec.runtime, dtype=dtype), reporter, self._in_memory)
+        runtimes.callback(backend.close)
+        suite = self._suites[key]
+        identity = RunIdentity(
+            **backend.info.describe(),
+            battery_version=suite.version,
+            limit=suite.limit,
+            items_sha256=suite.describe()["items_sha256"],
+            add_bos_token=options.add_bos,
+            context=context,
+        )
+        name = [backend.files.name, *battery_suffixes(suite.name, suite.seed, suite.limit)]
+        if suite.only:
+            name.append(suite.only.replace(",", "+"))
+        if options.add_bos:
+            name.append("bos")
+        if options.context:
+            name.append(f"context{context}")
+        run = SuiteRun(spec, self._target(spec, name, identity, {}), backend, suite, context, reporter)
+        return [Job(run.target.path.name, [run], run.generate)]
+
+    def _target(self, spec: RunSpec, name: list[str], identity: RunIdentity, also_accepted: Json) -> Target:
+        path = folder_path(Path(spec.folder.out), spec.folder.name, name)
+        if identity.model_sha256 and path in self.taken:
+            return Target(with_hash(path, identity.model_sha256), identity, also_accepted)
+        # A name that the user chose is kept for its weights, unless they are in memory and change as they train.
+        replaces = not spec.folder.name or self._in_memory is not None
+        return Target(path, identity, also_accepted, replaces_other_weights=replaces)
+
+    def _battery(self, options: BatteryOptions) -> tuple[Battery, Scorer]:
+        if options not in self._batteries:
+            battery = load_chat_battery(options, self._reporter)
+            scorer = self._scorers.enter_context(Scorer(battery.items, data_folder(options.data_dir)))
+            self._batteries[options] = battery, scorer
+        return self._batteries[options]
+
+
+def _chat_job(runs: list[ChatRun], reporter: Reporter) -> Job:
+    generate = partial(generate_chat, runs, reporter)
+    if runs[0].budget is None:
+        return Job(runs[0].target.path.name, runs, generate)
+    budgets = [str(run.budget).lower() for run in runs]
+    return Job(f"Thinking budgets {', '.join(budgets)}", runs, generate, [f"budget {one}" for one in budgets])
+
+
+def _other_stored_dtype(jobs: list[Job]) -> str | None:
+    targets = [run.target for job in jobs for run in job.runs if run.target.identity.backend == "transformers"]
+    stored = next(filter(None, (target.stored_dtype() for target in targets)), None)
+    return stored if stored and stored != targets[0].identity.dtype else None
+
+
+def _check_budgets_apply(spec: RunSpec, runtime: Runtime) -> None:
+    if spec.budget.budgets == [None]:
+        return
+    if not isinstance(runtime, TemplateRuntime):
+        raise DevicemarkError(
+            "A thinking budget inserts the closing tokens, and this server's chat route takes only whole messages. "
+            "Use the token route (--route tokens) of llama-server, or of vLLM with --tokenizer, or give --model the "
+            "model's own file or folder with no --server."
+        )
+    if runtime.profile.mode == "switchable" and spec.chat.thinking == "off":
+        raise DevicemarkError("--thinking-budget needs thinking. Add --thinking on, or `both` for the row without it.")

@@ -1,0 +1,116 @@
+"""One folder of a likelihood suite: its config, its log-likelihoods and its picks."""
+
+from contextlib import closing
+from functools import cached_property
+
+from devicemark.core.config import RunConfig
+from devicemark.core.item import ItemId, label
+from devicemark.core.notices import Notice
+from devicemark.core.options import RuntimeOptions
+from devicemark.core.reply import Reply
+from devicemark.core.spec import RunSpec
+from devicemark.likelihood.asking import generate_answers, score_options
+from devicemark.likelihood.encoding import Encoder, Option
+from devicemark.likelihood.question import Question
+from devicemark.likelihood.results import suite_line
+from devicemark.likelihood.suites import Suite
+from devicemark.runner.command import command_line
+from devicemark.runner.job import NewReplies
+from devicemark.runtimes.artifact import runtime_for
+from devicemark.runtimes.model_files import ModelFiles
+from devicemark.runtimes.model_sources import open_files
+from devicemark.runtimes.transformers import TransformersBackend
+from devicemark.store.items import read_result
+from devicemark.store.journal import JOURNAL, Replies
+from devicemark.store.setup_file import validating
+from devicemark.store.writer import FolderWriter, Target
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+from devicemark.support.reporter import Reporter
+
+# lm-eval's, for a model that states none.
+_DEFAULT_CONTEXT = 2048
+
+
+def open_for_suite(
+    spec: RunSpec, runtime: RuntimeOptions, reporter: Reporter, in_memory: ModelFiles | None
+) -> tuple[TransformersBackend, int]:
+    """The model, and the length of the context that it is given."""
+    if (runtime.backend or runtime_for(spec.model.model, spec.model.revision)) not in (None, "transformers"):
+        raise DevicemarkError(
+            "The likelihood suites run on transformers only. Give --model the model's Hub id or folder."
+        )
+    files, given = in_memory or open_files(spec.model), spec.likelihood.context
+    if given and files.context and given > files.context:
+        raise DevicemarkError(f"--context is {given}, but the model has only {files.context} positions. Lower it.")
+    backend, stated = TransformersBackend(files, runtime, reporter), files.tokenizer.model_max_length
+    return backend, given or files.context or (int(stated) if stated < 1e9 else _DEFAULT_CONTEXT)
+
+
+class SuiteRun:
+    """A `PlannedRun`."""
+
+    def __init__(
+        self,
+        spec: RunSpec,
+        target: Target,
+        backend: TransformersBackend,
+        suite: Suite,
+        context: int,
+        reporter: Reporter,
+    ) -> None:
+        self.target, self._spec, self._backend, self._reporter = target, spec, backend, reporter
+        self._suite, self._context = suite, context
+        self._questions = {question.id: question for question in suite.questions}
+        self.item_ids = list(self._questions)
+        self.command = command_line(["run"], vars(spec).values(), backend.info.flags)
+
+    def wrote(self, stored: RunConfig, replies: Replies) -> bool:
+        return True
+
+    def configure(self, stored: RunConfig | None) -> RunConfig:
+        # A question that cannot be encoded is refused before the model is loaded.
+        _ = self._encoded
+        dtype, options = self._backend.info.dtype or "", self._spec.likelihood
+        return RunConfig(
+            **self._backend.info.describe(),
+            **self._suite.describe(),
+            thinking="none",
+            add_bos_token=options.add_bos,
+            context=self._context,
+            license_tag=stored.license_tag if stored else self._backend.files.licence(),
+            model_type=options.model_type or (stored.model_type if stored else None),
+            notices=[] if dtype == "float32" else [Notice(code="low_precision", text=dtype)],
+        )
+
+    def describe_runtime(self) -> Json:
+        return self._backend.describe()
+
+    def generate(self, writers: list[FolderWriter]) -> NewReplies:
+        [writer], (with_options, with_prompts) = writers, self._encoded
+        pending = set(self.item_ids) - writer.replies.keys()
+        for replies in score_options(
+            self._backend, with_options, pending, self._spec.runtime.batch_size, self._reporter
+        ):
+            yield writer, replies
+        unanswered = [pair for pair in with_prompts if pair[0].id in pending]
+        with closing(generate_answers(self._backend, unanswered, self._reporter)) as answers:
+            yield from ((writer, replies) for replies in answers)
+
+    def grade(self, item: ItemId, reply: Reply) -> Json:
+        with validating(f"{self.target.path / JOURNAL}, {label(item)}"):
+            read_result(line := suite_line(self._questions[item], reply))
+            return line
+
+    def grade_all(self, config: RunConfig, replies: Replies) -> list[Json]:
+        return [self.grade(item, reply) for item, reply in replies.items()]
+
+    @cached_property
+    def _encoded(self) -> tuple[list[tuple[Question, list[Option]]], list[tuple[Question, Option]]]:
+        """The questions that have options, and those whose answers are generated."""
+        encoder = Encoder(self._backend.files.tokenizer, self._spec.likelihood.add_bos, self._context)
+        questions = self._suite.questions
+        return (
+            [(question, encoder.options(question)) for question in questions if not question.judge],
+            [(question, encoder.prompt(question)) for question in questions if question.judge],
+        )

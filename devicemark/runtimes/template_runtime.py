@@ -1,0 +1,146 @@
+"""Chat on a backend that takes token ids: we render the model's template, and decode its reply."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import cast
+
+from devicemark.chat.closing import Closing, closing_for
+from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS, THINK, Markers
+from devicemark.chat.profile import Profile, chat_template, read_profile
+from devicemark.chat.system import system_arguments
+from devicemark.chat.template import DUMMY_MESSAGE, PINNED_DATE
+from devicemark.core.config import ChatConfig
+from devicemark.core.events import Events, Failed, Finished, Partial, all_replies
+from devicemark.core.messages import Messages, conversation, split_system
+from devicemark.core.options import ChatOptions
+from devicemark.core.reply import Reply
+from devicemark.core.request import Request, TokenRequest
+from devicemark.runtimes.base import AddsStartToken, ExportedContext, LocalBackend, Server, TokenBackend
+from devicemark.runtimes.validation import check_context
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
+
+
+class TemplateRuntime:
+    def __init__(self, backend: TokenBackend, options: ChatOptions, server: Server | None = None) -> None:
+        self.backend, self.info, self.server = backend, backend.info, server
+        self._max_tokens, self._markers = options.max_tokens, Markers(*options.markers) if options.markers else None
+        self._template = chat_template(backend.vocabulary, self.info.model)
+        self.profile = self._unprobed = read_profile(
+            self._template, backend.vocabulary, options.thinking_mode, self._markers
+        )
+        ids = (backend.vocabulary.token_id(token) for token in self.profile.stop_tokens)
+        self._stop_ids = frozenset(token for token in ids if token is not None)
+        if not self._stop_ids:
+            raise DevicemarkError(f"{self.info.model} names no end token, so no reply would end. Set its `eos_token`.")
+        self._bos: list[int] = []
+        # The template's arguments, by system prompt and thinking switch.
+        self._arguments: dict[tuple[str | None, bool], Json] = {}
+
+    def identity_fields(self) -> Json:
+        return self.info.describe() | self._unprobed.identity_fields() | {"template_sha256": self._template.sha256}
+
+    def check_fit(self, requests: Sequence[Request]) -> None:
+        self._bos = self._needed_bos(requests[0].decoding.thinking)
+        sizes = [(len(self.prompt_ids(one.messages, one.decoding.thinking)), one.max_tokens) for one in requests]
+        prompt, cap = max(sizes, key=sum)
+        is_exported = isinstance(self.backend, ExportedContext)
+        check_context(self.backend.context, prompt, cap, self.server is not None, is_exported)
+
+    def configure(self, thinking: bool, stored: ChatConfig | None) -> ChatConfig:
+        needed = self._needed_bos(thinking)
+        # A run that was begun without the BOS token goes on without it, so that its prompts are all alike.
+        self._bos = needed if stored is None or stored.bos_added else []
+        if self.profile.needs_probe:
+            probed = Profile.from_config(stored) if stored else None
+            if probed is None or self._markers not in (None, probed.markers):
+                probed = self.profile.after_probe(self._probe())
+            self.profile = probed
+        config = ChatConfig(
+            **self.profile.describe(),
+            template_sha256=self._template.sha256,
+            rendered=self._template.prompt(DUMMY_MESSAGE, self.profile.arguments(thinking)),
+            bos_added=bool(self._bos),
+            pinned_date=PINNED_DATE.date().isoformat(),
+            stop_token_ids=sorted(self._stop_ids),
+        )
+        if self._bos != needed:
+            config.bos_missing = True
+        return config
+
+    def generate(self, requests: Sequence[Request]) -> Events[Request]:
+        asked = {self._in_tokens(request): request for request in requests}
+        with closing(self.backend.generate(list(asked))) as events:
+            for event in events:
+                if isinstance(event, Finished):
+                    yield Finished(asked[event.request], self._with_text(event.reply, asked[event.request].prefill))
+                elif isinstance(event, Failed):
+                    yield Failed(asked[event.request], event.reason)
+                elif isinstance(event, Partial):
+                    partial = Partial(asked[event.request], [*asked[event.request].prefill, *event.token_ids])
+                    yield partial
+                    branches = {self._in_tokens(request): request for request in partial.branches}
+                    asked |= branches
+                    event.branches.extend(branches)
+                else:
+                    yield event
+
+    def prompt_ids(self, messages: Messages, thinking: bool) -> list[int]:
+        system, turns = split_system(messages)
+        if (system, thinking) not in self._arguments:
+            self._arguments[system, thinking] = system_arguments(self._template, self.profile, thinking, system)
+        prompt = self._template.render(turns, self._arguments[system, thinking], for_reply=True)
+        return self._bos + self.backend.encode(prompt)
+
+    def closing(self, message: str) -> Closing:
+        """What is inserted at a thinking budget."""
+        markers, arguments = self.profile.markers or THINK, self.profile.arguments(True)
+        if any(word in message for word in (markers.opener, markers.close, *self.profile.stop_tokens)):
+            raise DevicemarkError("--budget-message holds a marker or an end token. Give it only the sentence.")
+        return closing_for(markers, message, arguments, self.backend.vocabulary, self.backend.encode)
+
+    def describe(self) -> Json:
+        self.backend.load()
+        size = {} if self.server else {"bytes_on_disk": cast(LocalBackend, self.backend).bytes_on_disk()}
+        return self.backend.describe() | size
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def _in_tokens(self, request: Request) -> TokenRequest:
+        forced = len(request.prefill)
+        return TokenRequest(
+            [*self.prompt_ids(request.messages, request.decoding.thinking), *request.prefill],
+            request.max_tokens - forced,
+            self._stop_ids,
+            branch_points=tuple(length - forced for length in request.branch_points),
+            branch_max_tokens=self._max_tokens - forced if request.branch_points else 0,
+        )
+
+    def _with_text(self, reply: Reply, prefill: tuple[int, ...] = ()) -> Reply:
+        """The whole reply, the prefill included."""
+        if reply.token_ids is None:
+            text = self.backend.decode(list(prefill)) + reply.content
+            return replace(reply, text=text, generated_tokens=len(prefill) + (reply.generated_tokens or 0))
+        ids = [*prefill, *reply.token_ids]
+        text = self.backend.decode(ids)
+        # llama.cpp ends on tokens of its own choosing too, which the splitter would not know to cut.
+        if not reply.capped and not any(token in text for token in self.profile.stop_tokens):
+            text = self.backend.decode(ids[:-1])
+        return replace(reply, text=text, generated_tokens=len(ids), token_ids=ids)
+
+    def _needed_bos(self, thinking: bool) -> list[int]:
+        """The BOS token that the backend's own chat route adds, unless the template writes it."""
+        bos = self.backend.start_token() if isinstance(self.backend, AddsStartToken) else None
+        if bos is None:
+            return []
+        written = self.backend.encode(self._template.prompt(DUMMY_MESSAGE, self.profile.arguments(thinking)))
+        return [] if written[0] == bos else [bos]
+
+    def _probe(self) -> str:
+        """The start of a reply to a fixed question, which shows whether the model always thinks."""
+        self.backend.load()
+        requests = [TokenRequest(self.prompt_ids(conversation(PROBE_QUESTION), False), PROBE_TOKENS, self._stop_ids)]
+        [reply] = all_replies(requests, self.backend.generate(requests))
+        return self._with_text(reply).content
