@@ -23,8 +23,8 @@ import torch  # noqa: E402
 import transformers  # noqa: E402
 from support import architectures  # noqa: E402
 
-from devicemark.core.events import Finished, all_replies
-from devicemark.core.request import TokenRequest
+from devicemark.core.events import Finished, all_replies  # noqa: E402
+from devicemark.core.request import TokenRequest  # noqa: E402
 from devicemark.engine.engine import Engine, EngineOptions  # noqa: E402
 from devicemark.engine.flash_attention import Heads, flash_serves  # noqa: E402
 from devicemark.support.errors import first_line  # noqa: E402

@@ -198,7 +198,7 @@ def test_a_workbook_with_two_tables_is_refused(tmp_path):
 @pytest.mark.parametrize("module", ["tables.workbook", "tables"])
 def test_a_small_workbook_that_unpacks_past_the_limit_is_refused(module, tmp_path, monkeypatch):
     path = workbook(tmp_path, [["prompt", "gold"], *[["x" * 30000, "y"]] * 10])
-    monkeypatch.setattr(f"devicemark.support.{module}.MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(f"devicemark.inputs.{module}.MAX_FILE_BYTES", 100_000)
     assert path.stat().st_size < 100_000 and "unpacked, is over the limit" in refused(path)
 
 

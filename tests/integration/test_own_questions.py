@@ -171,7 +171,7 @@ def test_a_list_of_replies_is_scored_as_their_file_is(scoring, tmp_path):
         for row in filed
     )
     run = score(replies, ScoreOptions(name="list", out=tmp_path), BatteryOptions(tmp_path / "q.csv"))
-    assert run.files.items == filed
+    assert run.items == filed
 
 
 def test_a_column_that_is_not_read_is_named(scoring, tmp_path):

@@ -87,7 +87,7 @@ def test_the_model_and_the_decoding_of_scored_replies_are_the_users_word(score, 
 def test_an_interval_that_collapses_is_shown_nowhere(right, collapses, score, tmp_path):
     said = devicemark(*score(*[{}] * right, *[{"reply": "\\boxed{A}"}] * (30 - right))).stdout
     run = read_folder(tmp_path / "phone")
-    protocols, wilsons = run.files.scores["composite"]["ci"], run.files.scores["tests"]["mmlu_pro"]["ci"]
+    protocols, wilsons = run.scores["composite"]["ci"], run.scores["tests"]["mmlu_pro"]["ci"]
     [row] = as_json("board", run.path, "--out", tmp_path / "site")["rows"]
     assert [row["composite_low"], row["composite_high"]] == (
         wilsons if collapses else protocols

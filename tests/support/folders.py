@@ -40,5 +40,5 @@ def tamper(folder, change):
 
 def rewrite_readme(folder):
     run = read_unchecked(folder)
-    if not run.is_replica:
+    if not run.is_foreign:
         (folder / "README.md").write_text(readme(run), "utf-8")
