@@ -1,11 +1,10 @@
-"""The worker's own side: one call a line in, one outcome a line out."""
+"""The main loop of a worker process: it reads each call as a line of JSON, and writes its outcome as one."""
 
 import importlib
 import json
 import logging
 import mmap
 import os
-import signal
 import sys
 from typing import Any
 
@@ -16,7 +15,6 @@ SPARE_BYTES = 64 * 2**20
 
 def serve(module: str) -> None:
     results, sys.stdout = sys.stdout, sys.stderr
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.disable()
     for line in sys.stdin.buffer:
         _leave_if_short_of_memory()

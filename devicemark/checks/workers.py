@@ -10,9 +10,9 @@ class Workers:
         self.data_dir = data_dir
         self._workers: dict[str, Worker] = {}
 
-    def get(self, module: str, trials: list[Call]) -> Worker:
+    def get(self, module: str, self_tests: list[Call]) -> Worker:
         if module not in self._workers:
-            self._workers[module] = Worker(module, trials)
+            self._workers[module] = Worker(module, self_tests)
         return self._workers[module]
 
     def close(self) -> None:

@@ -53,8 +53,8 @@ def nvidia_gpu() -> str | None:
     return None
 
 
-def _control_groups(controller: str, root: Path) -> list[Path]:
-    """The folders whose limits bind this process, under cgroup v1 or v2: its own, and each one above it."""
+def _cgroups(controller: str, root: Path) -> list[Path]:
+    """The cgroup folders (v1 or v2) that limit this process: its own and their parents."""
     folders = []
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
@@ -66,24 +66,22 @@ def _control_groups(controller: str, root: Path) -> list[Path]:
 
 
 def available_memory(root: Path = Path("/")) -> int:
-    """In bytes. Cached files count as free, since the system gives them up."""
-    rooms = [int(psutil.virtual_memory().available)]
+    """In bytes. Cached files count as free, since the system can reclaim them."""
+    free = [int(psutil.virtual_memory().available)]
     versions = (("memory.max", "memory.current", ""), ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"))
-    for folder, (limit, usage, prefix) in product(_control_groups("memory", root), versions):
+    for folder, (limit, usage, prefix) in product(_cgroups("memory", root), versions):
         # A missing file or the word "max" is no limit.
         with contextlib.suppress(OSError, ValueError):
             figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
             cached = sum(int(figures.get(f"{prefix}{kind}_file", 0)) for kind in ("active", "inactive"))
-            rooms.append(int((folder / limit).read_text()) - int((folder / usage).read_text()) + cached)
-    return max(0, min(rooms))
+            free.append(int((folder / limit).read_text()) - int((folder / usage).read_text()) + cached)
+    return max(0, min(free))
 
 
 def allowed_cores(root: Path = Path("/")) -> int:
-    """A container's quota, which the count of processors does not show."""
+    """The number of processors, or the container's CPU quota if that is lower."""
     counts = [os.cpu_count() or 1]
-    for folder, names in product(
-        _control_groups("cpu", root), (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
-    ):
+    for folder, names in product(_cgroups("cpu", root), (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
         with contextlib.suppress(OSError, ValueError):
             quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
             if quota > 0:
@@ -108,12 +106,17 @@ def packages() -> Json:
     return versions
 
 
-class PeakMemory:
-    """Samples the resident memory of a process and its children."""
+def resident_bytes(pid: int | None = None) -> int:
+    """The resident memory of a process and all its descendants."""
+    process = psutil.Process(pid)
+    return sum(one.memory_info().rss for one in (process, *process.children(recursive=True)))
 
-    def __init__(self, pid: int | None = None) -> None:
+
+class PeakMemory:
+    """Samples the resident memory of this process and its descendants."""
+
+    def __init__(self) -> None:
         self.bytes = 0
-        self._process = psutil.Process(pid)
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -137,5 +140,4 @@ class PeakMemory:
 
     def _sample(self) -> None:
         with contextlib.suppress(psutil.Error):
-            family = [self._process, *self._process.children(recursive=True)]
-            self.bytes = max(self.bytes, sum(process.memory_info().rss for process in family))
+            self.bytes = max(self.bytes, resident_bytes())

@@ -1,20 +1,18 @@
-"""Starting the worker in the Python that the user names, and speaking to it."""
+"""The client of `worker.py`, which runs in the Python that has ExecuTorch."""
 
 import contextlib
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
-
-import psutil
 
 from devicemark.runtimes.one_by_one import RuntimeFailed, damaged_export
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped
+from devicemark.support.machine import resident_bytes
+from devicemark.support.process import Process
 
 _VARIABLE = "DEVICEMARK_EXECUTORCH_PYTHON"
 _INSTALL = (
@@ -23,12 +21,12 @@ _INSTALL = (
     f"then pass --executorch-python et/bin/python, or set ${_VARIABLE}."
 )
 _HAS_EXECUTORCH = "import importlib.metadata as m; print(m.distribution('executorch').name)"
-# After counting the cores, the runtime logs only faults, the cause first. Its exception holds only a code.
+# ExecuTorch's exceptions hold only a code. The cause is its first log line that is not about the cores or threads.
 _LOGGED = re.compile(r"^\[(?!cpuinfo|threadpool)\w+\.(?:cpp|h):\d+\] (.+)", re.MULTILINE)
 
 
 def find_python(given: str | None) -> str:
-    """An environment's folder will do. A link is not followed, since that would leave the environment."""
+    """Accepts a virtual environment's folder too. Symlinks are not resolved, as they point outside the environment."""
     named = os.path.expanduser(given or os.environ.get(_VARIABLE) or sys.executable)
     python = next(filter(None, map(shutil.which, (named, f"{named}/bin/python", f"{named}/Scripts/python.exe"))), None)
     if python is None:
@@ -41,13 +39,10 @@ def find_python(given: str | None) -> str:
 
 
 class WorkerProcess:
-    """It ends by itself when its input closes, so it cannot outlive us."""
-
     def __init__(self, python: str, pte: Path, threads: int) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         # -E keeps our PYTHONPATH out of its environment.
         command = [python, "-E", str(Path(__file__).with_name("worker.py")), str(pte), str(threads)]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
+        self._process = Process(command, json_lines=True)
         try:
             self.facts = self._await_ready(python, pte)
         except BaseException:
@@ -55,10 +50,7 @@ class WorkerProcess:
             raise
 
     def next_token(self, ids: list[int], positions: list[int]) -> int:
-        assert self._process.stdin
-        with contextlib.suppress(OSError):
-            self._process.stdin.write(json.dumps({"ids": ids, "positions": positions}).encode() + b"\n")
-            self._process.stdin.flush()
+        self._process.send({"ids": ids, "positions": positions})
         answer = self._answer()
         if "error" in answer:
             raise RuntimeFailed(f"ExecuTorch failed: {self._cause(answer)}")
@@ -67,14 +59,10 @@ class WorkerProcess:
         return int(answer["token"])
 
     def memory_in_use(self) -> int:
-        # On Windows a virtual environment's python is a launcher, and its child does the work.
-        process = psutil.Process(self._process.pid)
-        return sum(one.memory_info().rss for one in (process, *process.children()))
+        return resident_bytes(self._process.pid)
 
     def stop(self) -> None:
-        with contextlib.suppress(OSError), self._log, self._process:
-            self._process.kill()
-        self._process.wait()
+        self._process.stop()
 
     def _await_ready(self, python: str, pte: Path) -> Json:
         try:
@@ -94,16 +82,10 @@ class WorkerProcess:
         return answer
 
     def _answer(self) -> Json:
-        assert self._process.stdout
-        line = self._process.stdout.readline()
-        if not line.endswith(b"\n"):
-            status = self._process.wait()
-            how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
-            raise RuntimeFailed(f"ExecuTorch's process {how}")
-        answer: Json = json.loads(line)
-        return answer
+        try:
+            return self._process.receive()
+        except EOFError:
+            raise RuntimeFailed(f"ExecuTorch's process {self._process.describe_exit()}") from None
 
     def _cause(self, answer: Json) -> str:
-        self._log.seek(0)
-        logged = _LOGGED.findall(self._log.read().decode(errors="replace"))
-        return "; ".join([*logged[:1], answer["error"]])[:400]
+        return "; ".join([*_LOGGED.findall(self._process.log())[:1], answer["error"]])[:400]

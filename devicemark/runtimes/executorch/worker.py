@@ -1,6 +1,6 @@
 """Runs one .pte for devicemark. The Python that has ExecuTorch runs this file, so it imports nothing of ours.
 
-It is given the file's path and a count of threads. It says when it is ready, then answers each line of JSON with one.
+Usage: worker.py PTE THREADS. It writes a line of JSON when it is ready, and then one for each line that it reads.
 """
 
 import json
@@ -22,13 +22,13 @@ class Model:
         bindings._unsafe_reset_threadpool(threads)
         self._runtime, self._path = import_module("executorch.runtime").Runtime.get(), path
         self._load()
-        # A convolution's state, as in LFM2, outlives a return to position 0, and would carry one item into the next.
+        # Convolution state, as in LFM2, is not reset at position 0, and would leak from one item into the next.
         fresh = self._logits([1], [0])
         self._logits([2], [1])
         self.keeps_state = not self._torch.equal(fresh, self._logits([1], [0]))
 
     def next_token(self, ids: list[int], positions: list[int]) -> int | None:
-        """None where the logits are not numbers."""
+        """None if the logits are NaN or infinite."""
         if positions[0] == 0 and self.keeps_state:
             self._load()
         logits = self._logits(ids, positions)
@@ -38,7 +38,7 @@ class Model:
         return {"reloaded_for_each_item": self.keeps_state, "threads_each": self._torch.get_num_threads()}
 
     def _load(self) -> None:
-        # The old weights go first, so that memory never holds both.
+        # Free the old weights first, so that memory never holds both.
         self._forward: Any = None
         self._program: Any = None
         self._program = self._runtime.load_program(self._path)

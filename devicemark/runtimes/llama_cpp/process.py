@@ -5,22 +5,19 @@ import os
 import re
 import secrets
 import socket
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
-
-import psutil
 
 from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.llama_cpp.program import Program
 from devicemark.support.errors import DevicemarkError
+from devicemark.support.machine import resident_bytes
+from devicemark.support.process import Process
 
 _START_SECONDS = 900
-# llama-server reads any of its settings from these, sampling among them. Only those of the hardware get through.
+# llama-server reads settings, including sampling, from these variables. Only the hardware settings are passed on.
 _HIDDEN_SETTING = re.compile(r"LLAMA_ARG_(?!(THREADS|N_GPU_LAYERS|DEVICE)$)")
-# Where a build has them: no silent shrinking of the context, and no copies of old prompts in memory.
+# Given if the build supports them: no silent shrinking of the context, and no copies of old prompts in memory.
 _OPTIONAL_FLAGS = (["--fit", "off"], ["--cache-ram", "0"], ["--no-context-shift"], ["--no-webui"], ["--no-kv-unified"])
 # With no layers on a GPU, llama.cpp still sends it the prompts unless it has no device at all.
 _CPU_FLAGS = (["--n-gpu-layers", "0"], ["--device", "none"])
@@ -34,20 +31,13 @@ class LlamaProcess:
             listener.bind(("127.0.0.1", 0))
             port = listener.getsockname()[1]
         key = secrets.token_hex(16)
-        self.endpoint = Endpoint(f"http://127.0.0.1:{port}", key, is_alive=lambda: self._guard.poll() is None)
+        self.endpoint = Endpoint(f"http://127.0.0.1:{port}", key, is_alive=lambda: self._process.poll() is None)
         command = [program.path, "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
         command += ["--parallel", str(slots), "--ctx-size", str(slots * room), *extra]
         flags = (*_OPTIONAL_FLAGS, *_CPU_FLAGS) if program.cpu_only else _OPTIONAL_FLAGS
         command += [word for flag in flags if flag[0] in program.usage for word in flag]
         environment = {name: value for name, value in os.environ.items() if not _HIDDEN_SETTING.match(name)}
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._guard = subprocess.Popen(
-            [sys.executable, "-I", str(Path(__file__).with_name("guard.py")), *command],
-            stdin=subprocess.PIPE,
-            stdout=self._log,
-            stderr=subprocess.STDOUT,
-            env=environment | {"LLAMA_API_KEY": key},
-        )
+        self._process = Process(command, environment | {"LLAMA_API_KEY": key})
         try:
             self._wait_until_ready(model)
         except BaseException:
@@ -58,27 +48,23 @@ class LlamaProcess:
     def device(self) -> str:
         """`cpu`, or the GPUs that hold the model."""
         # Older builds use a GPU only when they are told to, and say so.
-        if "offloaded 0/" in self._output():
+        if "offloaded 0/" in self._process.log():
             return "cpu"
         return ", ".join(name for name, _ in self._program.gpus) or "cpu"
 
     def memory_in_use(self) -> int:
-        return int(max(child.memory_info().rss for child in psutil.Process(self._guard.pid).children(recursive=True)))
+        return resident_bytes(self._process.pid)
 
     def stop(self) -> None:
-        self._guard.communicate()
+        # It has nothing to save, and a clean shutdown would wait for the requests in flight.
+        self._process.stop(grace_seconds=0)
         self.endpoint.close()
-        self._log.close()
-
-    def _output(self) -> str:
-        self._log.seek(0)
-        return self._log.read().decode(errors="replace")
 
     def _wait_until_ready(self, model: Path) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while self.endpoint.peek("/health", dict) is None:
-            if self._guard.poll() is not None or time.monotonic() > deadline:
-                lines = self._output().splitlines()
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                lines = self._process.log().splitlines()
                 why = next((line for line in lines if "error" in line.lower()), lines[-1] if lines else "no output")
                 raise DevicemarkError(
                     f"llama-server could not load {model.name} ({why.strip()[:300]}). Check that the file is whole, "
