@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import logging
 import re
-import time
 from pathlib import Path
 from typing import Any
 
@@ -22,11 +21,12 @@ from devicemark.support import hub
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped, first_line, some
 from devicemark.support.files import read_text
+from devicemark.support.retry import retry
 from devicemark.verifier.documents import check_readme
 from devicemark.verifier.report import Report
 
 _NEEDED_FOR_A_ROW = ("scores.json", "setup.json", "items.jsonl")
-_PAUSES = (1, 4)
+_RETRY_SECONDS = 5
 
 
 def upload(
@@ -54,8 +54,7 @@ def upload(
     except DevicemarkError:
         raise
     except Exception as error:
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403):
+        if hub.http_status(error) in (401, 403):
             raise DevicemarkError(
                 f"The Hub does not let you write to {repo}. Run `hf auth login` with a write token of its owner."
             ) from error
@@ -109,7 +108,6 @@ def _commit(
 ) -> bool:
     """Unless `originals` is None, a published folder is replaced only by the same run."""
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete
-    from huggingface_hub.errors import HfHubHTTPError
 
     hub.within(
         4 * hub.ANSWER_SECONDS, lambda: api.create_repo(repo, repo_type="dataset", private=private, exist_ok=True)
@@ -151,22 +149,16 @@ def _commit(
         return False
     operations: list[Any] = [CommitOperationDelete(name) for name in stale]
     message = f"Add {some([run.name for run in runs], 3)}"
-    for pause in (*_PAUSES, None):
-        try:
-            # One commit however many files there are, where `upload_folder` would make several.
-            commit = api.create_commit(
-                repo,
-                operations + [CommitOperationAdd(name, content) for name, content in files.items()],
-                repo_type="dataset",
-                commit_message=message,
-                # Were another upload to land first, this card would leave its row out.
-                parent_commit=info.sha,
-            )
-            break
-        except HfHubHTTPError as error:
-            if pause is None or error.response.status_code < 500:
-                raise
-            time.sleep(pause)
+
+    def create_commit() -> Any:
+        # Unlike `upload_folder`, this makes one commit however many files there are. It does not retry by itself.
+        added = [CommitOperationAdd(name, content) for name, content in files.items()]
+        # With `parent_commit` it fails if another upload lands first, whose row this card would leave out.
+        return api.create_commit(
+            repo, operations + added, repo_type="dataset", commit_message=message, parent_commit=info.sha
+        )
+
+    commit = retry(create_commit, _RETRY_SECONDS, lambda error, _: hub.http_status(error) >= 500)
     return bool(commit.oid != info.sha)
 
 

@@ -1,4 +1,4 @@
-"""Reading JSON as people really save it, and writing files that are whole or absent."""
+"""Reading users' text and JSON files, and writing files atomically."""
 
 import errno
 import hashlib
@@ -6,19 +6,19 @@ import json
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
+from devicemark.support.retry import retry
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_ROW_CHARS = 4 * 2**20
 
-# Between attempts to replace a file, in seconds. A virus scanner or an indexer lets go within moments.
-_PAUSES = (0.01, 0.04, 0.15)
+# How long to retry replacing a file. A virus scanner or an indexer keeps it open only briefly.
+_RETRY_SECONDS = 0.2
 # A BOM turns up mid-file when files are joined, and old Windows tools end a file with Ctrl-Z.
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
 
@@ -31,35 +31,24 @@ def too_long(place: str, longest: int) -> DevicemarkError:
     return DevicemarkError(f"{place}: the row is over the limit of {longest:,} characters. Shorten it.")
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_text(path: Path) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a BOM."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise too_big(path)
         with path.open("rb") as file:
-            # A pipe states no size.
+            # A pipe reports no size.
             raw = file.read(-1 if path.is_file() else MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise too_big(path)
+        text = raw.decode(json.detect_encoding(raw))
     except OSError as error:
         raise DevicemarkError(f"Cannot read {path}: {error.strerror}. {remedy(error)}.") from error
-    if len(raw) > MAX_FILE_BYTES:
-        raise too_big(path)
-    return raw
-
-
-def read_utf8(path: Path) -> str:
-    """Without its BOM, and with every line end as a line feed."""
-    try:
-        return _read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        raise DevicemarkError(f'{path} is not UTF-8 text. Save it as UTF-8, which Excel calls "CSV UTF-8".') from error
-
-
-def read_text(path: Path) -> str:
-    raw = _read_bytes(path)
-    try:
-        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         line = raw.count(b"\n", 0, error.start) + 1
-        raise DevicemarkError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from error
+        raise DevicemarkError(
+            f'{path}, line {line}: not UTF-8 text. Save the file as UTF-8, which Excel calls "CSV UTF-8".'
+        ) from error
     return text if "\n" in text else text.replace("\r", "\n")
 
 
@@ -77,7 +66,7 @@ def read_rows(
     while at < len(text) - in_array:
         line, counted = line + text.count("\n", counted, at), at
         place = f"{path}, line {line}"
-        # The decoder sees only a window of the text, so that a vast row is refused before it is built.
+        # The decoder sees only a window of the text, so that a huge row is refused before it is parsed.
         if at - offset > longest:
             window, offset = text[at : at + 2 * longest + 1], at
         try:
@@ -103,14 +92,14 @@ def read_rows(
 def _json_fault(error: json.JSONDecodeError) -> str:
     found = error.doc[error.pos : error.pos + 20]
     if "escape" in error.msg:
-        cure = "Double each backslash"
+        advice = "Double each backslash"
     elif found.startswith(("#", "//", "/*", "```")):
-        cure = "Remove comments and code fences"
+        advice = "Remove comments and code fences"
     elif found.lstrip(", \n").startswith(("}", "]")):
-        cure = "Remove any comma before a closing bracket"
+        advice = "Remove any comma before a closing bracket"
     else:
-        cure = "Write one JSON object a line"
-    return f"({error.msg.removesuffix(' at')}, at {found!r}). {cure}"
+        advice = "Write one JSON object a line"
+    return f"({error.msg.removesuffix(' at')}, at {found!r}). {advice}"
 
 
 def _skip(text: str, at: int) -> int:
@@ -133,7 +122,7 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 
 def _replace(path: Path, pieces: Iterable[bytes]) -> None:
-    """In one step where the system allows, so that a crash or a full disk leaves the old file."""
+    """Atomic where the system allows, so that a crash or a full disk leaves the old file."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -147,14 +136,12 @@ def _replace(path: Path, pieces: Iterable[bytes]) -> None:
 
 
 def _move(partial: Path, path: Path) -> None:
-    """Windows renames nothing over a file that any program has open, though most programs let it be written."""
-    for pause in _PAUSES:
-        with suppress(PermissionError):
-            partial.replace(path)
-            return
-        time.sleep(pause)
+    """Windows cannot rename over a file that another program has open, but can usually overwrite it in place."""
+    with suppress(PermissionError):
+        retry(lambda: partial.replace(path), _RETRY_SECONDS, lambda error, _: isinstance(error, PermissionError), 0.03)
+        return
     with partial.open("rb") as new, path.open("r+b" if path.exists() else "wb") as old:
-        # The space is taken first, so that a full disk still leaves the old content.
+        # The space is reserved first, so that a full disk still leaves the old content.
         growth = partial.stat().st_size - old.seek(0, os.SEEK_END)
         old.write(b" " * growth)
         old.seek(0)

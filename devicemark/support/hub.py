@@ -1,4 +1,4 @@
-"""Fetching from the Hugging Face Hub, with failures told quickly and in plain words."""
+"""Downloads from the Hugging Face Hub, with short timeouts and clear errors."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ ANSWER_SECONDS = 12
 
 
 class HubError(DevicemarkError):
-    """The message is a reason alone, for the caller to add what was wanted and the cure."""
+    """The message is only the reason. The caller adds what was being fetched, and the remedy."""
 
 
 def within(seconds: float, call: Callable[[], T]) -> T:
@@ -32,10 +32,14 @@ def within(seconds: float, call: Callable[[], T]) -> T:
     return result.result(seconds)
 
 
+def http_status(error: BaseException | None) -> int:
+    """0 if there was no response."""
+    return getattr(getattr(error, "response", None), "status_code", 0)
+
+
 def reason(error: BaseException) -> str:
     from huggingface_hub import errors
 
-    status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.GatedRepoError):
         return "it is gated: accept its terms on huggingface.co, then run `hf auth login`"
     if isinstance(error, errors.RevisionNotFoundError):
@@ -44,7 +48,7 @@ def reason(error: BaseException) -> str:
         return "the repository has no such file"
     if isinstance(error, errors.HFValidationError):
         return "it is neither a path that exists nor a Hub id of the form owner/name"
-    if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403, 404):
+    if isinstance(error, errors.RepositoryNotFoundError) or http_status(error) in (401, 403, 404):
         return "the Hub does not have it, or it is private or gated and needs `hf auth login`"
     if isinstance(error, TimeoutError):
         return f"the Hub did not answer within {ANSWER_SECONDS} seconds"
@@ -62,7 +66,7 @@ def cached(repo: str, file: str, revision: str | None, repo_type: str = "model")
 
 def serves(repo: str, file: str, revision: str | None) -> bool:
     try:
-        _ask_for(repo, file, revision, "model")
+        _etag(repo, file, revision, "model")
     except Exception:
         return False
     return True
@@ -77,13 +81,13 @@ def fetch(repo: str, file: str, revision: str | None, repo_type: str = "model") 
     if revision and len(revision) == 40 and (path := cached(repo, file, revision, repo_type)):
         return path
     try:
-        etag = _ask_for(repo, file, revision, repo_type)
+        etag = _etag(repo, file, revision, repo_type)
         path = Path(hf_hub_download(repo, file, revision=revision, repo_type=repo_type, tqdm_class=DownloadBar))
     except Exception as error:
         if path := cached(repo, file, revision, repo_type):
             return path
         raise HubError(reason(error)) from error
-    # A killed download leaves its part of the file, which the Hub's client neither resumes nor removes.
+    # A killed download leaves a partial file, which the Hub's client neither resumes nor removes.
     for part in path.parents[len(Path(file).parts) + 1].glob("blobs/*.incomplete"):
         if part.name.startswith(f"{etag}."):
             with contextlib.suppress(OSError):
@@ -91,8 +95,8 @@ def fetch(repo: str, file: str, revision: str | None, repo_type: str = "model") 
     return path
 
 
-def _ask_for(repo: str, file: str, revision: str | None, repo_type: str) -> str | None:
-    """Returns the file's ETag, which is its name in the cache."""
+def _etag(repo: str, file: str, revision: str | None, repo_type: str) -> str | None:
+    """Asks the Hub. The ETag is also the file's name in the cache."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
@@ -107,8 +111,8 @@ def commit_of(cached_file: Path) -> str:
 
 
 def is_known_absent(repo: str, file: str, commit: str, error: HubError) -> bool:
-    """Whether a failed fetch shows that the file does not exist. Offline, a cached model is taken as it is."""
+    """Whether a failed fetch shows that the file does not exist. Offline, a cached model counts as complete."""
     from huggingface_hub import constants, try_to_load_from_cache
 
-    status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-    return status == 404 or constants.HF_HUB_OFFLINE or try_to_load_from_cache(repo, file, revision=commit) is not None
+    is_absent = http_status(error.__cause__) == 404 or constants.HF_HUB_OFFLINE
+    return is_absent or try_to_load_from_cache(repo, file, revision=commit) is not None

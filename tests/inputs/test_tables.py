@@ -31,6 +31,7 @@ TEXTS = {
     "commas": PLAIN,
     "semicolons and a BOM": "\ufeff" + delimited([HEADER, *ROWS], delimiter=";"),
     "tabs": delimited([HEADER, *ROWS], delimiter="\t"),
+    "Excel's Unicode text": delimited([HEADER, *ROWS], delimiter="\t").encode("utf-16"),
     "sep=": "sep=^\r\n" + delimited([HEADER, *ROWS], delimiter="^"),
     "all quoted, with a BOM": "\ufeff" + delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
     "old Mac line ends": PLAIN.replace("\r\n", "\n").replace("\n", "\r"),
@@ -157,7 +158,7 @@ def test_a_formula_gives_its_saved_value_unless_that_only_holds_its_place(tmp_pa
     ("name", "text", "cause"),
     [
         ("b.csv", "prompt,gold\ncafé,x".encode("cp1252"), "not UTF-8"),
-        ("b.tsv", "prompt\tgold\na\tb".encode("utf-16"), "not UTF-8"),
+        ("b.tsv", "prompt\tgold\na\tb".encode("utf-16")[:-1], "not UTF-8"),
         ("b.csv", "", "is empty"),
         ("b.csv", "prompt,gold\n,\n", "holds no items"),
         (

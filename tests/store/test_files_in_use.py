@@ -26,7 +26,7 @@ def all_open(monkeypatch):
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", windows_replace)
-    monkeypatch.setattr(files, "_PAUSES", (0,))
+    monkeypatch.setattr(files, "_RETRY_SECONDS", 0)
 
 
 def lock(monkeypatch, is_locked):

@@ -13,7 +13,7 @@ from devicemark.inputs.tables.columns import Columns
 from devicemark.inputs.tables.limits import TOP_ROWS, check_size
 from devicemark.inputs.tables.splits import Record, refuse_split_rows
 from devicemark.support.errors import DevicemarkError
-from devicemark.support.files import MAX_ROW_CHARS, read_utf8, too_long
+from devicemark.support.files import MAX_ROW_CHARS, read_text, too_long
 
 _SEPARATORS = ",;\t|"
 _CHARS_SEARCHED = 2**17
@@ -30,7 +30,7 @@ class Delimited(NamedTuple):
 def read_delimited(path: Path, columns: Columns) -> Delimited:
     """From the header on. The separator is the one that makes a header of some line."""
     # Files that were joined have a BOM each, and old Windows tools end a file with Ctrl-Z.
-    text = read_utf8(path).replace("\n\ufeff", "\n").rstrip("\x1a")
+    text = read_text(path).replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n").rstrip("\x1a")
     with _long_cells():
         skipped, separator = _find_header(path, text[:_CHARS_SEARCHED], columns)
         records, cells = list[Record](), 0

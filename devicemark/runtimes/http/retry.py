@@ -1,22 +1,20 @@
-"""The ways in which a request fails, and the one policy for trying it again."""
+"""The errors of a request to a server, and which of them are retried."""
 
-import itertools
 import os
-import random
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 from devicemark.support.errors import DevicemarkError, RunStopped
+from devicemark.support.retry import retry
 
 T = TypeVar("T")
-_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_RETRY_AFTER = 0.25, 8.0, 600.0
+_LONGEST_RETRY_AFTER = 600.0
 
 
 class Transient(RunStopped):
-    """An answer that may be better next time."""
+    """A failure that is worth retrying."""
 
     def __init__(self, why: str, retry_after: float = 0.0) -> None:
         super().__init__(
@@ -27,15 +25,15 @@ class Transient(RunStopped):
 
 
 class Unreachable(Transient):
-    """Nothing takes the connection."""
+    """The connection failed."""
 
 
 class Busy(Transient):
-    """The server is up, and asks for fewer requests."""
+    """HTTP 429: the server is up, but rate-limited."""
 
 
 class Misshapen(Transient):
-    """A whole answer with the status 200, which is not what was asked for."""
+    """A complete response with status 200 that is not in the API's format."""
 
 
 class Rejected(DevicemarkError):
@@ -47,23 +45,12 @@ class Rejected(DevicemarkError):
 
 
 class Crowded(Rejected):
-    """The requests in flight have filled a context that they share."""
+    """The requests in flight have filled the context that they share."""
 
 
-def persist(
-    attempt: Callable[[], T], seconds: float, is_hopeless: Callable[[int], bool], longest_pause: float = _LONGEST_PAUSE
-) -> T:
-    """Tries until `seconds` of real time have passed since the first failure."""
-    deadline, pause, tries = None, _FIRST_PAUSE, itertools.count(1)
-    while True:
-        try:
-            return attempt()
-        except Transient as failure:
-            deadline = deadline or time.monotonic() + seconds
-            if time.monotonic() >= deadline or is_hopeless(next(tries)):
-                raise
-            time.sleep(max(failure.retry_after, pause * random.uniform(0.75, 1.25)))
-            pause = min(2 * pause, longest_pause)
+def persist(attempt: Callable[[], T], seconds: float, is_hopeless: Callable[[int], bool], longest_pause: int = 8) -> T:
+    """Retries each `Transient` failure. `is_hopeless` gets the number of tries so far."""
+    return retry(attempt, seconds, lambda error, n: isinstance(error, Transient) and not is_hopeless(n), longest_pause)
 
 
 def retry_after(header: str) -> float:
