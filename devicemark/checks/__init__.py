@@ -1,1 +1,1 @@
-"""Reading and checking an answer, for the tests in `tasks/`. What may never end runs in a worker process."""
+"""Extracting and checking answers, for `tasks/`. A check that may never end runs in a worker process."""

@@ -32,9 +32,9 @@ _DENIED_AFTER = regex.compile(rf"(?: ?|[)\]] (?=is |are ))(?:[\p{{Ll}}\p{{Lo}}]{
 _BOLD = re.compile(r"(?<!\d)\*\*(?! )[^*\n]{1,200}(?<![: ])\*\*(?!:)|<(b|strong)>[^<\n]{1,200}</\1>")
 # How GSM8K's worked answers end, and those of the models that learnt from them.
 _HASHES = re.compile(r"(?<=^#### )[^\n]{1,80}\Z", re.MULTILINE)
-# Private characters carry each mark's two ends through the tidying of the text.
-_ENDS = "\U000f0000\U000f0001\U000f0002\U000f0003"
-# A clause with more words than this is an argument, and no statement of the answer.
+# Private-use characters that mark where each box and bold span starts and ends, while the text is normalized.
+_SENTINELS = "\U000f0000\U000f0001\U000f0002\U000f0003"
+# A clause with more words than this is reasoning, not a statement of the answer.
 FEW_WORDS = 4
 # These keep the time linear, whatever a reply repeats.
 _NEAR, _MOST_LABELS = 200, 50
@@ -43,7 +43,7 @@ _NEAR, _MOST_LABELS = 200, 50
 class Mention(NamedTuple):
     start: int
     end: int
-    # None where the reply has something of the kind that cannot be read, such as 4:30 for a number.
+    # None if it cannot be parsed as the wanted type, such as 4:30 for a number.
     value: Hashable
     written: str
 
@@ -58,19 +58,19 @@ class Answer:
 
     @classmethod
     def of(cls, reply: str, tidy: Callable[[str], str] = str, locale: str | None = None) -> "Answer":
-        reply = re.sub(f"[{_ENDS}]", "\ufffd", reply)
+        reply = re.sub(f"[{_SENTINELS}]", "\ufffd", reply)
         boxed = [*boxes(reply), *tagged_answers(reply)] or [found.span() for found in _HASHES.finditer(reply)]
         spans = _last_sentence(reply, sorted(boxed)), [found.span() for found in _BOLD.finditer(reply)]
         ends = sorted(
-            (at, _ENDS[2 * kind + side]) for kind in (0, 1) for span in spans[kind] for side, at in enumerate(span)
+            (at, _SENTINELS[2 * kind + side]) for kind in (0, 1) for span in spans[kind] for side, at in enumerate(span)
         )
         cuts = [(0, ""), *ends, (len(reply), "")]
         text = tidy("".join(end + reply[at:until] for (at, end), (until, _) in pairwise(cuts)))
-        places: dict[str, list[int]] = {end: [] for end in _ENDS}
-        for nth, found in enumerate(re.finditer(f"[{_ENDS}]", text)):
+        places: dict[str, list[int]] = {end: [] for end in _SENTINELS}
+        for nth, found in enumerate(re.finditer(f"[{_SENTINELS}]", text)):
             places[found[0]].append(found.start() - nth)
-        boxed, bold = (list(zip(places[_ENDS[at]], places[_ENDS[at + 1]], strict=False)) for at in (0, 2))
-        return cls(re.sub(f"[{_ENDS}]", "", text), boxed, bold, locale)
+        boxed, bold = (list(zip(places[_SENTINELS[at]], places[_SENTINELS[at + 1]], strict=False)) for at in (0, 2))
+        return cls(re.sub(f"[{_SENTINELS}]", "", text), boxed, bold, locale)
 
     def labels(self) -> list[regex.Match[str]]:
         """Each "Answer:" or "answer", the last first."""
@@ -82,7 +82,7 @@ class Answer:
         return self.boxed or [(heading.start() if heading else 0, len(self.text))]
 
     def alone(self) -> str:
-        """The same text, without "Answer:"."""
+        """The text of `stated`, without "Answer:"."""
         heading = self._heading()
         start, end = (self.boxed[0][0], self.boxed[-1][1]) if self.boxed else (heading.end() if heading else 0, None)
         return self.text[start:end].strip()
@@ -104,48 +104,49 @@ class Answer:
         self, mentions: Iterable[Mention], unmarked: Callable[[list[Mention]], list[Mention]], joiners: str = "/"
     ) -> Mention | None:
         """`unmarked` is the check's own rule for a reply that marks nothing. `joiners` make a list of two values."""
-        live = [one for one in mentions if not self.is_denied(one.start, one.end)]
-        chosen = next(filter(None, self._marked(live)), None) or unmarked(live)
+        candidates = [one for one in mentions if not self.is_denied(one.start, one.end)]
+        chosen = next(filter(None, self._marked(candidates)), None) or unmarked(candidates)
         if len({one.value for one in chosen}) != 1 or chosen[-1].value is None:
             return None
-        at = live.index(chosen[-1])
-        beside = pairwise(live[max(0, at - 1) : at + 2])
+        at = candidates.index(chosen[-1])
+        beside = pairwise(candidates[max(0, at - 1) : at + 2])
         return None if any(self._are_joined(*pair, joiners) for pair in beside) else chosen[-1]
 
     def _heading(self) -> regex.Match[str] | None:
         """The last label that opens a sentence and ends on a colon."""
         for label in self.labels():
             before = SENTENCE_END.split(self.text[max(0, label.start() - _NEAR) : label.start()])[-1]
-            if label["colon"] and words(before) <= 2 and label.end() < len(self.text):
+            if label["colon"] and word_count(before) <= 2 and label.end() < len(self.text):
                 return label
         return None
 
-    def _marked(self, live: list[Mention]) -> Iterator[list[Mention]]:
-        """What is boxed, then what each label leads to, and then what is bold."""
-        starts = [one.start for one in live]
+    def _marked(self, candidates: list[Mention]) -> Iterator[list[Mention]]:
+        """Candidates in order of preference: boxed, after each label, and bold."""
+        starts = [one.start for one in candidates]
 
         def inside(start: int, end: int) -> list[Mention]:
-            return live[bisect_left(starts, start) : bisect_left(starts, end)]
+            return candidates[bisect_left(starts, start) : bisect_left(starts, end)]
 
-        def has_the_last_word(end: int) -> bool:
+        def is_in_last_sentence(end: int) -> bool:
             return not SENTENCE_END.search(self.text, end, max(end, starts[-1]))
 
         if found := [one for span in self.boxed for one in inside(*span)[:2]]:
             yield found
         for label in self.labels():
             start, end = label.end(), self._clause_end(label.end())
-            # "Answer: 16 eggs are laid each day." begins an argument.
-            if (found := inside(start, end)) and (words(self.text[start:end]) <= FEW_WORDS or has_the_last_word(end)):
-                yield found[:1] if len(found) == 1 or words(self.text[start : found[0].start]) <= 1 else []
+            found = inside(start, end)
+            # "Answer: 16 eggs are laid each day." begins the reasoning.
+            if found and (word_count(self.text[start:end]) <= FEW_WORDS or is_in_last_sentence(end)):
+                yield found[:1] if len(found) == 1 or word_count(self.text[start : found[0].start]) <= 1 else []
         # "**Case 1**" is a heading.
         bold = [
             one
             for start, end in self.bold
             if (found := inside(start, end))
-            and (not words(self.text[start : found[0].start]) or has_the_last_word(end))
+            and (not word_count(self.text[start : found[0].start]) or is_in_last_sentence(end))
             for one in found
         ]
-        last_line = self.text.rfind("\n", 0, starts[-1]) if live else 0
+        last_line = self.text.rfind("\n", 0, starts[-1]) if candidates else 0
         for found in ([one for one in bold if one.start > last_line], bold):
             if len({one.value for one in found}) == 1:
                 yield found
@@ -163,7 +164,7 @@ class Answer:
         )
 
 
-def words(text: str) -> int:
+def word_count(text: str) -> int:
     """Two characters of an unspaced script count as one."""
     return len(_WORD.findall(text))
 

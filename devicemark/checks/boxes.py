@@ -7,7 +7,7 @@ _BRACES = re.compile(r"(?P<box>\\(?:boxed|fbox)\s*\{)|\\[\\{}](?!boxed|fbox)|(?P
 
 
 def boxes(text: str) -> Iterator[tuple[int, int]]:
-    """Where what each box holds starts and ends."""
+    """The span of each box's content."""
     open_braces: list[int | None] = []
     for brace in _BRACES.finditer(text):
         if brace["box"] or brace["open"]:
@@ -17,6 +17,6 @@ def boxes(text: str) -> Iterator[tuple[int, int]]:
 
 
 def last_box(text: str) -> str | None:
-    """What the box holds, or None where no box is closed. Of nested boxes, the inner is the later."""
+    """The last box's content, or None if no box is closed. Of nested boxes, the inner one counts as last."""
     last = max(boxes(text), default=None)
     return text[slice(*last)].strip() if last else None

@@ -7,7 +7,7 @@ from string import ascii_uppercase
 
 import regex
 
-from devicemark.checks.answer import FEW_WORDS, SENTENCE_END, Answer, Mention, words
+from devicemark.checks.answer import FEW_WORDS, SENTENCE_END, Answer, Mention, word_count
 from devicemark.checks.language import ANSWER, OPTION, RIGHT
 from devicemark.checks.markup import without_markup
 
@@ -47,10 +47,10 @@ def chosen_letter(reply: str, prompt: str, gold: str, locale: str | None) -> str
     labels = {found.start(1) for found in listed}
     mentions = [one for one in _mentions(answer, prompt, gold) if one.start not in labels]
 
-    def unmarked(live: list[Mention]) -> list[Mention]:
+    def unmarked(candidates: list[Mention]) -> list[Mention]:
         in_lines = {at for found in listed for at in range(*found.span())}
-        live = [one for one in live if one.start not in in_lines]
-        return _affirmed(answer.text, live) or _at_either_end(answer, live) or live
+        candidates = [one for one in candidates if one.start not in in_lines]
+        return _affirmed(answer.text, candidates) or _at_either_end(answer, candidates) or candidates
 
     chosen = answer.choose(mentions, unmarked, joiners=",/、;")
     return chosen.written if chosen else None
@@ -81,26 +81,26 @@ def _list_of_options(text: str) -> list[regex.Match[str]]:
     return [line for nth, line in enumerate(lines) if follows[nth] or follows[nth + 1]]
 
 
-def _affirmed(text: str, live: list[Mention]) -> list[Mention]:
+def _affirmed(text: str, candidates: list[Mention]) -> list[Mention]:
     """As in "B is correct", and not in "B) Turn right"."""
-    by_place = {one.start: one for one in live}
+    by_place = {one.start: one for one in candidates}
     clauses = (
-        found for found in _CLAUSE.finditer(text) if words(found[0]) <= 2 * FEW_WORDS and _AFFIRMS.search(found[0])
+        found for found in _CLAUSE.finditer(text) if word_count(found[0]) <= 2 * FEW_WORDS and _AFFIRMS.search(found[0])
     )
     named = ([by_place[at] for at in range(*clause.span()) if at in by_place] for clause in clauses)
     return [letters[0] for letters in named if len(letters) == 1 and text[letters[0].end :][:1] not in (")", ":")]
 
 
-def _at_either_end(answer: Answer, live: list[Mention]) -> list[Mention]:
-    """The letters that the first sentence and the last one give, where those do little else."""
-    if not live:
+def _at_either_end(answer: Answer, candidates: list[Mention]) -> list[Mention]:
+    """The letters in the first sentence and in the last, if those sentences say little else."""
+    if not candidates:
         return []
-    text, first, last = answer.text, live[0], live[-1]
+    text, first, last = answer.text, candidates[0], candidates[-1]
 
     def is_short(one: Mention) -> bool:
         start = answer.sentence_start(one.start)
-        is_alone = all(other.value == one.value for other in live if start <= other.start < one.start)
-        return is_alone and words(re.split("[,:]", text[start : one.start])[-1]) <= FEW_WORDS
+        is_alone = all(other.value == one.value for other in candidates if start <= other.start < one.start)
+        return is_alone and word_count(re.split("[,:]", text[start : one.start])[-1]) <= FEW_WORDS
 
     label = _OPENS.match(text)
     is_label = label is not None and label.start(1) == first.start

@@ -13,7 +13,7 @@ from devicemark.support.data import Json
 
 @functools.cache
 def _checkers() -> ModuleType:
-    # The import would go to the network for punkt, even where no item needs it.
+    # The import would download punkt, even where no item needs it.
     with mock.patch.object(nltk, "download"):
         from lm_eval.tasks.ifeval import utils
     checkers: ModuleType = utils
@@ -31,7 +31,7 @@ def followed(prompt: str, instruction: str, arguments: Json, answer: str, loose:
 
 
 def find_punkt(folders: list[str]) -> bool:
-    """Make the sentence tokenizer usable, if one of these folders or of NLTK's own has it."""
+    """Adds these folders to NLTK's search path, and returns whether the sentence tokenizer then works."""
     nltk.data.path[:0] = [folder for folder in folders if folder not in nltk.data.path]
     try:
         return len(nltk.sent_tokenize("It rained. We left.")) == 2

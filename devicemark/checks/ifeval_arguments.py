@@ -51,7 +51,7 @@ _PATTERNS: dict[str, Callable[[str], str]] = {
     "section_spliter": lambda word: rf"\s?{word.strip()}\s?\d+\s?",
     "postscript_marker": lambda marker: rf"\s*{marker.strip().lower()}.*$",
 }
-# Two of IFEval's own items, by key, count a sign. A copy of them scores as the published battery does.
+# Two of IFEval's own items, by key, count a punctuation mark. They are allowed, so that a copy of IFEval loads.
 _PUBLISHED_SIGNS = {("1122", "#"), ("1129", "!")}
 _READ_AS_A_PATTERN = (
     "IFEval's checkers read a keyword as a regular expression, so $4.99 is never found, and C++ is found in any c. "
@@ -94,7 +94,7 @@ def instruction_problem(instruction: str, arguments: Json, key: str = "") -> str
 
 
 def misread_words(arguments: Json) -> Iterator[tuple[str, str]]:
-    """Each word that a checker takes without complaint and then misreads, after the problem with it."""
+    """Yields the problem and the word, for each word that a checker accepts but misreads."""
     for name in (name for name in _PATTERNS if arguments.get(name)):
         for word in arguments[name] if isinstance(arguments[name], list) else [arguments[name]]:
             # The checker has patterns of its own for these two.

@@ -1,4 +1,4 @@
-"""The `json` check, and the reading of an answer that `schema` shares."""
+"""The `json` check, and the extraction of JSON that `schema` shares."""
 
 import json
 import re
@@ -49,7 +49,7 @@ def chosen_json(reply: str) -> str | None:
         # A number, a string or `true` could be any word of the prose, so it must stand alone.
         alone = Answer.of(reply, without_markup).alone().removesuffix(".")
         return alone if is_json(alone) and alone[0] not in "{[" else None
-    chosen = answer.choose(sorted([*fenced, *found]), lambda live: [one for one in live if one in fenced] or live)
+    chosen = answer.choose(sorted([*fenced, *found]), lambda kept: [one for one in kept if one in fenced] or kept)
     return chosen.written if chosen else None
 
 
@@ -63,7 +63,7 @@ def _mentions(text: str, spans: Iterable[Span]) -> Iterator[Mention]:
 
 
 def _outermost_brackets(text: str) -> Iterator[Span]:
-    """A value inside another is never the answer, though the outer one be broken or cut off."""
+    """A value inside another is never the answer, even if the outer one is broken or cut off."""
     at = 0
     while opening := _OPENING.search(text, at):
         depth, at = 0, len(text)
@@ -76,7 +76,7 @@ def _outermost_brackets(text: str) -> Iterator[Span]:
 
 
 def same_value(gold: Any, given: Any) -> bool:
-    """1 is 1.0, and is not true, as Python would have it."""
+    """1 equals 1.0, but unlike in Python it does not equal true."""
     pairs = [(gold, given)]
     while pairs:
         left, right = pairs.pop()

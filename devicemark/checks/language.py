@@ -1,4 +1,4 @@
-"""The words that finding an answer needs. All but the five patterns below come from CLDR's tables."""
+"""Words in many languages, for finding an answer. All but the five patterns below come from CLDR's tables."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ from unicode_rbnf.engine import RbnfError
 
 from devicemark.checks.markup import plain_typography
 
-# No rule of form tells "Answer: 12" from "Boxes: 12", or "B" from "not B", and CLDR has no such words.
+# Only the words tell "Answer: 12" from "Boxes: 12", or "B" from "not B", and CLDR has no such words.
 ANSWER = (
     "answer|antwort|réponse|respuesta|resposta|risposta|jawaban|đáp án|ответ|答案|答え|正解|정답|उत्तर|الجواب|الإجابة"
 )
@@ -26,7 +26,7 @@ WRONG = (
     rf"|(?:{NOT})(?: \w+)? (?:{RIGHT}|{ANSWER})|is not(?=[.,]|$)"
 )
 
-# Where an item names no locale, these are read. English comes first, and so decides what a billion is.
+# The languages for an item that names no locale. English comes first, and so decides what a billion is.
 _COMMON = ("en", "zh", "zh_Hant", "es", "hi", "ar", "pt", "ru", "ja", "de", "fr", "ko", "it", "id", "vi")
 
 
@@ -62,7 +62,7 @@ def known_locale(name: str) -> str | None:
 
 @functools.cache
 def language(locale: str | None) -> Language:
-    """That of the locale, and English."""
+    """The words of the locale and of English, or with no locale those of the common languages."""
     either, both, minus = set(), {"&"}, {"negative"}
     # Indian English has these, which CLDR gives only as letters.
     scales = {"lakh": 10**5, "lakhs": 10**5, "crore": 10**7, "crores": 10**7}
@@ -114,7 +114,7 @@ def _word(pattern: str) -> str:
 
 
 def _added_to(name: str, number: float, part: int) -> set[str]:
-    """What the words for `number` have beside those for `part`: "minus" for -5 and 5."""
+    """The spelling of `number`, less that of `part`: "minus" for -5 and 5."""
     return {
         rest
         for whole in _spelled(name, number)

@@ -1,12 +1,11 @@
-"""MMLU-Pro: the letter in the last box, or with no box the last plain statement of one. Never a guess."""
+"""MMLU-Pro: the letter in the last box, or else in the last phrase such as "the answer is B". It never guesses."""
 
 import re
-import unicodedata
 from itertools import accumulate
 from string import ascii_uppercase
 
 from devicemark.checks.boxes import last_box
-from devicemark.checks.markup import INVISIBLE, LATEX_STYLE, SIZES_AND_COLOURS, SPACING
+from devicemark.checks.markup import INVISIBLE, LATEX_STYLE, SIZES_AND_COLOURS, SPACING, nfkc
 
 # Full-width, circled and mathematical letters. Folding every character would turn a Roman numeral into an I.
 _OTHER_WIDTHS = re.compile("[\uff01-\uff5e\u24b6-\u24cf\U0001d400-\U0001d7ff]+")
@@ -49,7 +48,7 @@ _READS_AS_A_WORD = re.compile(r" (?!(?:because|since|as|which|and|or)\b)[a-z0-9]
 
 
 def read_letter(answer: str, n_options: int, first_of_a_list: bool = False) -> tuple[str | None, str | None]:
-    """`first_of_a_list` reads as a scorer does that takes a list of the options for a choice of the first."""
+    """With `first_of_a_list`, a list of several options counts as choosing the first, as in some other scorers."""
     box = last_box(answer)
     letter, how = (
         _stated_letter(answer, first_of_a_list) if box is None else (_boxed_letter(box, first_of_a_list), "boxed")
@@ -60,8 +59,8 @@ def read_letter(answer: str, n_options: int, first_of_a_list: bool = False) -> t
 
 
 def _plain_text(text: str) -> tuple[str, set[int]]:
-    """The text without its markup, and where each A or I ends that the markup set apart."""
-    text = _OTHER_WIDTHS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text.translate(_CJK_PUNCTUATION))
+    """The text without its markup, and the end position of each A or I that had markup of its own."""
+    text = _OTHER_WIDTHS.sub(nfkc, text.translate(_CJK_PUNCTUATION))
     text = INVISIBLE.sub("", text).replace(_MARK, "\ufffd").replace("\\!", " ")
     text = _PAIRED.sub(lambda pair: f"*{pair[1] or pair[2]}*", text)
     text = SPACING.sub(" ", LATEX_STYLE.sub("", SIZES_AND_COLOURS.sub("", text)))

@@ -1,4 +1,4 @@
-"""What changes only the look of an answer, whichever test it is for."""
+"""Normalizing typography and removing markup, for every test."""
 
 import re
 import unicodedata
@@ -51,16 +51,20 @@ _LATEX_GROUP = regex.compile(
 )
 
 
+def nfkc(match: re.Match[str] | regex.Match[str]) -> str:
+    return unicodedata.normalize("NFKC", match[0])
+
+
 def plain_typography(text: str) -> str:
     """One form for each quotation mark, dash, space, accent and width of letter."""
-    text = _FOLDABLE.sub(lambda run: unicodedata.normalize("NFKC", run[0]), text)
+    text = _FOLDABLE.sub(nfkc, text)
     for pattern, usual in _TYPOGRAPHY:
         text = pattern.sub(usual, text)
     return text
 
 
 def without_markup(text: str) -> str:
-    """In plain typography, and without Markdown, HTML's styles or LaTeX's. What is struck out is gone."""
+    """In plain typography, and without Markdown, HTML's styles or LaTeX's. Struck-out text is removed."""
     text = SIZES_AND_COLOURS.sub("", plain_typography(text))
     # A box may hold a style, which may hold another.
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""MATH: whether a boxed answer equals the gold. It can take for ever, so it runs in the worker."""
+"""MATH: whether a boxed answer equals the gold. It may never end, so it runs in the worker."""
 
 import re
 from dataclasses import replace
@@ -7,11 +7,11 @@ from typing import Any
 from math_verify import LatexExtractionConfig, parse, verify
 from sympy import Basic, MatrixBase
 
-from devicemark.checks.notation import spelled
+from devicemark.checks.notation import normalize_latex
 from devicemark.checks.units import bare_value
 
-_AS_SHIPPED = LatexExtractionConfig()
-_KEEPING_UNITS = LatexExtractionConfig(normalization_config=replace(_AS_SHIPPED.normalization_config, units=False))
+_DEFAULT_CONFIG = LatexExtractionConfig()
+_KEEPING_UNITS = LatexExtractionConfig(normalization_config=replace(_DEFAULT_CONFIG.normalization_config, units=False))
 _BASE = re.compile(r"(-?[0-9][0-9A-Za-z.]*)_(\d{1,3})")
 # math-verify reads 4:30 as a ratio, and so as 2:15.
 _TIME = re.compile(r"0?(?P<clock>\d{1,2}:\d\d)(?P<half>[ap]m)?")
@@ -20,7 +20,7 @@ _ROUNDED_AWAY, _RELATIVE_TOLERANCE = 2e-6, 1e-4
 
 
 def equal(gold: str, answer: str) -> bool:
-    written = spelled(gold), spelled(answer)
+    written = normalize_latex(gold), normalize_latex(answer)
     bare = bare_value(written[0]), bare_value(written[1])
     gold_time, answer_time = (_TIME.fullmatch(re.sub(r"\\text|[{}.\s]", "", latex).lower()) for latex in written)
     if gold_time and answer_time and gold_time["half"]:
@@ -39,7 +39,7 @@ def equal_without_guards(gold: str, answer: str) -> bool:
     def parsed(latex: str) -> list[Any]:
         # A line end or a bare dollar sign would end the formula early, and a part would be read as the whole.
         latex = " ".join(re.sub(r"(?<!\\)\$", "", latex).split())
-        return _parse(re.sub(r"(?<!\\right)(?<!\.)\.$", "", latex), _AS_SHIPPED)
+        return _parse(re.sub(r"(?<!\\right)(?<!\.)\.$", "", latex), _DEFAULT_CONFIG)
 
     return bool(verify(parsed(gold), parsed(answer), timeout_seconds=None))
 
@@ -66,7 +66,7 @@ def _rounded_together(expected: Any, given: Any) -> bool:
 
 
 def _numbers(expression: Any) -> list[Any]:
-    """The real numbers that stand in an expression, each evaluated whole."""
+    """The value of each largest subexpression that is a real number."""
     if isinstance(expression, MatrixBase):
         return [number for entry in expression for number in _numbers(entry)]
     if not isinstance(expression, Basic):

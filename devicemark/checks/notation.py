@@ -1,9 +1,9 @@
-"""One spelling for the many ways in which a value is written, as LaTeX that math-verify reads rightly."""
+"""Normalizing the notation of a value to LaTeX that math-verify parses correctly."""
 
 import re
 import unicodedata
 
-from devicemark.checks.markup import INVISIBLE, SIZES_AND_COLOURS, SPACING
+from devicemark.checks.markup import INVISIBLE, SIZES_AND_COLOURS, SPACING, nfkc
 
 _COMMANDS = {
     **{"×": "times", "·": "cdot", "⋅": "cdot", "÷": "div", "±": "pm", "∓": "mp", "≤": "le", "≥": "ge", "≠": "ne"},
@@ -29,11 +29,11 @@ _START = r"(?<![\w.^/])(?<!\^-)"
 _ARGUMENT_FOLLOWS = re.compile(r"([_^]|\\(?:[dt]?frac|d?binom|sqrt)) (?=\d)")
 
 
-def spelled(latex: str) -> str:
-    """Words are left in `\\text{}`, and nothing that was written is dropped but its look."""
+def normalize_latex(latex: str) -> str:
+    """Words stay in `\\text{}`. Only styling is dropped."""
     latex = _from_unicode(re.sub(r"\^?\\(?:text)?degree\b", "°", latex))
     latex = re.sub(r"(?<!\\)\\\\\s*\[[\d.]+(?:pt|ex|em|mm)\]", r"\\\\", latex)
-    # Row ends are kept from the patterns for spaces, and `,\,` since it may or may not part thousands.
+    # The patterns for spaces must skip row ends, and `,\,`, which may separate thousands.
     pieces = re.split(r"(\\\\|(?<=\d),\\,(?=\d{3}))", latex)
     pieces[::2] = [re.sub(r"(?<!\\)\$|\\[$()]| ?\\!\s*", "", SPACING.sub(" ", piece)) for piece in pieces[::2]]
     latex = " ".join("".join(pieces).replace("{,}", ",").split())
@@ -42,32 +42,29 @@ def spelled(latex: str) -> str:
 
 
 def _from_unicode(text: str) -> str:
-    def folded(run: re.Match[str]) -> str:
-        return unicodedata.normalize("NFKC", run[0])
-
-    text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda run: f"^{{{folded(run)}}}", INVISIBLE.sub("", text))
-    text = re.sub("[₀-₉]+", lambda run: f"_{{{folded(run)}}}", text)
-    text = re.sub("[¼-¾⅐-⅞]", lambda run: "\\frac{" + folded(run).replace("⁄", "}{") + "}", text)
+    text = re.sub("[⁰¹²³⁴-⁹⁺⁻ⁿ]+", lambda run: f"^{{{nfkc(run)}}}", INVISIBLE.sub("", text))
+    text = re.sub("[₀-₉]+", lambda run: f"_{{{nfkc(run)}}}", text)
+    text = re.sub("[¼-¾⅐-⅞]", lambda run: "\\frac{" + nfkc(run).replace("⁄", "}{") + "}", text)
     return unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).translate(_SYMBOLS)
 
 
 def _unstyled(latex: str) -> str:
     latex = re.sub(r"(?<![\w)}*])(\*\*|__|`)(?=\S)(.+?)(?<=\S)\1(?![\w(])", r"\2", latex)
     latex = re.sub(r"\\textcolor ?\{[^{}]*\}", r"\\bm", latex)
-    # A switch such as \Large may or may not be followed by braces, so it is read as the style that may be too.
+    # A switch such as \Large may or may not be followed by braces, so it becomes \bm, which is read either way.
     latex = SIZES_AND_COLOURS.sub(r"\\bm ", latex)
     latex = re.sub(r"\{ ?\\rm(?![A-Za-z])|\\rm ?\{", r"\\text{", re.sub(r"^\{ ?\\bm(?![A-Za-z])", r"\\bm{", latex))
-    return re.sub(r"\\bm(?![A-Za-z])", " ", _STYLED.sub(_opened, latex))
+    return re.sub(r"\\bm(?![A-Za-z])", " ", _STYLED.sub(_unwrapped, latex))
 
 
-def _opened(styled: re.Match[str]) -> str:
-    inside = _STYLED.sub(_opened, styled["inside"])
+def _unwrapped(styled: re.Match[str]) -> str:
+    inside = _STYLED.sub(_unwrapped, styled["inside"])
     if styled["words"] and "\\text{" not in inside:
-        inside = "\\text{or}".join(map(_words_apart, re.split(r"\b(?:or|and)\b(?= *(?:-?\d|$))", inside)))
+        inside = "\\text{or}".join(map(_separate_words, re.split(r"\b(?:or|and)\b(?= *(?:-?\d|$))", inside)))
     return f"{styled['script']}{{{inside}}}" if styled["script"] else inside
 
 
-def _words_apart(text: str) -> str:
+def _separate_words(text: str) -> str:
     """`12 cm^2`, written as text, is the number 12 and the words `cm`, squared."""
     if not text.strip():
         return " "

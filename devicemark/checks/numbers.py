@@ -2,7 +2,6 @@
 
 import functools
 import re
-import unicodedata
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
@@ -13,7 +12,7 @@ from babel.numbers import list_currencies
 
 from devicemark.checks.answer import LETTER, Answer, Mention
 from devicemark.checks.language import Language, language
-from devicemark.checks.markup import without_markup
+from devicemark.checks.markup import nfkc, without_markup
 from devicemark.checks.number_words import spelled_numbers
 
 _LONGEST = 400
@@ -34,7 +33,7 @@ def chosen_number(reply: str, prompt: str, locale: str | None) -> Mention | None
     answer = Answer.of(reply, _tidy, locale)
     in_digits = _results(answer.text, locale)
     mentions = sorted([*in_digits, *_in_words(answer, prompt, bool(in_digits))], key=lambda one: one.start)
-    return answer.choose(mentions, lambda live: _first_line(answer.text, live) or _last(answer, live, prompt))
+    return answer.choose(mentions, lambda kept: _first_line(answer.text, kept) or _last(answer, kept, prompt))
 
 
 def _in_words(answer: Answer, prompt: str, has_digits: bool) -> list[Mention]:
@@ -59,20 +58,20 @@ def _in_words(answer: Answer, prompt: str, has_digits: bool) -> list[Mention]:
     ]
 
 
-def _first_line(text: str, live: list[Mention]) -> list[Mention]:
-    """A number that has the first line to itself is the answer, whatever its reasons go on to work out."""
-    if not live or regex.search(r"\w", text[: live[0].start]):
+def _first_line(text: str, candidates: list[Mention]) -> list[Mention]:
+    """A number alone on the first line is the answer, whatever numbers the explanation below it has."""
+    if not candidates or regex.search(r"\w", text[: candidates[0].start]):
         return []
-    return live[:1] if regex.match(r"[^\w\n]*(?:\n\s*\p{L}|because\b)", text, pos=live[0].end) else []
+    return candidates[:1] if regex.match(r"[^\w\n]*(?:\n\s*\p{L}|because\b)", text, pos=candidates[0].end) else []
 
 
-def _last(answer: Answer, live: list[Mention], prompt: str) -> list[Mention]:
-    """The last number that is not in brackets. In "12,500 m in 12.5 km", the question's own is passed over."""
+def _last(answer: Answer, candidates: list[Mention], prompt: str) -> list[Mention]:
+    """The last number that is not in brackets. In "12,500 m in 12.5 km", a number from the question is skipped."""
     text = answer.text
     asides = {at for found in _ASIDE.finditer(text) for at in range(*found.span())}
-    live = [one for one in live if one.start not in asides] or live
-    start = answer.sentence_start(live[-1].start) if live else 0
-    last = [one for one in live if one.start >= start]
+    candidates = [one for one in candidates if one.start not in asides] or candidates
+    start = answer.sentence_start(candidates[-1].start) if candidates else 0
+    last = [one for one in candidates if one.start >= start]
     if len(last) < 2 or text[: last[-1].start].rstrip().endswith("="):
         return last[-1:]
     given = {one.value for one in _numbers(_tidy(prompt), answer.locale)}
@@ -89,14 +88,14 @@ def sole_number(gold: str) -> Fraction | None:
 
 
 def bare_number(reply: str) -> Fraction | None:
-    """As a program would parse it."""
+    """The whole reply as a plain decimal number, as a program would parse it."""
     return Fraction(Decimal(reply)) if reply.isascii() and len(reply) <= _LONGEST and _BARE.fullmatch(reply) else None
 
 
 def _tidy(text: str) -> str:
     """With digits, powers and fractions in ASCII, and no spaces between groups."""
-    text = re.sub("[⁰¹²³⁴-⁹⁺⁻]+", lambda power: "^" + unicodedata.normalize("NFKC", power[0]), text)
-    text = re.sub("[¼-¾⅐-⅞]", lambda part: " " + unicodedata.normalize("NFKC", part[0]), text)
+    text = re.sub("[⁰¹²³⁴-⁹⁺⁻]+", lambda power: "^" + nfkc(power), text)
+    text = re.sub("[¼-¾⅐-⅞]", lambda part: " " + nfkc(part), text)
     text = re.sub(r"，(?!\d{3}(?!\d))", ", ", re.sub(r"(?<=\d)\*\*(?=\d)", "^", text))
     text = without_markup(text.replace("{,}", ",")).translate(_SEPARATORS)
     text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
@@ -110,7 +109,7 @@ def _slashed(fraction: re.Match[str]) -> str:
 
 
 def _results(text: str, locale: str | None) -> list[Mention]:
-    """The numbers that could be an answer: not the terms of a sum, nor those that count the steps."""
+    """The numbers that could be an answer: not operands, and not the numbers of steps."""
     numbers = _numbers(text, locale)
     steps = [found.start(1 if found[1] else 2) for found in _ENUMERATOR.finditer(text)]
     others = set(steps if len(steps) > 1 else [at for at in steps if text[:at].strip()])
@@ -121,16 +120,16 @@ def _results(text: str, locale: str | None) -> list[Mention]:
 
 
 def _numbers(text: str, locale: str | None) -> list[Mention]:
-    known, numbers, room = language(locale), list[Mention](), 0
+    known, numbers, last_scale = language(locale), list[Mention](), 0
     for found in (found for found in _pattern(locale).finditer(text) if not found["name"]):
         start, value = found.start(), _value(found, known)
         # 1億2000万 is one number, and so is 2 million 500 thousand.
-        if value and 0 < value < room and text[numbers[-1].end : start] in ("", " "):
+        if value and 0 < value < last_scale and text[numbers[-1].end : start] in ("", " "):
             earlier = numbers.pop()
             start, value = earlier.start, cast(Fraction, earlier.value) + value
         numbers.append(Mention(start, found.end(), value, text[start : found.end()]))
         scale = _scale(found, known)
-        room = scale if value and value > 1 and scale > 1 else 0
+        last_scale = scale if value and value > 1 and scale > 1 else 0
     return numbers
 
 
@@ -182,7 +181,7 @@ def _value(found: regex.Match[str], known: Language) -> Fraction | None:
 
 
 def _decimal(digits: str, has_decimal_comma: bool) -> str | None:
-    """Only the locale can say whether 1.250 and 1,250 have decimals. Any other form shows it."""
+    """1.250 and 1,250 are ambiguous without the locale. No other form is."""
     if has_decimal_comma and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
         return digits.replace(".", "").replace(",", ".")
     if re.fullmatch(r"\d*\.?\d+", digits):

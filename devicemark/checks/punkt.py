@@ -19,7 +19,7 @@ def fetch_punkt(cache: Path) -> None:
         (cache / "tokenizers" / _ENGLISH).mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(io.BytesIO(response.content)) as archive, tempfile.TemporaryDirectory(dir=cache) as staged:
             archive.extractall(staged, [name for name in archive.namelist() if name.startswith(_ENGLISH)])
-            # Half a table would load, and count sentences wrongly.
+            # Moved in whole, since a partly written table would load and miscount sentences.
             for table in Path(staged, _ENGLISH).iterdir():
                 table.replace(cache / "tokenizers" / _ENGLISH / table.name)
     except (httpx.HTTPError, httpx.InvalidURL, zipfile.BadZipFile, OSError, ImportError, ValueError) as error:

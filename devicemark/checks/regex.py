@@ -1,11 +1,11 @@
-"""The `regex` check. A match can take for ever, so it runs in the worker."""
+"""The `regex` check. A match may never end, so it runs in the worker."""
 
 import re
 import warnings
 
 
 def matches(pattern: str, texts: list[tuple[str, int, int]]) -> bool:
-    """Whether a match in any text touches the part of it that is given."""
+    """Whether a match in any of the texts touches that text's span, from `start` to `end`."""
     return any(
         found.start() <= end and found.end() >= start and (found.end() > start or not found[0])
         for text, start, end in texts
@@ -14,7 +14,7 @@ def matches(pattern: str, texts: list[tuple[str, int, int]]) -> bool:
 
 
 def forbids_something(pattern: str) -> bool:
-    """Such a pattern, as `^(?!.*sorry)` is, speaks of the whole reply as it was written."""
+    """A pattern such as `^(?!.*sorry)` applies to the whole unmodified reply."""
     return re.search(r"\(\?<?[!=]|\[\^", pattern) is not None
 
 
@@ -22,7 +22,7 @@ def pattern_problem(pattern: str) -> str | None:
     try:
         with warnings.catch_warnings(action="error"):
             re.compile(pattern)
-    # Python only warns of what other dialects mean otherwise, such as [[:alpha:]].
+    # Python only warns about syntax that means something else in other dialects, such as [[:alpha:]].
     except (re.error, Warning, OverflowError, RecursionError, ValueError) as error:
         return str(error)
     return None

@@ -1,4 +1,4 @@
-"""The `schema` check. Validation can take for ever, so it runs in the worker. Nothing is ever fetched."""
+"""The `schema` check. Validation may never end, so it runs in the worker. Nothing is ever fetched."""
 
 import decimal
 import difflib
@@ -14,7 +14,7 @@ from referencing.jsonschema import DRAFT202012, specification_with
 
 from devicemark.checks.json_values import parsed
 
-# Keywords that jsonschema has no function for, since they only describe, hold parts, or modify another.
+# Keywords that jsonschema has no function for, since they annotate, hold subschemas or modify another keyword.
 _OTHER_KEYWORDS = {
     *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "definitions", "id"),
     *("then", "else", "minContains", "maxContains", "exclusiveMinimum", "exclusiveMaximum"),
@@ -37,9 +37,9 @@ def schema_problem(schema: Any) -> str | None:
     if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
         return 'it must be an object, such as {"type": "object"}'
     try:
-        kind = _kind(schema)
+        kind = _validator_class(schema)
         kind.check_schema(schema)
-        for part, resolver in _parts(schema):
+        for part, resolver in _subschemas(schema):
             for reference in filter(None, (part.get("$ref"), part.get("$dynamicRef"))):
                 resolver.lookup(reference)
         _validator(schema).is_valid(None)
@@ -61,21 +61,21 @@ def schema_problem(schema: Any) -> str | None:
 
 
 def unchecked_keywords(schema: Any) -> list[str]:
-    """By the standard, a keyword or a format that is not known only describes."""
-    checked = _kind(schema).VALIDATORS.keys() | _OTHER_KEYWORDS
-    parts = [part for part, _ in _parts(schema)]
+    """The standard treats an unknown keyword or format as an annotation."""
+    checked = _validator_class(schema).VALIDATORS.keys() | _OTHER_KEYWORDS
+    parts = [part for part, _ in _subschemas(schema)]
     names = {name for part in parts for name in part if name not in checked and not name.startswith(("$", "x-"))}
     formats = {f"format: {part['format']}" for part in parts if part.get("format", "date") not in _FORMATS}
     return sorted(names | formats)
 
 
-def _kind(schema: Any) -> Any:
+def _validator_class(schema: Any) -> Any:
     return validator_for(schema, default=Draft202012Validator)
 
 
 def _validator(schema: Any) -> Any:
     # Without a registry of its own, jsonschema would fetch a $ref.
-    return _kind(schema)(schema, registry=Registry(), format_checker=_format_checker())
+    return _validator_class(schema)(schema, registry=Registry(), format_checker=_format_checker())
 
 
 def _format_checker() -> FormatChecker:
@@ -87,8 +87,8 @@ def _format_checker() -> FormatChecker:
     return checker
 
 
-def _parts(schema: Any) -> Iterator[tuple[dict[str, Any], Any]]:
-    """The schema and each schema within it, with what resolves its references."""
+def _subschemas(schema: Any) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The schema and each subschema, with the resolver of its references."""
     root: Resource[Any] = specification_with(schema.get("$schema", ""), default=DRAFT202012).create_resource(schema)
     waiting = [(root, Registry().resolver_with_root(root))]
     while waiting:

@@ -10,16 +10,16 @@ from typing import Any
 
 from devicemark.support.data import Json
 
-SPARE_BYTES = 64 * 2**20
+_SPARE_BYTES = 64 * 2**20
 
 
 def serve(module: str) -> None:
     results, sys.stdout = sys.stdout, sys.stderr
     logging.disable()
     for line in sys.stdin.buffer:
-        _leave_if_short_of_memory()
+        _exit_if_short_of_memory()
         outcome = _outcome(module, *json.loads(line))
-        _leave_if_short_of_memory()
+        _exit_if_short_of_memory()
         print(json.dumps(outcome), file=results, flush=True)
 
 
@@ -33,10 +33,10 @@ def _outcome(module: str, function: str, arguments: list[Any]) -> Json:
         return {"error": f"{type(error).__name__}: {error}"[:300], "cause": cause}
 
 
-def _leave_if_short_of_memory() -> None:
+def _exit_if_short_of_memory() -> None:
     """math-verify reports a failed allocation as "not equal", so an outcome counts only with memory to spare."""
     try:
         # Limits count a private mapping, though its pages are never touched.
-        mmap.mmap(-1, SPARE_BYTES, access=mmap.ACCESS_COPY).close()
+        mmap.mmap(-1, _SPARE_BYTES, access=mmap.ACCESS_COPY).close()
     except (OSError, MemoryError):
         os._exit(1)

@@ -24,11 +24,11 @@ _EDGES = (
 
 
 def is_exactly(gold: str, reply: str, locale: str | None) -> bool:
-    """The gold, apart from case and decoration, is the whole reply or all that the reply marks."""
+    """The gold, apart from case and decoration, is the whole reply or its whole marked answer."""
     wanted = _literal(_without_full_stop(_folded(gold).strip()))
     alone = regex.compile(rf"{_OPENING}*?{wanted}{_CLOSING}*")
     opens = regex.compile(rf"{_OPENING}*?({wanted})[\"')\]]*(?:$|(?!\?)(?:{SENTENCE_END.pattern})| ?[,(] ?because| \()")
-    for answer in _readings(reply, locale):
+    for answer in _variants(reply, locale):
         # In any language, a reply of only a short label and a value gives that value: "Symbol: Au".
         label = _ANY_LABEL.match(answer.text)
         if alone.fullmatch(answer.text) or (label and alone.fullmatch(answer.text, label.end())):
@@ -41,7 +41,7 @@ def is_exactly(gold: str, reply: str, locale: str | None) -> bool:
 
 def contains(gold: str, reply: str, locale: str | None) -> bool:
     """In whole words and any case, within what the reply states as its answer."""
-    return any(_places(_folded(gold), answer) for answer in _readings(reply, locale))
+    return any(_spans(_folded(gold), answer) for answer in _variants(reply, locale))
 
 
 def contains_as_typed(gold: str, reply: str) -> bool:
@@ -51,17 +51,17 @@ def contains_as_typed(gold: str, reply: str) -> bool:
 def states_in_a_sentence(gold: str, reply: str, locale: str | None) -> bool:
     """As "The capital is Paris." does, and "It is not Paris" and "Paris or Lyon" do not."""
     wanted = _without_full_stop(_folded(gold).strip())
-    readings = _readings(reply, locale)
-    return any(_is_chosen(answer, span) for answer in readings for span in _places(wanted, answer)[-1:])
+    variants = _variants(reply, locale)
+    return any(_is_chosen(answer, span) for answer in variants for span in _spans(wanted, answer)[-1:])
 
 
 def composed(text: str) -> str:
-    """Without the differences that no program could see: how an accent is stored, and how a line ends."""
+    """Normalizes only invisible differences: how an accent is stored, and how a line ends."""
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n")
 
 
-def _readings(reply: str, locale: str | None) -> Iterator[Answer]:
-    """The second keeps the markup, for a gold that has some."""
+def _variants(reply: str, locale: str | None) -> Iterator[Answer]:
+    """The reply without its markup, and then with it, for a gold that has markup."""
     yield Answer.of(reply, lambda text: _folded(without_markup(text)), locale)
     yield Answer.of(reply, _folded, locale)
 
@@ -86,7 +86,7 @@ def _as_words(gold: str) -> regex.Pattern[str]:
     return regex.compile(before + (_literal(gold) or "(?!)") + after)
 
 
-def _places(gold: str, answer: Answer) -> list[Span]:
+def _spans(gold: str, answer: Answer) -> list[Span]:
     stated = answer.stated()
     first, last = stated[0][0], stated[-1][1]
     spans = (found.span() for found in _as_words(gold).finditer(answer.text))

@@ -1,11 +1,11 @@
-"""A value without the words that follow it. math-verify's own rule also drops variables and second answers."""
+"""Removing the units after a value. math-verify's own rule also drops variables and second answers."""
 
 import re
 
 _SHORT_UNITS = "[ckmd]m|[km]g|m[lL]|ft|in|yd|mi|lbs?|oz|sq|cu|cc|mph|km?ph|hrs?|min|sec|yrs?|deg|rad|gal|[ap]m"
 _SHORT_WORDS = "per|day|way|men|man|toy|ohm|old|of|the|USD"
 _POWER = r"(?: ?\^ ?(?:-?\d|\{-?\d\})|\{\^\d\})?"
-# Outside \text{}, a letter or a short run of letters is a variable, but for these.
+# Outside \text{}, a letter or a short run of letters is a variable, except for these.
 _LONG_WORD = "(?=[a-zA-Z]*[eious])[A-Za-z][a-z]{3,}"
 _WORD = rf"(?:{_SHORT_UNITS}|{_LONG_WORD}|(?<= )(?:[mgshlL]|{_SHORT_WORDS})|(?<=/)[msh]|m(?=/s))(?![A-Za-z])\.?"
 _UNIT = rf"(?:\\text\{{[^{{}}]*\}}|{_WORD}){_POWER}"
@@ -27,7 +27,7 @@ _BASE_NAMES = ("two", "three", "four", "five", "six", "seven", "eight", "nine", 
 
 
 def bare_value(latex: str) -> str:
-    """`latex` is as `notation.spelled` leaves it."""
+    """`latex` is as `normalize_latex` returns it."""
     latex = _SCALE.sub(lambda scale: f" \\cdot {_SCALES[scale[2].lower()]} {scale[1] or ''}", _ORDINAL.sub(" ", latex))
     latex = re.sub(r"(\\circ\}?) ?[CF]$", r"\1", _with_base_as_subscript(latex)).replace("\\text{}", "")
     latex = _UNITS.sub(_without_units, " ".join(latex.split()))

@@ -6,7 +6,7 @@ from typing import Any
 from huggingface_hub import constants
 from tqdm import tqdm
 
-# A small file is there before this, and is never mentioned.
+# A download that takes less than this shows no progress.
 SECONDS_BEFORE_SHOWN = 2
 SECONDS_BETWEEN_LINES = 15
 _LINE = "{desc}: {n_fmt}B of {total_fmt}B, {rate_fmt}, {remaining} left"
