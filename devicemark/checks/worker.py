@@ -44,7 +44,7 @@ class Worker:
         """`seconds` is processor time, so a busy machine does not turn a right answer into a timeout."""
         return self._with_restart(lambda: self._value(self._exchange((function, arguments), seconds)))
 
-    def prove(self, *more: Call) -> None:
+    def self_test(self, *more: Call) -> None:
         """Runs the self-tests. Every later process must pass the added ones too."""
         self._self_tests = [*self._self_tests, *(test for test in more if test not in self._self_tests)]
         self._with_restart(self._run_self_tests)

@@ -80,7 +80,7 @@ class IfevalItem(Item):
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
         worker = _worker(workers)
-        worker.prove()
+        worker.self_test()
         if not any(NEEDS_PUNKT.intersection(item.instruction_ids) for item in items):
             return
         cache = user_cache() / "nltk_data"
@@ -90,7 +90,7 @@ class IfevalItem(Item):
             fetch_punkt(cache)
             if not worker.call(*find):
                 raise no_punkt(f"NLTK cannot read what was saved in {cache}")
-        worker.prove(find, _SENTENCES_TRIAL)
+        worker.self_test(find, _SENTENCES_TRIAL)
 
     def verdict(self, answer: str, workers: Workers) -> IfevalVerdict:
         timed_out: set[int] = set()

@@ -56,7 +56,7 @@ class MathItem(Item):
 
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
-        math_worker(workers).prove()
+        math_worker(workers).self_test()
 
     def verdict(self, answer: str, workers: Workers) -> ParsedVerdict:
         box = last_box(answer)

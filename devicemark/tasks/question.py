@@ -58,7 +58,7 @@ class QuestionItem(Item):
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
         for check in {item.check for item in items} & _TRIALS.keys():
-            workers.get(check, [_TRIALS[check]]).prove()
+            workers.get(check, [_TRIALS[check]]).self_test()
 
     def verdict(self, answer: str, workers: Workers) -> QuestionVerdict:
         answer = answer.strip()

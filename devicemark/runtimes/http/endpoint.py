@@ -14,8 +14,8 @@ from pydantic import ValidationError
 
 from devicemark.runtimes.http.retry import (
     Busy,
-    Crowded,
-    Misshapen,
+    ContextFull,
+    Malformed,
     Rejected,
     Transient,
     Unreachable,
@@ -136,15 +136,15 @@ class Endpoint:
         except ValidationError as error:
             fault = error.errors()[0]
             field = self._quote(".".join(map(str, fault["loc"])))
-            raise Misshapen(f"an answer that is not in the API's form, at {field!r}: {fault['msg']}") from error
+            raise Malformed(f"an answer that is not in the API's form, at {field!r}: {fault['msg']}") from error
         except (ValueError, TypeError, StopIteration, RecursionError) as error:
             is_cut_short = isinstance(error, json.JSONDecodeError) and error.doc.lstrip().startswith("{")
-            kind = Transient if is_cut_short else Misshapen
+            kind = Transient if is_cut_short else Malformed
             raise kind(f"an answer that is not in the API's form: {first_line(error)}") from error
 
     def _page(self, path: str, read: Callable[[Any], T]) -> T | None:
         # Some servers answer 200 to any path: LM Studio with an error, and others with their web page.
-        with contextlib.suppress(Rejected, Misshapen):
+        with contextlib.suppress(Rejected, Malformed):
             return self.exchange(path, None, lambda events: read(next(events)), _PAGE_TIMEOUT)
         return None
 
@@ -170,14 +170,14 @@ class Endpoint:
                     # It is too late for a status, so some servers put one in the error.
                     code = event["error"].get("code") if isinstance(event["error"], dict) else None
                     failure = self._failure(code if isinstance(code, int) else 500, json.dumps(event["error"]))
-                    raise Misshapen(failure.why) if code is None and isinstance(failure, Transient) else failure
+                    raise Malformed(failure.why) if code is None and isinstance(failure, Transient) else failure
                 yield event
 
     def _failure(self, status: int, words: str, wait: str = "0") -> DevicemarkError:
         why = f"HTTP {status}: {self._quote(words)}"
         room = "Give the server room for the prompt plus the cap, or lower --max-tokens."
         if "Context size has been exceeded" in why:
-            return Crowded(why, room)
+            return ContextFull(why, room)
         if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
             return (Busy if status == 429 else Transient)(why, retry_after(wait))
         if status in (401, 403):

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from devicemark.core.events import Events, Failed, Finished, Generated, R
 from devicemark.core.reply import Reply
 from devicemark.runtimes.http.endpoint import Endpoint
-from devicemark.runtimes.http.retry import Crowded, Rejected, Transient, persist, seconds_in
+from devicemark.runtimes.http.retry import ContextFull, Rejected, Transient, persist, seconds_in
 from devicemark.support.errors import RunStopped
 from devicemark.support.reporter import Reporter
 
@@ -114,7 +114,7 @@ class _Flight(Generic[R, T]):
         elif isinstance(event, tuple):
             self._set_out()
             yield self._batch.requests[index], event[0]
-        elif isinstance(event.error, Crowded) and width > 1:
+        elif isinstance(event.error, ContextFull) and width > 1:
             self._waiting.appendleft(index)
             if width == self._pool.width:
                 self._pool.width = max(1, min(self._batch.fitting, width - 1))
@@ -158,7 +158,7 @@ class _Flight(Generic[R, T]):
             try:
                 self._events.put((index, (persist(attempt, self._pool.endpoint.patience, self._is_hopeless),)))
             except (Transient, Rejected) as error:
-                is_well = isinstance(error, Crowded) or self._server_is_well()
+                is_well = isinstance(error, ContextFull) or self._server_is_well()
                 self._an_item_has_failed |= is_well and isinstance(error, Transient)
                 self._events.put((index, _Failure(error, is_well and self._batch.ping is not None)))
         except Exception as error:

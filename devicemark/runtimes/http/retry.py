@@ -32,7 +32,7 @@ class Busy(Transient):
     """HTTP 429: the server is up, but rate-limited."""
 
 
-class Misshapen(Transient):
+class Malformed(Transient):
     """A complete response with status 200 that is not in the API's format."""
 
 
@@ -44,7 +44,7 @@ class Rejected(DevicemarkError):
         self.why = why
 
 
-class Crowded(Rejected):
+class ContextFull(Rejected):
     """The requests in flight have filled the context that they share."""
 
 
