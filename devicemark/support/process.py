@@ -13,6 +13,7 @@ from subprocess import DEVNULL, PIPE
 from typing import IO
 
 from devicemark.support.data import Json
+from devicemark.support.machine import resident_bytes
 
 # The watchdog's input closes when our process ends in any way. It then kills its own process group, which the child
 # joined as it started. Windows cannot kill a group, so there it kills the child by its pid.
@@ -85,6 +86,9 @@ class Process(subprocess.Popen[bytes]):
     def log(self) -> str:
         self._log.seek(0)
         return self._log.read().decode(errors="replace")
+
+    def memory_in_use(self) -> int:
+        return resident_bytes(self.pid)
 
     def describe_exit(self) -> str:
         status = self.wait()

@@ -11,7 +11,6 @@ from pathlib import Path
 from devicemark.runtimes.one_by_one import RuntimeFailed, damaged_export
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped
-from devicemark.support.machine import resident_bytes
 from devicemark.support.process import Process
 
 _VARIABLE = "DEVICEMARK_EXECUTORCH_PYTHON"
@@ -38,11 +37,11 @@ def find_python(given: str | None) -> str:
     raise DevicemarkError(f"This model needs ExecuTorch, which {python} does not have. {_INSTALL}")
 
 
-class WorkerProcess:
+class WorkerProcess(Process):
     def __init__(self, python: str, pte: Path, threads: int) -> None:
         # -E keeps our PYTHONPATH out of its environment.
         command = [python, "-E", str(Path(__file__).with_name("worker.py")), str(pte), str(threads)]
-        self._process = Process(command, json_lines=True)
+        super().__init__(command, json_lines=True)
         try:
             self.facts = self._await_ready(python, pte)
         except BaseException:
@@ -50,19 +49,13 @@ class WorkerProcess:
             raise
 
     def next_token(self, ids: list[int], positions: list[int]) -> int:
-        self._process.send({"ids": ids, "positions": positions})
+        self.send({"ids": ids, "positions": positions})
         answer = self._answer()
         if "error" in answer:
             raise RuntimeFailed(f"ExecuTorch failed: {self._cause(answer)}")
         if answer["token"] is None:
             raise damaged_export()
         return int(answer["token"])
-
-    def memory_in_use(self) -> int:
-        return resident_bytes(self._process.pid)
-
-    def stop(self) -> None:
-        self._process.stop()
 
     def _await_ready(self, python: str, pte: Path) -> Json:
         try:
@@ -83,9 +76,9 @@ class WorkerProcess:
 
     def _answer(self) -> Json:
         try:
-            return self._process.receive()
+            return self.receive()
         except EOFError:
-            raise RuntimeFailed(f"ExecuTorch's process {self._process.describe_exit()}") from None
+            raise RuntimeFailed(f"ExecuTorch's process {self.describe_exit()}") from None
 
     def _cause(self, answer: Json) -> str:
-        return "; ".join([*_LOGGED.findall(self._process.log())[:1], answer["error"]])[:400]
+        return "; ".join([*_LOGGED.findall(self.log())[:1], answer["error"]])[:400]

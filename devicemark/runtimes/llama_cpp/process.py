@@ -11,7 +11,6 @@ from pathlib import Path
 from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.llama_cpp.program import Program
 from devicemark.support.errors import DevicemarkError
-from devicemark.support.machine import resident_bytes
 from devicemark.support.process import Process
 
 _START_SECONDS = 900
@@ -53,7 +52,7 @@ class LlamaProcess:
         return ", ".join(name for name, _ in self._program.gpus) or "cpu"
 
     def memory_in_use(self) -> int:
-        return resident_bytes(self._process.pid)
+        return self._process.memory_in_use()
 
     def stop(self) -> None:
         # It has nothing to save, and a clean shutdown would wait for the requests in flight.
