@@ -8,7 +8,7 @@ from devicemark.stats.causes import losses
 from devicemark.stats.loops import ends_in_a_loop
 from devicemark.store import recompute
 from devicemark.store.folder import read_folder
-from devicemark.store.items import prompt_hash, read_row
+from devicemark.store.items import prompt_hash, read_result
 from devicemark.support.data import text_hash
 
 PROSE = (
@@ -46,7 +46,7 @@ def copy_without_text(folder):
 
 
 def causes(folder):
-    return [row.cause for row in read_folder(folder).rows]
+    return [row.cause for row in read_folder(folder).results]
 
 
 def problems(folder):
@@ -61,10 +61,10 @@ def test_each_item_has_the_first_cause_that_is_true_of_it(folder):
 
 
 def test_causes_that_only_the_verdict_or_the_runtime_shows():
-    assert read_row(line("ifeval", 1, [True, False])).cause == "broke_instruction"
-    assert read_row(line("ifeval", 1, [True, True])).cause is None
-    assert read_row(line("math", 1, False) | {"timed_out": True}).cause == "timed_out"
-    assert read_row(line("math", 1, False) | {"capped": False, "ended_by_runtime": True}).cause == "looped"
+    assert read_result(line("ifeval", 1, [True, False])).cause == "broke_instruction"
+    assert read_result(line("ifeval", 1, [True, True])).cause is None
+    assert read_result(line("math", 1, False) | {"timed_out": True}).cause == "timed_out"
+    assert read_result(line("math", 1, False) | {"capped": False, "ended_by_runtime": True}).cause == "looped"
 
 
 def test_a_missing_reply_is_a_cause_of_its_own_also_without_the_journal(tmp_path):
@@ -85,7 +85,7 @@ def test_the_points_lost_and_the_composite_add_up_to_100_with_part_marks():
         line("math", 1, False),
         line("math", 2, True),
     ]
-    lost = losses(list(map(read_row, lines)))
+    lost = losses(list(map(read_result, lines)))
     assert lost["wrong_answer"].points == 0.25
     assert lost["capped"].points == round((1 / 3 + 1 / 6) / 4 / 2, 4)
     composite = recompute.compute(lines, "any", None)["composite"]["value"]
@@ -182,7 +182,7 @@ def test_a_phones_seconds_reach_the_report_and_outlive_the_journal(tmp_path):
 
 def test_an_items_own_system_prompt_is_part_of_what_was_asked():
     hashes = [
-        prompt_hash(read_row(line("math", 1, True) | {"prompt": "Why?", "system": system}))
+        prompt_hash(read_result(line("math", 1, True) | {"prompt": "Why?", "system": system}))
         for system in (None, "Be brief.", "Be kind.")
     ]
     assert hashes[0] == text_hash("Why?") and len(set(hashes)) == 3

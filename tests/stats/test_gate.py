@@ -11,7 +11,7 @@ from support.verdicts import RIGHT, WRONG, lettered_run, line
 import devicemark as api
 from devicemark.stats.lineup import compare_runs
 from devicemark.stats.paired import edge_of_chance, mcnemar_p
-from devicemark.store.folder import RunFolder, as_run, read_folder
+from devicemark.store.folder import RunFolder, read_folder
 
 
 def gated(a, b, margin=None):
@@ -201,7 +201,7 @@ def test_runs_that_cannot_be_paired_exit_with_2(runs, tmp_path):
     assert "different batteries" in refusal("compare", runs[0], other, "--fail-if-worse")
     assert "other cannot be set against lost0" in refusal("compare", runs[0], runs[5], other, "--fail-if-worse")
     apart = lettered_run(tmp_path, "apart", [RIGHT] * 40)
-    write_rows(apart / "items.jsonl", [row.written | {"key": f"x{row.key}"} for row in read_folder(apart).rows])
+    write_rows(apart / "items.jsonl", [line | {"key": f"x{line['key']}"} for line in read_folder(apart).items])
     assert "no item in common" in refusal("compare", runs[0], apart, "--fail-if-worse")
 
 

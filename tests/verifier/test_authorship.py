@@ -12,7 +12,7 @@ from support.thinker import BATTERY, CAP, END
 import devicemark as api
 from devicemark.core.options import ReplayOptions
 from devicemark.store import recompute
-from devicemark.store.folder import RunFolder, as_run
+from devicemark.store.folder import RunFolder
 from devicemark.support.reporter import Reporter
 from devicemark.verifier.authorship import check_authorship
 from devicemark.verifier.replay.model import ReadingModel
@@ -142,7 +142,7 @@ def test_a_sample_cannot_be_foreseen_from_any_seed_and_says_what_it_left(honest,
     for _ in range(40):
         random.seed(0)
         model = ReadingModel(ReplayOptions(str(thinkers / "plain"), sample=1), Reporter())
-        drawn |= {row.key for row in model.draw(as_run(files).rows)}
+        drawn |= {row.key for row in model.draw(files.results)}
         if len(drawn) == 2:
             break
     assert drawn == {"sky", "loop"}
@@ -164,8 +164,8 @@ def test_a_gguf_reads_its_own_run(thinker_ggufs, battery, tmp_path):
 def test_a_quantized_run_is_read_by_its_own_quantization_and_a_long_one_with_more_room(thinker_ggufs, honest):
     run = as_run(files := api.load(honest / "run"))
     model = ReadingModel(ReplayOptions(str(thinker_ggufs / "plain.gguf")), Reporter())
-    assert tolerance_for(run.setup, model.info, run.rows).logits == 0.8
-    assert tolerance_for(run.setup, model.info, run.rows * 10_000).logits > 2
+    assert tolerance_for(run.config, model.info, run.results).logits == 0.8
+    assert tolerance_for(run.config, model.info, run.results * 10_000).logits > 2
     assert [read(files, model, quantization=one).status for one in (None, "Q4_K_M")] == ["unproven"] * 2
 
 
