@@ -26,7 +26,7 @@ from support import architectures  # noqa: E402
 from devicemark.core.events import Finished, all_replies  # noqa: E402
 from devicemark.core.request import TokenRequest  # noqa: E402
 from devicemark.engine.engine import Engine, EngineOptions  # noqa: E402
-from devicemark.engine.flash_attention import Heads, flash_serves  # noqa: E402
+from devicemark.engine.flash_attention import Heads, flash_is_usable  # noqa: E402
 from devicemark.support.errors import first_line  # noqa: E402
 from tools import shaped_model  # noqa: E402
 
@@ -123,7 +123,7 @@ def time_shape(shape: str, device: torch.device, replies: int, mean_length: int,
     config = model.config
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     group = config.num_attention_heads // config.num_key_value_heads
-    flash = flash_serves(Heads(model.device, model.dtype, config.num_key_value_heads, group, width, width, False))
+    flash = flash_is_usable(Heads(model.device, model.dtype, config.num_key_value_heads, group, width, width, False))
     return (
         f"{speed:,.0f} tokens/s, generate() {their_speed:,.0f}, ratio {speed / their_speed:.2f} (bfloat16, "
         f"{engine.describe()['path']}, {'flash' if flash else 'no flash'}, {len(done)} of {replies} replies ended)"

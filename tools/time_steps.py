@@ -23,7 +23,8 @@ TASKS, TASK_FLOATS = 2**11, 2**16
 
 
 def write_read(code):
-    numbers, result, totals = code.array() + code.task * TASK_FLOATS, code.array(), [code.variable() for _ in range(4)]
+    (numbers, result), totals = code.arrays("numbers", "result"), [code.variable() for _ in range(4)]
+    numbers += code.task * TASK_FLOATS
     for at in code.range(0, TASK_FLOATS, 4 * code.lanes):
         for nth, total in enumerate(totals):
             total.value += numbers.load(at + nth * code.lanes)
@@ -37,21 +38,21 @@ def seconds(work):
 
 
 def time_step(engine, numbers, sequences, context, tokens, repeats):
-    toolkit, runtime, sums = engine.packed.compiled.toolkit, engine.describe(), torch.empty(TASKS, 16)
+    runtime, sums = engine.describe(), torch.empty(TASKS, 16)
+    read_all = engine.packed.compiled.context.kernel(write_read).bind(numbers=numbers, result=sums)
     cache = Cache(sequences * (context + tokens), sequences)
     chunks = [Chunk(cache.open(context + tokens), context, [100 + n] * tokens, 1) for n in range(sequences)]
     engine.packed.step(cache, [Chunk(chunk.slot, 0, [100], 1) for chunk in chunks])
-    for pools in cache.keys_and_values.values():
-        for pool in pools:
-            pool.fill_(0.1)
+    for tensors in cache.keys_and_values.values():
+        for tensor in tensors:
+            tensor.fill_(0.1)
     # A recurrent state is read and written.
-    held = sequences * (context * runtime["bytes"]["position"] + 2 * runtime["bytes"]["state"])
-    moved, steps, speeds = runtime["kernels"]["weight_bytes"] + held, [], []
-    # A shared machine's memory changes speed from moment to moment, so the two take turns.
+    cached = sequences * (context * runtime["bytes"]["position"] + 2 * runtime["bytes"]["state"])
+    moved, steps, speeds = runtime["kernels"]["weight_bytes"] + cached, [], []
+    # A shared machine's memory changes speed from moment to moment, so the two measurements alternate.
     for _ in range(repeats):
         steps.append(seconds(lambda: greedy_choices(engine.packed.step(cache, chunks))))
-        read = seconds(lambda: toolkit.run(toolkit.kernel(write_read), TASKS, numbers.data_ptr(), sums.data_ptr()))
-        speeds.append(numbers.nbytes / read)
+        speeds.append(numbers.nbytes / seconds(lambda: read_all(TASKS)))
     ratio = median(step * speed / moved for step, speed in zip(steps, speeds, strict=True))
     return f"{median(steps) * 1e3:7.1f} ms, {ratio:.2f} times its memory traffic at {median(speeds) / 1e9:.0f} GB/s"
 

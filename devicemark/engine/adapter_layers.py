@@ -1,12 +1,11 @@
-"""PEFT's layers, made fit for generating. They are known by their parts, so that PEFT need not be imported."""
+"""Prepares PEFT's layers for inference. They are recognised by their attributes, so PEFT need not be imported."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import Module, Parameter
-
-Tensor = torch.Tensor
 
 
 def is_adapted(module: Module) -> bool:
@@ -14,7 +13,7 @@ def is_adapted(module: Module) -> bool:
 
 
 def drop_replaced_modules(model: Module) -> None:
-    """Of each of PEFT's `modules_to_save`, keeps the one copy that is in use."""
+    """Replaces each of PEFT's `modules_to_save` wrappers with its active module."""
 
     def in_use(wrapper: Any) -> Module | None:
         if "modules_to_save" not in wrapper._modules:
@@ -26,10 +25,10 @@ def drop_replaced_modules(model: Module) -> None:
     _replace_modules(model, in_use)
 
 
-def settle_adapter(model: Module) -> None:
-    """Does once what DoRA and trainable tokens would do to a whole weight matrix in every step."""
+def precompute_adapter(model: Module) -> None:
+    """Computes DoRA's norms and merges trainable tokens once. PEFT would do so in every forward pass."""
     with torch.no_grad():
-        _replace_modules(model, _settled)
+        _replace_modules(model, _precomputed)
 
 
 class _Dora(Module):
@@ -52,7 +51,7 @@ class _Dora(Module):
         return tuned.to(result.dtype)
 
 
-def _settled(module: Any) -> Module | None:
+def _precomputed(module: Any) -> Module | None:
     layer = module._modules.get("token_adapter", module)
     if not is_adapted(layer) or layer.merged or layer.disable_adapters:
         return None

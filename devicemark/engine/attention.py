@@ -1,23 +1,22 @@
-"""Attention for a packed row of chunks, each against its own sequence's cache.
+"""Attention for a packed row of chunks, each of which attends to its own slot of the KV cache.
 
 Query heads that share a key head are folded into the query length, so keys and values are never repeated.
 """
 
 from dataclasses import dataclass
-from itertools import accumulate
 
 import torch
+from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from devicemark.engine.anatomy import Unsupported
-from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.cache import Cache, Chunk, chunk_offsets
+from devicemark.engine.layout import Unsupported
 
-Tensor = torch.Tensor
 SHORT_CHUNK = 32
 
 
 def visible(queries: Tensor, keys: Tensor, window: int | None) -> Tensor:
-    """From positions [..., q] and [..., k], which keys each query may see."""
+    """The causal, sliding-window mask [..., q, k] for token positions [..., q] and [..., k]."""
     distance = queries[..., :, None] - keys[..., None, :]
     return (distance >= 0) & (distance < window) if window else distance >= 0
 
@@ -31,9 +30,9 @@ class CachedAttention:
 
     def __init__(self, cache: Cache, chunks: list[Chunk], device: torch.device) -> None:
         self.cache, self.chunks, self.device = cache, chunks, device
-        self.offsets = [0, *accumulate(len(chunk.tokens) for chunk in chunks)]
-        places = [chunk.slot.start + at for chunk in chunks for at in range(chunk.position, chunk.end)]
-        self.places = torch.tensor(places, device=device)
+        self.offsets = chunk_offsets(chunks)
+        positions = [chunk.slot.start + at for chunk in chunks for at in range(chunk.position, chunk.end)]
+        self.cache_positions = torch.tensor(positions, device=device)
         self._written: dict[int, tuple[int, Tensor, Tensor]] = {}
         self._layers: set[int] = set()
 
@@ -41,16 +40,16 @@ class CachedAttention:
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         """From [1, heads, tokens, width] to [1, tokens, heads, width]."""
-        home = self.home_of(layer, key, value)
-        if home == layer:
-            self.cache.write(layer, self.places, key[0], value[0])
-        keys, values = self.cache.keys_and_values[home]
+        owner = self.owner_of(layer, key, value)
+        if owner == layer:
+            self.cache.write(layer, self.cache_positions, key[0], value[0])
+        keys, values = self.cache.keys_and_values[owner]
         tokens, heads = query.shape[2], query.shape[1]
         grouped = torch.unflatten(query[0], 0, (keys.shape[0], -1)).transpose(1, 2).contiguous()
         return self.read(grouped, keys, values, scale, window).transpose(0, 1).reshape(1, tokens, heads, -1)
 
-    def home_of(self, layer: int, key: Tensor, value: Tensor) -> int:
-        """The layer that stores these keys. Gemma's later layers are handed an earlier layer's, stored once."""
+    def owner_of(self, layer: int, key: Tensor, value: Tensor) -> int:
+        """The layer whose cache holds these keys. Gemma's KV-shared layers are passed those of an earlier layer."""
         if (written := self._written.get(id(key))) and written[2] is value:
             return written[0]
         if layer in self._layers:
@@ -66,7 +65,7 @@ class CachedAttention:
 
 @dataclass(frozen=True)
 class _Span:
-    """The places that one chunk attends to."""
+    """The cache positions that one chunk attends to."""
 
     start: int
     length: int
@@ -78,7 +77,7 @@ class _Span:
 
 
 class InPlaceAttention(CachedAttention):
-    """For a CPU without the compiled kernels: one call a sequence, straight on the cache."""
+    """For a CPU without the compiled kernels: one call for each sequence, directly on the KV cache."""
 
     def __init__(self, cache: Cache, chunks: list[Chunk], device: torch.device) -> None:
         super().__init__(cache, chunks, device)
@@ -97,9 +96,9 @@ class InPlaceAttention(CachedAttention):
         return torch.unflatten(torch.cat(results, 2)[0], 1, (-1, group))
 
     def _span(self, chunk: Chunk, window: int | None, group: int, dtype: torch.dtype) -> _Span:
-        first = chunk.first_seen(window)
+        first = chunk.window_start(window)
         start, length = chunk.slot.start + first, chunk.end - first
         if len(chunk.tokens) == 1:
             return _Span(start, length, None)
-        seen = visible(torch.arange(chunk.position, chunk.end), torch.arange(first, chunk.end), window)
-        return _Span(start, length, additive(seen, dtype).repeat_interleave(group, 0))
+        mask = visible(torch.arange(chunk.position, chunk.end), torch.arange(first, chunk.end), window)
+        return _Span(start, length, additive(mask, dtype).repeat_interleave(group, 0))

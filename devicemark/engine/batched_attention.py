@@ -1,17 +1,17 @@
-"""Attention on a GPU: FlashAttention where it serves, and otherwise torch's own, in few calls and few shapes."""
+"""Attention on a GPU: FlashAttention where it works, and otherwise padded batches on torch's SDPA."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from devicemark.engine.attention import SHORT_CHUNK, CachedAttention, additive, visible
 from devicemark.engine.cache import Cache, Chunk
-from devicemark.engine.flash_attention import FlashStep, Heads, flash_serves
+from devicemark.engine.flash_attention import FlashStep, Heads, flash_is_usable
 
-Tensor = torch.Tensor
 # Not cuDNN's, which builds a plan for each shape.
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 # MPS keeps a graph and buffers for each shape, so lengths are rounded up and the excess is masked.
@@ -19,23 +19,24 @@ _HISTORY_STEP = 256
 _LONG_HISTORY = 1024
 
 
-def _fills_device_alone(device: torch.device) -> bool:
-    """Whether one sequence is worth a call. CUDA's kernel would give it only a few of its many processors."""
+def _one_sequence_fills_device(device: torch.device) -> bool:
+    """On CUDA, attention for a single sequence would occupy only a few of the GPU's multiprocessors."""
     return device.type != "cuda"
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
 
 
 @dataclass(frozen=True)
 class _Batch:
-    tokens: Tensor  # [sequences, queries]: where each query stands in the packed row
-    places: Tensor | slice  # [sequences, history] to copy, or the run of one sequence, to read where it lies
+    tokens: Tensor  # [sequences, queries]: each query's index in the packed row
+    positions: Tensor | slice  # [sequences, history] to gather, or one sequence's range to read in place
     mask: Tensor
 
-    def history(self, pool: Tensor) -> Tensor:
-        return pool[None, :, self.places] if isinstance(self.places, slice) else pool[:, self.places].transpose(0, 1)
+    def history(self, cached: Tensor) -> Tensor:
+        gathered = cached[:, self.positions]
+        return gathered[None] if isinstance(self.positions, slice) else gathered.transpose(0, 1)
 
 
 class BatchedAttention(CachedAttention):
@@ -46,14 +47,14 @@ class BatchedAttention(CachedAttention):
 
     def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
         group = query.shape[2]
-        if flash_serves(
+        if flash_is_usable(
             Heads(self.device, query.dtype, len(keys), group, keys.shape[2], values.shape[2], bool(window))
         ):
-            self._flash = self._flash or FlashStep(self.chunks, self.cache.places, self.device)
+            self._flash = self._flash or FlashStep(self.chunks, self.cache.capacity, self.device)
             return self._flash.read(query, keys, values, scale, window)
         if (window, group) not in self._batches:
             self._batches[window, group] = [
-                self._batch(alike, window, group, query.dtype) for alike in self._sort(window)
+                self._batch(similar, window, group, query.dtype) for similar in self._group(window)
             ]
         result = query.new_empty(*query.shape[:3], values.shape[2])
         with sdpa_kernel(_BACKENDS):
@@ -66,37 +67,37 @@ class BatchedAttention(CachedAttention):
                 result[:, batch.tokens] = torch.unflatten(attended, 2, (-1, group)).transpose(0, 1)
         return result
 
-    def _sort(self, window: int | None) -> list[list[int]]:
-        """The chunks of each call, by index. Like goes with like, to pad little."""
-        alone, alike = [], defaultdict(list)
+    def _group(self, window: int | None) -> list[list[int]]:
+        """The indices of the chunks of each call. Similar lengths share a call, to minimise padding."""
+        alone, similar = [], defaultdict(list)
         for index, chunk in enumerate(self.chunks):
-            size, history = len(chunk.tokens), chunk.end - chunk.first_seen(window)
-            if history > _HISTORY_STEP and _fills_device_alone(self.device):
+            size, history = len(chunk.tokens), chunk.end - chunk.window_start(window)
+            if history > _HISTORY_STEP and _one_sequence_fills_device(self.device):
                 alone.append([index])
             else:
-                alike[size > 1, size > SHORT_CHUNK, history > _LONG_HISTORY].append(index)
-        batches = list(alike.values())
-        if _fills_device_alone(self.device):
+                similar[size > 1, size > SHORT_CHUNK, history > _LONG_HISTORY].append(index)
+        batches = list(similar.values())
+        if _one_sequence_fills_device(self.device):
             batches = [batch + batch[: _power_of_two(len(batch)) - len(batch)] for batch in batches]
         return alone + batches
 
     def _batch(self, indices: list[int], window: int | None, group: int, dtype: torch.dtype) -> _Batch:
         chunks = [self.chunks[index] for index in indices]
         fields = [
-            (self.offsets[index], len(chunk.tokens), chunk.position, chunk.first_seen(window), chunk.slot.start)
+            (self.offsets[index], len(chunk.tokens), chunk.position, chunk.window_start(window), chunk.slot.start)
             for index, chunk in zip(indices, chunks, strict=True)
         ]
         offset, size, position, first, start = torch.tensor(fields, device=self.device).T[..., None]
         queries = _power_of_two(max(len(chunk.tokens) for chunk in chunks))
         steps = torch.arange(queries, device=self.device).minimum(size - 1)
-        longest = max(chunk.end - chunk.first_seen(window) for chunk in chunks)
-        length = min(longest + -longest % _HISTORY_STEP, self.cache.places)
-        # A run that would pass the cache's end begins earlier.
-        last_begin = self.cache.places - length
-        places = (start + first).clamp(max=last_begin) + torch.arange(length, device=self.device)
-        seen = visible(start + position + steps, places, window) & (places >= start)[:, None]
-        mask = additive(seen, dtype).repeat_interleave(group, 1)[:, None]
+        longest = max(chunk.end - chunk.window_start(window) for chunk in chunks)
+        length = min(longest + -longest % _HISTORY_STEP, self.cache.capacity)
+        # A range that would pass the end of the cache starts earlier.
+        last_begin = self.cache.capacity - length
+        positions = (start + first).clamp(max=last_begin) + torch.arange(length, device=self.device)
+        allowed = visible(start + position + steps, positions, window) & (positions >= start)[:, None]
+        mask = additive(allowed, dtype).repeat_interleave(group, 1)[:, None]
         if len(chunks) > 1:
-            return _Batch(offset + steps, places, mask)
-        begin = min(chunks[0].slot.start + chunks[0].first_seen(window), last_begin)
+            return _Batch(offset + steps, positions, mask)
+        begin = min(chunks[0].slot.start + chunks[0].window_start(window), last_begin)
         return _Batch(offset + steps, slice(begin, begin + length), mask)

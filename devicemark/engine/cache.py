@@ -1,7 +1,8 @@
-"""One preallocated pool of keys and values, in which each sequence owns an unbroken run of places."""
+"""The KV cache and the recurrent states, preallocated. Each sequence has a slot: a contiguous range of positions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import torch
 
@@ -10,6 +11,7 @@ from devicemark.engine.memory import lazy_zeros
 
 @dataclass(eq=False)
 class Slot:
+    # Its index in the recurrent states.
     row: int
     start: int = 0
     size: int = 0
@@ -17,27 +19,34 @@ class Slot:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Tokens of one sequence to pass through the model, from `position` on. The last `wanted` need logits."""
+    """One sequence's tokens in a step, starting at `position`. Only the last `logits_to_keep` need logits."""
 
     slot: Slot
     position: int
     tokens: list[int]
-    wanted: int
+    logits_to_keep: int
 
     @property
     def end(self) -> int:
         return self.position + len(self.tokens)
 
-    def first_seen(self, window: int | None) -> int:
+    def window_start(self, window: int | None) -> int:
         """The earliest position that any of its tokens attends to."""
         return max(0, self.position - window + 1) if window else 0
 
 
+def chunk_offsets(chunks: list[Chunk]) -> list[int]:
+    """Where each chunk starts in the packed row, followed by the row's length."""
+    return [0, *accumulate(len(chunk.tokens) for chunk in chunks)]
+
+
 class Cache:
-    def __init__(self, places: int, rows: int) -> None:
-        self.places, self.rows = places, rows
+    """`capacity` is in tokens, and `rows` is the most sequences that it can hold."""
+
+    def __init__(self, capacity: int, rows: int) -> None:
+        self.capacity, self.rows = capacity, rows
         self.slots: list[Slot] = []
-        # By layer, each [heads, places, width].
+        # By layer, each [heads, capacity, width].
         self.keys_and_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         # By layer and kind, each [rows, ...].
         self.states: dict[tuple[int, str, int], torch.Tensor] = {}
@@ -45,10 +54,10 @@ class Cache:
 
     @property
     def free(self) -> int:
-        return self.places - sum(slot.size for slot in self.slots)
+        return self.capacity - sum(slot.size for slot in self.slots)
 
-    def bytes_per_place(self) -> int:
-        return sum(pool.nbytes for pool in self._pools()) // self.places
+    def bytes_per_token(self) -> int:
+        return sum(tensor.nbytes for tensor in self._kv_tensors()) // self.capacity
 
     def bytes_per_row(self) -> int:
         return sum(state.nbytes for state in self.states.values()) // self.rows
@@ -63,21 +72,21 @@ class Cache:
         self.slots.remove(slot)
 
     def grow(self, slot: Slot, size: int) -> None:
-        """The caller has checked that `free` allows it."""
+        """The caller must check that there is enough `free` space."""
         others = sorted((other for other in self.slots if other is not slot), key=lambda other: other.start)
         starts = [0, *(other.start + other.size for other in others)]
-        ends = [*(other.start for other in others), self.places]
+        ends = [*(other.start for other in others), self.capacity]
         gaps = [(start, end) for start, end in zip(starts, ends, strict=True) if end - start >= size]
         if not any(start <= slot.start and slot.start + size <= end for start, end in gaps):
             if gaps:
                 self._move(slot, gaps[0][0])
             else:
-                self._push_apart(slot, others)
+                self._compact_around(slot, others)
         slot.size = size
 
     def copy(self, source: Slot, target: Slot, length: int) -> None:
-        for pool in self._pools():
-            pool[:, target.start : target.start + length] = pool[:, source.start : source.start + length]
+        for tensor in self._kv_tensors():
+            tensor[:, target.start : target.start + length] = tensor[:, source.start : source.start + length]
         for state in self.states.values():
             state[target.row] = state[source.row]
 
@@ -91,16 +100,16 @@ class Cache:
         for name, state in self.states.items():
             state[slot.row] = self._saved_states[name][slot.row]
 
-    def write(self, layer: int, places: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
-        for pool, new in zip(self.pools_for(layer, key, value, key.dtype), (key, value), strict=True):
-            pool.index_copy_(1, places, new)
+    def write(self, layer: int, positions: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
+        for tensor, new in zip(self.layer_tensors(layer, key, value, key.dtype), (key, value), strict=True):
+            tensor.index_copy_(1, positions, new)
 
-    def pools_for(
+    def layer_tensors(
         self, layer: int, key: torch.Tensor, value: torch.Tensor, dtype: torch.dtype
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """`key` and `value` are [..., heads, tokens, width]."""
         if layer not in self.keys_and_values:
-            shapes = [(new.shape[-3], self.places, new.shape[-1]) for new in (key, value)]
+            shapes = [(new.shape[-3], self.capacity, new.shape[-1]) for new in (key, value)]
             keys, values = (lazy_zeros(shape, dtype, key.device) for shape in shapes)
             self.keys_and_values[layer] = keys, values
         return self.keys_and_values[layer]
@@ -112,14 +121,14 @@ class Cache:
             self.states[name] = lazy_zeros((self.rows, *shape), dtype, device, dense=True)
         return self.states[name]
 
-    def _push_apart(self, slot: Slot, others: list[Slot]) -> None:
-        """Gather all the free places just after `slot`."""
+    def _compact_around(self, slot: Slot, others: list[Slot]) -> None:
+        """Moves the slots so that all the free space comes just after `slot`."""
         before = [other for other in others if other.start < slot.start]
         edge = 0
         for other in (*before, slot):
             self._move(other, edge)
             edge += other.size
-        edge = self.places
+        edge = self.capacity
         for other in reversed(others[len(before) :]):
             edge -= other.size
             self._move(other, edge)
@@ -127,10 +136,10 @@ class Cache:
     def _move(self, slot: Slot, start: int) -> None:
         if start != slot.start and slot.size:
             overlaps = abs(start - slot.start) < slot.size
-            for pool in self._pools():
-                held = pool[:, slot.start : slot.start + slot.size]
-                pool[:, start : start + slot.size] = held.clone() if overlaps else held
+            for tensor in self._kv_tensors():
+                contents = tensor[:, slot.start : slot.start + slot.size]
+                tensor[:, start : start + slot.size] = contents.clone() if overlaps else contents
         slot.start = start
 
-    def _pools(self) -> list[torch.Tensor]:
-        return [pool for pair in self.keys_and_values.values() for pool in pair]
+    def _kv_tensors(self) -> list[torch.Tensor]:
+        return [tensor for pair in self.keys_and_values.values() for tensor in pair]

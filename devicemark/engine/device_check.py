@@ -1,4 +1,4 @@
-"""A GPU against the CPU, on the model's own weights.
+"""Compares a GPU's results with the CPU's, on the model's own weights.
 
 The self-check compares a device with itself, on low token ids. It cannot see a fault such as that of torch 2.13 on MPS,
 where an embedding table reads as zeros past its element 2**31.
@@ -7,46 +7,47 @@ where an embedding table reads as zeros past its element 2**31.
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.functional import embedding, linear
 
-from devicemark.engine.cpu.toolkit import KINDS, sample
+from devicemark.engine.cpu.context import sample
+from devicemark.engine.cpu.kernels.kernel import FLOAT_KINDS
 from devicemark.support.errors import DevicemarkError
 
-Tensor = torch.Tensor
 _SAMPLED_ROWS = 8
-# Far above the rounding of 16 bits, and far below what a wrong row does.
+# Far above 16-bit rounding error, and far below the error from a wrong row.
 _TOLERANCE = 0.05
 
 
 def check_device(model: Any) -> None:
-    """Tries a look-up in each embedding table, and a product with one matrix of each shape."""
+    """Tries a look-up in each embedding table, and a matmul with one matrix of each shape."""
     shapes_tried = set()
     for name, module in model.named_modules():
         weight = module._parameters.get("weight")
         # A quantized weight has a class or a dtype of its own.
-        if type(weight) is not torch.nn.Parameter or weight.dtype not in KINDS or not weight.numel():
+        if type(weight) is not torch.nn.Parameter or weight.dtype not in FLOAT_KINDS or not weight.numel():
             continue
-        if isinstance(module, torch.nn.Embedding) and not _looks_up_rightly(weight):
+        if isinstance(module, torch.nn.Embedding) and not _embedding_matches(weight):
             raise _wrong_results(weight.device, f"a look-up in {name}")
         if isinstance(module, torch.nn.Linear) and weight.shape not in shapes_tried:
             shapes_tried.add(weight.shape)
-            if not _multiplies_rightly(weight):
-                raise _wrong_results(weight.device, f"a product with {name}")
+            if not _matmul_matches(weight):
+                raise _wrong_results(weight.device, f"a matmul with {name}")
 
 
 def _sampled_rows(weight: Tensor) -> tuple[list[int], Tensor]:
-    """The last rows, and some from all over, since the last may be padding. Each is copied alone, with no gather."""
+    """The last rows, which may be padding, and some evenly spaced ones. They are copied without a gather."""
     rows = range(len(weight))
     chosen = [*rows[:: max(1, len(rows) // _SAMPLED_ROWS)], *rows[-_SAMPLED_ROWS:]]
     return chosen, torch.stack([weight[row].cpu() for row in chosen]).double()
 
 
-def _looks_up_rightly(weight: Tensor) -> bool:
+def _embedding_matches(weight: Tensor) -> bool:
     rows, on_cpu = _sampled_rows(weight)
     return _is_close(embedding(torch.tensor([rows], device=weight.device), weight)[0].cpu(), on_cpu)
 
 
-def _multiplies_rightly(weight: Tensor) -> bool:
+def _matmul_matches(weight: Tensor) -> bool:
     rows, on_cpu = _sampled_rows(weight)
     # A device has one kernel for a single token, and another for many.
     trials = (sample(1, tokens, weight.shape[1]).to(weight.dtype) for tokens in (1, 16))
@@ -57,7 +58,7 @@ def _multiplies_rightly(weight: Tensor) -> bool:
 
 
 def _is_close(result: Tensor, expected: Tensor) -> bool:
-    """Weights that are not finite are no fault of the device's, and have an error of their own."""
+    """Non-finite weights are not the device's fault, and are reported by the self-check."""
     return bool((result.double() - expected).norm() <= _TOLERANCE * expected.norm() or not expected.isfinite().all())
 
 

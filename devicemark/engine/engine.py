@@ -10,17 +10,17 @@ import torch
 
 from devicemark.core.events import Events
 from devicemark.core.request import TokenRequest
-from devicemark.engine.anatomy import Unsupported
 from devicemark.engine.attention import SHORT_CHUNK
 from devicemark.engine.cpu.model import CompiledModel
 from devicemark.engine.device_check import check_device
 from devicemark.engine.drafts import Numerals
+from devicemark.engine.layout import Unsupported
 from devicemark.engine.memory import free_bytes, is_out_of_memory, no_memory_left, return_freed_memory
-from devicemark.engine.narrow import hold_in_float32
 from devicemark.engine.packed import PackedModel
 from devicemark.engine.plain import generate_plainly, padding_is_harmless
 from devicemark.engine.scheduler import Counts, Limits, Scheduler, most_sequences_a_request
 from devicemark.engine.selfcheck import check_packed, plain_logits, sample_sequences
+from devicemark.engine.upcast import store_in_float32
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line
 
@@ -82,7 +82,7 @@ class Engine:
     @contextmanager
     def running(self) -> Iterator[None]:
         compiled = self.packed and self.packed.compiled
-        with torch.inference_mode(), compiled.threads_to_itself() if compiled else nullcontext():
+        with torch.inference_mode(), compiled.limit_torch_threads() if compiled else nullcontext():
             yield
 
     @contextmanager
@@ -94,16 +94,16 @@ class Engine:
             yield self.model
         finally:
             if self.packed:
-                self.packed.take_over()
+                self.packed.patch()
 
     def describe(self) -> Json:
         if self.packed is None:
             return {"path": "plain", "reason": self._why_plain, "batch_size": self._plain_batch}
         compiled = self.packed.compiled
         return {
-            "path": "packed-recurrent" if self.packed.anatomy.mixers else "packed",
+            "path": "packed-recurrent" if self.packed.layout.mixers else "packed",
             "attention": "compiled" if compiled else "batched" if self.packed.batched else "in place",
-            "linear_kernels": {"compiled": compiled.toolkit.taken["linear"]} if compiled else {},
+            "linear_kernels": {"compiled": compiled.context.replaced["linear"]} if compiled else {},
             "kernels": compiled.describe() if compiled else None,
             "why_no_kernels": self.why_no_kernels,
             "limits": self._limits and asdict(self._limits),
@@ -117,7 +117,7 @@ class Engine:
             self.packed = self._compiled(sequences, load)
             if self.packed:
                 return
-        hold_in_float32(self.model.modules())
+        store_in_float32(self.model.modules())
         if self.model.device.type != "cpu" or options.batched_attention:
             check_device(self.model)
         expected = self._expected(sequences)
@@ -141,11 +141,11 @@ class Engine:
         compiled = None
         try:
             compiled = CompiledModel(self.model)
-            with compiled.threads_to_itself():
-                compiled.take_products()
+            with compiled.limit_torch_threads():
+                compiled.compile_linear_layers()
                 # Each product has been compared with torch's. All else in this pass is still transformers' own.
                 expected = plain_logits(self.model, sequences)
-                compiled.take_the_rest()
+                compiled.compile_other_layers()
                 if packed := self._checked(sequences, expected, compiled):
                     return packed
             self.why_no_kernels = self._why_plain
@@ -174,14 +174,14 @@ class Engine:
                 packed.restore()
             self._why_plain = _reason(error)
             return None
-        self._place_bytes, self._row_bytes = cache.bytes_per_place(), cache.bytes_per_row()
+        self._place_bytes, self._row_bytes = cache.bytes_per_token(), cache.bytes_per_row()
         return packed
 
     def _fit_limits(self, packed: PackedModel, rows_a_prompt: int) -> Limits:
         share = _CPU_CACHE_SHARE_OF_FREE if packed.device.type == "cpu" else _GPU_CACHE_SHARE_OF_FREE
         budget = self._options.cache_bytes or int(free_bytes(packed.device) * share)
         sequences, step_tokens, longest_draft = (256, 4096, SHORT_CHUNK - 1) if packed.batched else (32, 512, 96)
-        drafts = self._options.drafts and packed.checks_drafts
+        drafts = self._options.drafts and packed.supports_drafts
         # A draft is checked with a copy of the state to go back to.
         row_bytes = self._row_bytes * (2 if drafts else 1) * rows_a_prompt
         sequences = min(self._options.batch_size or sequences, max(1, budget // 2 // max(1, row_bytes)))

@@ -1,21 +1,20 @@
-"""torch's FlashAttention for sequences of any lengths: one call a layer, straight on the cache.
+"""torch's variable-length FlashAttention: one call for each layer, directly on the KV cache.
 
-It is a private operator, for some NVIDIA and AMD GPUs and 16-bit heads of some widths. So it is tried before use.
+The operator is private, and supports only some GPUs, dtypes and head sizes, so it is tested before use.
 """
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
 
 import torch
+from torch import Tensor
 
-from devicemark.engine.attention import additive, visible
-from devicemark.engine.cache import Chunk, Slot
+from devicemark.engine.attention import InPlaceAttention
+from devicemark.engine.cache import Cache, Chunk, Slot, chunk_offsets
 
-Tensor = torch.Tensor
-_TRIAL_PLACES = 1024
+_TRIAL_CAPACITY = 1024
 _TRIAL_WINDOW = 50
-# Each chunk's first place, position and size. Steps that only decode have a kernel of their own.
+# Each chunk's slot start, position and length. FlashAttention has a separate kernel for decode-only steps.
 _TRIAL_STEPS = (((300, 690, 1), (5, 0, 1), (20, 131, 1)), ((300, 650, 9), (200, 0, 70), (20, 131, 1)))
 _TOLERANCE = 0.03
 
@@ -32,11 +31,11 @@ class Heads:
 
 
 class FlashStep:
-    def __init__(self, chunks: list[Chunk], places: int, device: torch.device) -> None:
+    def __init__(self, chunks: list[Chunk], capacity: int, device: torch.device) -> None:
         sizes, lengths = [len(chunk.tokens) for chunk in chunks], [chunk.end for chunk in chunks]
         self._longest = max(sizes), max(lengths)
-        # Given the lengths, the operator takes its offsets into the keys as mere starts, which may have gaps.
-        rows = [[0, *accumulate(sizes)], [*(chunk.slot.start for chunk in chunks), places], [*lengths, 0]]
+        # Given the lengths, the operator treats the key offsets as start positions, so slots may have gaps.
+        rows = [chunk_offsets(chunks), [*(chunk.slot.start for chunk in chunks), capacity], [*lengths, 0]]
         self._offsets, self._starts, self._lengths = torch.tensor(rows, dtype=torch.int32, device=device)
 
     def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
@@ -60,8 +59,8 @@ class FlashStep:
 
 
 @cache
-def flash_serves(heads: Heads) -> bool:
-    """The start-up check meets each kind of layer, so this is settled before any reply is begun."""
+def flash_is_usable(heads: Heads) -> bool:
+    """The self-check runs every type of layer, so this is decided before generation starts."""
     steps = [[Chunk(Slot(0, start), at, [0] * size, 0) for start, at, size in step] for step in _TRIAL_STEPS]
     try:
         return all(_agrees(heads, chunks) for chunks in steps)
@@ -74,21 +73,15 @@ def _agrees(heads: Heads, chunks: list[Chunk]) -> bool:
     sizes, window = [len(chunk.tokens) for chunk in chunks], _TRIAL_WINDOW if heads.has_window else None
     shapes = (
         (sum(sizes), heads.group, heads.key_width),
-        (_TRIAL_PLACES, heads.key_width),
-        (_TRIAL_PLACES, heads.value_width),
+        (_TRIAL_CAPACITY, heads.key_width),
+        (_TRIAL_CAPACITY, heads.value_width),
     )
     tensors = [torch.randn(heads.count, *shape, generator=generator).to(heads.dtype) for shape in shapes]
     scale = 0.7 * heads.key_width**-0.5
     query, keys, values = (tensor.to(heads.device) for tensor in tensors)
-    result = FlashStep(chunks, _TRIAL_PLACES, heads.device).read(query, keys, values, scale, window).float().cpu()
+    result = FlashStep(chunks, _TRIAL_CAPACITY, heads.device).read(query, keys, values, scale, window).float().cpu()
     query, keys, values = (tensor.float() for tensor in tensors)
-    for chunk, rows, ours in zip(
-        chunks, query.split_with_sizes(sizes, 1), result.split_with_sizes(sizes, 1), strict=True
-    ):
-        own = slice(chunk.slot.start, chunk.slot.start + chunk.end)
-        mask = additive(visible(torch.arange(chunk.position, chunk.end), torch.arange(chunk.end), window), rows.dtype)
-        weights = (torch.einsum("htgw,hpw->htgp", rows, keys[:, own]) * scale + mask[:, None]).softmax(-1)
-        expected = torch.einsum("htgp,hpw->htgw", weights, values[:, own])
-        if not (ours - expected).norm() <= _TOLERANCE * expected.norm():
-            return False
-    return True
+    on_cpu = InPlaceAttention(Cache(_TRIAL_CAPACITY, 1), chunks, torch.device("cpu"))
+    expected = on_cpu.read(query, keys, values, scale, window)
+    pairs = zip(result.split_with_sizes(sizes, 1), expected.split_with_sizes(sizes, 1), strict=True)
+    return all((actual - reference).norm() <= _TOLERANCE * reference.norm() for actual, reference in pairs)

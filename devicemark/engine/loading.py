@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
-from devicemark.engine.narrow import compute_in_float32, matrices_as_on_disk
+from devicemark.engine.upcast import compute_in_float32, keep_checkpoint_dtype
 from devicemark.engine.weight_checks import check_weights, quantization_of
 from devicemark.support.errors import DevicemarkError, first_line
 
@@ -25,13 +25,13 @@ def pick_device(wanted: str | None) -> torch.device:
         device = torch.device(str(wanted))
         torch.ones(1, device=device).item()
     except Exception as error:
-        cure = (str(wanted).startswith("cuda") and why_gpu_is_unused()) or "Use --device cpu, or leave it out."
-        raise DevicemarkError(f"The device {wanted!r} is not usable here ({first_line(error)}). {cure}") from error
+        remedy = (str(wanted).startswith("cuda") and why_gpu_is_unused()) or "Use --device cpu, or leave it out."
+        raise DevicemarkError(f"The device {wanted!r} is not usable here ({first_line(error)}). {remedy}") from error
     return device
 
 
 def why_gpu_is_unused() -> str | None:
-    """With the cure, if there is an NVIDIA card that torch cannot use. pip's usual torch for Windows has no CUDA."""
+    """The cause and remedy, if torch cannot use an NVIDIA card. pip's default torch for Windows has no CUDA."""
     from devicemark.support.machine import nvidia_gpu
 
     if torch.cuda.is_available() or not (gpu := nvidia_gpu()):
@@ -68,9 +68,9 @@ def load_model(
     adapt: Callable[[Any], Any] | None = None,
     with_towers: bool = False,
 ) -> Any:
-    """Given the `folder` of its weights, a float32 model on a CPU keeps them in the 16 bits that they have there.
+    """Given the `folder` of its weights, a float32 model on a CPU keeps them in the checkpoint's 16-bit dtype.
 
-    `with_towers` asks for a multimodal model whole, where transformers could load its text model alone.
+    `with_towers` loads a multimodal model's vision and audio towers too, even if its text model could load alone.
     """
     import transformers
 
@@ -84,13 +84,13 @@ def load_model(
         if (with_towers or not mapped) and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             loader = transformers.AutoModelForImageTextToText
         placement = {} if device.type == "cpu" else {"device_map": {"": device}}
-        stays_narrow = dtype == "float32" and device.type == "cpu" and not quantization_of(config.to_dict())
-        # transformers would put on an adapter that lies beside the weights, and then report on the adapter alone.
+        keeps_16_bits = dtype == "float32" and device.type == "cpu" and not quantization_of(config.to_dict())
+        # transformers would load an adapter in the same folder itself, and return loading info for the adapter only.
         has_adapter = Path(source, "adapter_config.json").is_file()
         no_adapter = {"adapter_kwargs": {"subfolder": "no adapter"}} if has_adapter else {}
-        # Such an adapter is rounded to the dtype of the weights that it is put on.
-        stays_narrow = stays_narrow and not has_adapter
-        with matrices_as_on_disk(folder) if folder and stays_narrow else nullcontext():
+        # Such an adapter is rounded to the dtype of the base weights.
+        keeps_16_bits = keeps_16_bits and not has_adapter
+        with keep_checkpoint_dtype(folder) if folder and keeps_16_bits else nullcontext():
             model, report = loader.from_pretrained(
                 source, dtype=DTYPES[dtype], output_loading_info=True, **placement, **no_adapter, **options
             )
@@ -104,11 +104,11 @@ def load_model(
         ) from error
     for report in reports:
         check_weights(model, report)
-    # Whatever sampling or penalty the model asks for, decoding is plain greedy.
+    # Decoding is greedy, whatever sampling or penalties the model's generation config sets.
     model.generation_config = transformers.GenerationConfig(do_sample=False)
     if adapt:
         model = adapt(model)
     model.eval().requires_grad_(False)
-    if folder and stays_narrow:
+    if folder and keeps_16_bits:
         compute_in_float32(model)
     return model

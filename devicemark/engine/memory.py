@@ -1,4 +1,4 @@
-"""How much memory is free, taking it, giving it back, and running out of it."""
+"""Measuring, allocating and freeing memory, and recognising out-of-memory errors."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ from devicemark.support.errors import RunStopped
 _SLAB_BYTES = 2**26
 _OUT_OF_MEMORY = (
     *("out of memory", "can't allocate memory", "not enough memory", "bad_alloc"),
-    # Metal's words, and cuBLAS's.
+    # Metal's and cuBLAS's messages.
     *("invalid buffer size", "insufficient memory", "status_alloc_failed"),
 )
 
@@ -54,14 +54,14 @@ def _pages(size: int, huge: bool) -> mmap.mmap:
 
 
 def lazy_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device, dense: bool = False) -> torch.Tensor:
-    """On a CPU, a page takes memory only once it is written. One that is `dense` fills up from its start."""
+    """On a CPU, a page takes memory only once it is written. A `dense` tensor gets huge pages."""
     if device.type != "cpu" or not (count := math.prod(shape)):
         return torch.zeros(shape, dtype=dtype, device=device)
     return torch.frombuffer(_pages(count * dtype.itemsize, huge=dense), dtype=dtype).view(*shape)
 
 
 class Arena:
-    """Memory for weights, one after another, in huge pages where the system gives them."""
+    """A bump allocator for weights, in huge pages where the system has them."""
 
     def __init__(self) -> None:
         self._rest = torch.empty(0, dtype=torch.uint8)
@@ -75,7 +75,7 @@ class Arena:
 
 
 class MappedFiles:
-    """The files that this process has mapped, as a checkpoint's are."""
+    """The address ranges of this process's memory-mapped files, such as a checkpoint's."""
 
     def __init__(self) -> None:
         self._ranges: list[range] = []
@@ -86,7 +86,7 @@ class MappedFiles:
                     self._ranges.append(range(*(int(address, 16) for address in addresses.split(b"-"))))
 
     def release(self, weight: torch.Tensor) -> None:
-        """Give up the pages of a weight that has been copied. Whatever is read later comes from the file again."""
+        """Frees the pages of a weight that has been copied. A later read loads them from the file again."""
         first, last = weight.data_ptr(), weight.data_ptr() + weight.nbytes - 1
         if sys.platform == "linux" and weight.is_contiguous() and any(first in r and last in r for r in self._ranges):
             first += -first % mmap.PAGESIZE
@@ -103,9 +103,9 @@ def return_freed_memory(device: torch.device) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    words = str(error).lower()
+    message = str(error).lower()
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(sign in words for sign in _OUT_OF_MEMORY)
+        isinstance(error, RuntimeError) and any(sign in message for sign in _OUT_OF_MEMORY)
     )
 
 

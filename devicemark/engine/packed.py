@@ -1,4 +1,4 @@
-"""transformers' own model, run on one row that packs many sequences with no padding."""
+"""Runs a transformers model on many sequences that are packed into one row, with no padding."""
 
 from contextlib import nullcontext
 from contextvars import ContextVar
@@ -7,18 +7,18 @@ from functools import partial
 from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 from transformers import AttentionInterface
 
-from devicemark.engine.anatomy import Anatomy, Unsupported, read_anatomy
 from devicemark.engine.attention import CachedAttention, InPlaceAttention
 from devicemark.engine.batched_attention import BatchedAttention
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.cpu.attention import CompiledAttention
 from devicemark.engine.cpu.mixers import CompiledRecurrence
 from devicemark.engine.cpu.model import CompiledModel
+from devicemark.engine.layout import LayerLayout, Unsupported, read_layout
 from devicemark.engine.recurrent import Recurrence
 
-Tensor = torch.Tensor
 _IMPLEMENTATION = "devicemark"
 _NO_LIMIT = (0, float("inf"))
 _HARMLESS_ARGUMENTS = {"dropout", "position_ids", "use_cache", "return_dict", "is_causal", "logits_to_keep"}
@@ -32,7 +32,7 @@ class Attention(Protocol):
 
 @dataclass(frozen=True)
 class _Step:
-    anatomy: Anatomy
+    layout: LayerLayout
     attention: Attention
     recurrence: Recurrence | None
 
@@ -48,14 +48,14 @@ def _attend(
     attention_mask: Tensor | None,
     scaling: float | None = None,
     sliding_window: int | None = None,
-    **others: Any,
+    **kwargs: Any,
 ) -> tuple[Tensor, None]:
     step = _step.get()
-    # A short self-check cannot see a window or a soft cap at work, so these are refused by name.
-    for name, given in others.items():
-        if given is not None and given is not False and name not in _HARMLESS_ARGUMENTS:
+    # The self-check is too short to show the effect of a window or a soft cap, so unknown arguments are refused.
+    for name, argument in kwargs.items():
+        if argument is not None and argument is not False and name not in _HARMLESS_ARGUMENTS:
             raise Unsupported(f"its attention takes `{name}`")
-    if attention_mask is not None or sliding_window != step.anatomy.windows[module.layer_idx]:
+    if attention_mask is not None or sliding_window != step.layout.windows[module.layer_idx]:
         raise Unsupported("it masks attention in a way of its own")
     return step.attention.attend(module.layer_idx, query, key, value, scaling, sliding_window), None
 
@@ -70,82 +70,82 @@ AttentionInterface.register(_IMPLEMENTATION, _attend)
 
 
 class PackedModel:
-    """Takes over the model's attention and recurrent layers until `restore`."""
+    """Patches the model's attention and recurrent layers, until `restore` is called."""
 
     def __init__(self, model: Any, batched: bool, compiled: CompiledModel | None = None) -> None:
         self.model, self.batched, self.compiled = model, batched, compiled
-        self.dtype: torch.dtype = compiled.toolkit.dtype if compiled else model.dtype
+        self.dtype: torch.dtype = compiled.context.dtype if compiled else model.dtype
         self.device: torch.device = model.device
-        self.anatomy = read_anatomy(model)
+        self.layout = read_layout(model)
         # The towers of a multimodal model never run here, and some cannot change their attention.
         decoder = model.get_decoder()
         self._text_model = decoder if hasattr(decoder, "set_attn_implementation") else model
-        self._own_implementation = self._text_model.config._attn_implementation
-        self.take_over()
+        self._original_implementation = self._text_model.config._attn_implementation
+        self.patch()
 
     @property
-    def reads_any_chunks(self) -> bool:
-        """Whether a step costs no more for having chunks of many lengths."""
-        return self.compiled.has_every_mixer if self.compiled else not self.anatomy.mixers
+    def supports_ragged_chunks(self) -> bool:
+        """Whether chunks of different lengths can share a step at no extra cost."""
+        return self.compiled.has_every_mixer if self.compiled else not self.layout.mixers
 
     @property
-    def checks_drafts(self) -> bool:
-        # Mamba-2's bounds on its time step hold for a chunk of tokens, but not for one.
-        limits = {tuple(getattr(mixer, "time_step_limit", _NO_LIMIT)) for mixer in self.anatomy.mixers}
-        return self.reads_any_chunks and limits <= {_NO_LIMIT}
+    def supports_drafts(self) -> bool:
+        # Mamba-2 clamps its time step in a chunk of several tokens but not in a decode step, so drafts would differ.
+        limits = {tuple(getattr(mixer, "time_step_limit", _NO_LIMIT)) for mixer in self.layout.mixers}
+        return self.supports_ragged_chunks and limits <= {_NO_LIMIT}
 
-    def take_over(self) -> None:
+    def patch(self) -> None:
         self._text_model.set_attn_implementation(_IMPLEMENTATION)
-        for mixer in self.anatomy.mixers:
+        for mixer in self.layout.mixers:
             mixer.forward = partial(_mix, mixer.layer_idx, mixer.forward)
 
     def restore(self) -> None:
-        self._text_model.set_attn_implementation(self._own_implementation)
-        for mixer in self.anatomy.mixers:
+        self._text_model.set_attn_implementation(self._original_implementation)
+        for mixer in self.layout.mixers:
             mixer.forward = mixer.forward.args[1]
 
     def step(self, cache: Cache, chunks: list[Chunk]) -> Tensor:
-        """The logits that the chunks want, in order."""
+        """One forward pass. Returns the logits of each chunk's last `logits_to_keep` tokens, in order."""
         attention = self._attention(cache, chunks)
         ends = zip(chunks, attention.offsets[1:], strict=True)
         return self.forward(
             [token for chunk in chunks for token in chunk.tokens],
             [position for chunk in chunks for position in range(chunk.position, chunk.end)],
-            [row for chunk, end in ends for row in range(end - chunk.wanted, end)],
+            [row for chunk, end in ends for row in range(end - chunk.logits_to_keep, end)],
             attention,
-            self.recurrence(cache, chunks) if self.anatomy.mixers else None,
+            self.recurrence(cache, chunks) if self.layout.mixers else None,
         )
 
     def _attention(self, cache: Cache, chunks: list[Chunk]) -> CachedAttention:
         if self.compiled:
-            return CompiledAttention(self.compiled.toolkit, cache, chunks)
+            return CompiledAttention(self.compiled.context, cache, chunks)
         return (BatchedAttention if self.batched else InPlaceAttention)(cache, chunks, self.device)
 
     def recurrence(self, cache: Cache, chunks: list[Chunk]) -> Recurrence:
         if self.compiled:
-            return CompiledRecurrence(self.compiled.mixers, cache, chunks, self.anatomy.states_per_mixer)
-        return Recurrence(cache, chunks, self.anatomy.states_per_mixer, self.device)
+            return CompiledRecurrence(self.compiled.mixers, cache, chunks, self.layout.states_per_mixer)
+        return Recurrence(cache, chunks, self.layout.states_per_mixer, self.device)
 
-    def mix_alone(self, mixer: Any, cache: Cache, chunk: Chunk, hidden: Tensor) -> Tensor:
-        """One recurrent layer's part of a step."""
+    def run_mixer(self, mixer: Any, cache: Cache, chunk: Chunk, hidden: Tensor) -> Tensor:
+        """Runs a single recurrent layer on one chunk."""
         return self.recurrence(cache, [chunk]).mix(mixer.layer_idx, mixer.forward.args[1], hidden)
 
     def forward(
         self,
         tokens: list[int],
         positions: list[int],
-        wanted: list[int],
+        logit_rows: list[int],
         attention: Attention,
         recurrence: Recurrence | None = None,
     ) -> Tensor:
         ids, position_ids = torch.tensor([[tokens], [positions]], device=self.device)
-        rows = torch.tensor(wanted or [0], device=self.device)
-        mark = _step.set(_Step(self.anatomy, attention, recurrence))
+        rows = torch.tensor(logit_rows or [0], device=self.device)
+        previous = _step.set(_Step(self.layout, attention, recurrence))
         try:
-            with self.compiled.rotating() if self.compiled else nullcontext():
+            with self.compiled.patched_rotary() if self.compiled else nullcontext():
                 logits: Tensor = self.model(
                     input_ids=ids, position_ids=position_ids, use_cache=False, logits_to_keep=rows
                 ).logits
         finally:
-            _step.reset(mark)
-        return logits[0, : len(wanted)]
+            _step.reset(previous)
+        return logits[0, : len(logit_rows)]

@@ -10,7 +10,7 @@ import torch
 
 from devicemark.core.events import Event, Events, Finished, Generated
 from devicemark.core.request import TokenRequest
-from devicemark.engine.anatomy import rope_boundary
+from devicemark.engine.layout import rope_boundary
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.selfcheck import agree
 from devicemark.support.errors import not_finite

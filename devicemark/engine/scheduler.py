@@ -56,7 +56,7 @@ class Counts:
         self.most_sequences = max(self.most_sequences, len(chunks))
         for chunk in chunks:
             self.tokens_fed += len(chunk.tokens)
-            self.logit_rows += chunk.wanted
+            self.logit_rows += chunk.logits_to_keep
             self.positions_read += chunk.end
             self.positions_attended += len(chunk.tokens) * (chunk.position + 1 + chunk.end) // 2
 
@@ -92,7 +92,7 @@ class Scheduler:
         self._longest = max(request.max_length for request in requests)
         self._max_tokens = max(request.max_length - len(request.prompt) for request in requests)
         self._rows_a_request = most_sequences_a_request(requests)
-        self._boundary = model.anatomy.rope_boundary or self._longest
+        self._boundary = model.layout.rope_boundary or self._longest
         self._waiting = deque(_Sequence(request, list(request.prompt)) for request in requests)
         self._running: list[_Sequence] = []
         shared = os.path.commonprefix([request.prompt[:-1] for request in requests])
@@ -133,7 +133,7 @@ class Scheduler:
             old,
             sequences=max(1, min(old.sequences, len(self._running) or old.sequences) // 2),
             step_tokens=max(16, old.step_tokens // 2),
-            cache_places=max(self._longest, min(old.cache_places, self._cache.places) // 2),
+            cache_places=max(self._longest, min(old.cache_places, self._cache.capacity) // 2),
         )
         if self.limits == old:
             raise no_memory_left() from error
@@ -162,7 +162,7 @@ class Scheduler:
             sequence = self._waiting[0]
             size = min(self._full_size(sequence), len(sequence.tokens) + self._first_room)
             promised += likely_size(sequence)
-            if self._running and not (promised <= self._cache.places and self._can_hold(size, 0)):
+            if self._running and not (promised <= self._cache.capacity and self._can_hold(size, 0)):
                 return
             self._start(sequence, size, self._prefix_slot, len(self._prefix))
 
@@ -220,7 +220,7 @@ class Scheduler:
             plan.append(
                 (sequence, Chunk(sequence.slot, sequence.cached, [sequence.tokens[-1], *draft], 1 + len(draft)))
             )
-        for sequence in reading if self._model.reads_any_chunks else reading[:_RECURRENT_PROMPTS]:
+        for sequence in reading if self._model.supports_ragged_chunks else reading[:_RECURRENT_PROMPTS]:
             if tokens := sequence.tokens[sequence.cached : sequence.cached + room]:
                 room -= len(tokens)
                 is_last = sequence.cached + len(tokens) == len(sequence.tokens)
@@ -254,7 +254,7 @@ class Scheduler:
         ended = [
             sequence
             for sequence, chunk in plan
-            if self._advance(sequence, chunk, [next(chosen) for _ in range(chunk.wanted)])
+            if self._advance(sequence, chunk, [next(chosen) for _ in range(chunk.logits_to_keep)])
         ]
         yield Generated(self._generated - before)
         for sequence in ended:
@@ -266,7 +266,7 @@ class Scheduler:
                 # The state has taken in a wrong guess. The next step reads the right tokens again, with the new one.
                 self._cache.restore_state(sequence.slot)
                 sequence.cached = chunk.position
-            if chunk.wanted and sequence.request.branch_points:
+            if chunk.logits_to_keep and sequence.request.branch_points:
                 yield (partial := Partial(sequence.request, sequence.reply))
                 self._branch(sequence, partial.branches)
         for sequence in ended:

@@ -1,4 +1,4 @@
-"""Refusing a checkpoint that transformers would run as another model than the one that was saved."""
+"""Refuses checkpoints that transformers would load wrongly: missing or unused weights, or unknown quantization."""
 
 import re
 from collections.abc import Iterable
@@ -7,13 +7,13 @@ from typing import Any
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, counted
 
-# No text passes through the parts for images and sound.
+# Text does not pass through the vision and audio towers.
 _TOWERS = r"vision|visual|audio|multi_modal_projector|mm_projector"
-_NO_PART_IN_THE_NEXT_TOKEN = (
+_IGNORED_WEIGHTS = (
     _TOWERS,
-    # Heads that draft further tokens, and the value head of training with PPO.
+    # Multi-token prediction heads, and PPO's value head.
     r"(^|\.)(mtp|mtp_layers|medusa_head|v_head|value_head)\.",
-    # Tables that older releases saved and that are computed from the config, and Transformer Engine's records.
+    # Buffers that older releases saved but that follow from the config, and Transformer Engine's extra state.
     r"\.(inv_freq|cos_cached|sin_cached|masked_bias|causal_mask|attention\.bias|_extra_state)$",
 )
 
@@ -25,7 +25,7 @@ def quantization_of(config: Json) -> Json:
 
 
 def check_quantization(name: str, config: Json) -> None:
-    """transformers passes over a method that it does not know, and reads the stored numbers without their scales."""
+    """transformers ignores an unknown method, and reads the stored numbers without their scales."""
     from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
 
     settings = quantization_of(config)
@@ -39,7 +39,7 @@ def check_quantization(name: str, config: Json) -> None:
 
 
 def check_weights(model: Any, report: Json) -> None:
-    """`report` is transformers' account of the loading, in which it fills missing weights with noise."""
+    """`report` is transformers' loading info. transformers initialises missing weights at random."""
     if missing := sorted(key for key in report["missing_keys"] if not re.search(_TOWERS, key)):
         raise DevicemarkError(
             f"The checkpoint lacks {counted(len(missing), 'weight')}, such as {missing[0]}. Save or download it again."
@@ -53,10 +53,10 @@ def check_weights(model: Any, report: Json) -> None:
 
 
 def weights_that_matter(model: Any, keys: Iterable[str]) -> list[str]:
-    """Of weights for which the model has no place, those whose loss may change its replies."""
+    """The unexpected keys whose loss may change the model's replies."""
     config = model.config.get_text_config(decoder=True)
-    # Some makers store their drafting heads as further layers.
+    # Some checkpoints store multi-token prediction heads as extra layers.
     heads = range(getattr(config, "num_nextn_predict_layers", None) or 0)
     drafting = [rf"\.layers\.{config.num_hidden_layers + nth}\." for nth in heads]
-    patterns = [*_NO_PART_IN_THE_NEXT_TOKEN, *drafting, *(model._keys_to_ignore_on_load_unexpected or ())]
+    patterns = [*_IGNORED_WEIGHTS, *drafting, *(model._keys_to_ignore_on_load_unexpected or ())]
     return sorted(key for key in keys if not any(re.search(pattern, key) for pattern in patterns))

@@ -84,9 +84,9 @@ def log_likelihoods(engine: Engine, options: list[Option]) -> list[float]:
     longest = max(len(option.tokens) for option in options)
     try:
         with engine.running():
-            if packed and not packed.anatomy.mixers and longest <= (packed.anatomy.rope_boundary or longest):
+            if packed and not packed.layout.mixers and longest <= (packed.layout.rope_boundary or longest):
                 return _as_a_tree(engine, options)
-            if packed and packed.anatomy.mixers and packed.reads_any_chunks:
+            if packed and packed.layout.mixers and packed.supports_ragged_chunks:
                 return _as_chunks(packed, options)
             return _plainly(engine, options)
     except Exception as error:
@@ -110,7 +110,7 @@ def _as_a_tree(engine: Engine, options: list[Option]) -> list[float]:
         for node in path[-option.scored :]
     ]
     paths, compiled = TreeAttention(tree, engine.packed.device), engine.packed.compiled
-    attention = MaskedAttention(compiled.toolkit, paths.seen) if compiled else paths
+    attention = MaskedAttention(compiled.context, paths.seen) if compiled else paths
     return _sums(engine.packed.forward(tree.tokens, tree.positions, list(rows), attention), sources, options)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from devicemark.engine.adapter_layers import drop_replaced_modules, settle_adapter
+from devicemark.engine.adapter_layers import drop_replaced_modules, precompute_adapter
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
-from devicemark.engine.twin import bare_model
+from devicemark.engine.model_copy import unwrap_model
 from devicemark.engine.weight_checks import weights_that_matter
 from devicemark.runtimes.artifact import missing_runtime
 from devicemark.support.data import Json
@@ -63,13 +63,13 @@ class Adapter:
             ) from error
         drop_replaced_modules(wrapped)
         if not self._keeps_wrapper:
-            settle_adapter(wrapped)
+            precompute_adapter(wrapped)
         if resized and any(table.weight.isnan().any() for table in _tables(base)):
             raise DevicemarkError(
                 f"The adapter {self._name} lacks its added tokens' embeddings. "
                 "Save it again with `save_embedding_layers=True`."
             )
-        return wrapped if self._keeps_wrapper else bare_model(wrapped)
+        return wrapped if self._keeps_wrapper else unwrap_model(wrapped)
 
     def _wrap(self, base: Any) -> Any:
         import peft

@@ -18,7 +18,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from devicemark.engine.loading import DTYPES
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
-from devicemark.engine.twin import bare_model, outline, runnable_twin
+from devicemark.engine.model_copy import copy_modules, inference_copy, unwrap_model
 from devicemark.runner.command import public_row_name
 from devicemark.runtimes.adapter_files import why_adapter_is_plain
 from devicemark.runtimes.base import public_name
@@ -38,7 +38,7 @@ class ModelInMemory(ModelFiles):
 
     def __init__(self, model: Any, tokenizer: Any, name: str | None) -> None:
         model = _unwrapped(model)
-        bare = bare_model(model)
+        bare = unwrap_model(model)
         self._adapters = [config.to_dict() for config in getattr(model, "peft_config", {}).values()]
         self.why_plain = next(filter(None, map(why_adapter_is_plain, self._adapters)), None)
         self._model = model if self.why_plain else bare
@@ -55,7 +55,7 @@ class ModelInMemory(ModelFiles):
         parts: list[object] = [self.config, self.generation_config, self._adapters, self.template]
         core = getattr(self.tokenizer, "backend_tokenizer", None)
         parts += [self.tokenizer.special_tokens_map, core.to_str() if core else self.tokenizer.get_vocab()]
-        for name, module in outline(self._model).named_modules():
+        for name, module in copy_modules(self._model).named_modules():
             parts.append([name, type(module).__name__, vars(module)])
         return json_hash(json.dumps(parts, default=_as_plain_data, skipkeys=True))
 
@@ -71,7 +71,7 @@ class ModelInMemory(ModelFiles):
     def load(self, dtype: str, device: Any) -> Any:
         try:
             # On a CPU the kernels lay the weights out anew, and give up each copy as they do, so copies cost little.
-            return runnable_twin(self._model, DTYPES[dtype], device, shares=device.type != "cpu")
+            return inference_copy(self._model, DTYPES[dtype], device, shares=device.type != "cpu")
         except Exception as error:
             if is_out_of_memory(error):
                 raise no_memory_left() from error
@@ -117,7 +117,7 @@ def _unwrapped(model: Any) -> Any:
         )
     while isinstance(model, DataParallel | DistributedDataParallel) or "_orig_mod" in model._modules:
         model = next(model.children())
-    bare = bare_model(model)
+    bare = unwrap_model(model)
     is_known = bare is model or type(model).__module__.startswith("peft.")
     if bare is None or not is_known or not bare.can_generate() or bare.config.is_encoder_decoder:
         raise DevicemarkError(

@@ -30,25 +30,25 @@ class FaultyDevice(torch.overrides.TorchFunctionMode):
         super().__init__()
         self.operation, self.element = operation, element
 
-    def __torch_function__(self, function, _, given=(), named=None):
+    def __torch_function__(self, function, _, args=(), kwargs=None):
         if function is self.operation:
-            weight = given[1].clone()
+            weight = args[1].clone()
             weight.view(-1)[self.element :] = 0
-            given = (given[0], weight, *given[2:])
-        return function(*given, **named or {})
+            args = (args[0], weight, *args[2:])
+        return function(*args, **kwargs or {})
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
-    ("operation", "said"),
-    [("embedding", "look-up in model.embed_tokens_per_layer"), ("linear", "product with lm_head")],
+    ("operation", "message"),
+    [("embedding", "look-up in model.embed_tokens_per_layer"), ("linear", "matmul with lm_head")],
 )
-def test_a_device_that_misreads_the_last_row_of_a_large_weight_is_refused(operation, said, dtype):
+def test_a_device_that_misreads_the_last_row_of_a_large_weight_is_refused(operation, message, dtype):
     model = tiny_model("gemma4").to(dtype)
     model.model.embed_tokens_per_layer.weight = torch.nn.Parameter(torch.randn(2 * VOCABULARY, 32, dtype=dtype))
     rows = 2 * VOCABULARY if operation == "embedding" else VOCABULARY
     fault = FaultyDevice(getattr(torch.nn.functional, operation), (rows - 1) * 32)
-    with fault, pytest.raises(DevicemarkError, match=f"{said}.*--device cpu"):
+    with fault, pytest.raises(DevicemarkError, match=f"{message}.*--device cpu"):
         Engine(lambda: model, GPU_PATH)
 
 
@@ -67,7 +67,7 @@ def test_a_model_that_transformers_cannot_run_in_this_dtype_is_refused():
 
 
 @pytest.mark.parametrize(("platform", "release"), [("darwin", "2.14.1"), ("linux", "2.13.0"), ("win32", "2.13.0")])
-def test_only_a_mac_needs_torch_2_14_and_the_pinned_release_serves(platform, release):
+def test_only_a_mac_needs_torch_2_14_and_the_pinned_release_satisfies_it(platform, release):
     def wanted(lines):
         torches = (one for one in map(Requirement, lines) if one.name == "torch")
         return [one.specifier for one in torches if not one.marker or one.marker.evaluate({"sys_platform": platform})]
@@ -101,14 +101,14 @@ def test_a_macs_cache_is_bounded_by_metals_limit_and_by_other_programs(held, ava
     assert free_bytes(MPS) == free
 
 
-def test_each_devices_words_for_a_lack_of_memory_are_known():
-    said = [
+def test_each_devices_out_of_memory_message_is_recognised():
+    messages = [
         "Invalid buffer size: 18.63 GiB",
         "MPS backend out of memory (MPS allocated: 17.02 GiB)",
         "Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)",
         "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
     ]
-    assert all(is_out_of_memory(RuntimeError(words)) for words in said)
+    assert all(is_out_of_memory(RuntimeError(message)) for message in messages)
     assert not is_out_of_memory(RuntimeError("Invalid shape"))
 
 
@@ -124,22 +124,22 @@ def unused_card(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", None)
 
 
-def test_a_card_that_torch_cannot_use_is_named_with_the_cure(unused_card, thinkers, tiny_run, monkeypatch):
+def test_a_card_that_torch_cannot_use_is_named_with_the_remedy(unused_card, thinkers, tiny_run, monkeypatch):
     words = [*tiny_run, "--model", thinkers / "plain"]
     assert "RTX 4060. For one that can, run `pip install uv`" in refusal(*words, "--device", "cuda:99")
-    said = devicemark(*words).stderr
-    assert "on the CPU" in said and "--torch-backend auto" in said.partition("Loading")[0]
+    message = devicemark(*words).stderr
+    assert "on the CPU" in message and "--torch-backend auto" in message.partition("Loading")[0]
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     assert "driver to one for CUDA 13.0" in refusal(*words, "--device", "cuda:99")
 
 
 def notices(model, device=None):
-    reporter, said = Reporter(), []
-    reporter.say = said.append
+    reporter, lines = Reporter(), []
+    reporter.say = lines.append
     backend = open_local(ModelOptions(str(model)), RuntimeOptions(device=device), reporter)
     if model.is_dir():
         backend.load()
-    return [line for line in said if "RTX 4060" in line]
+    return [line for line in lines if "RTX 4060" in line]
 
 
 def test_an_unused_card_is_not_mentioned_to_one_who_chose_the_cpu(unused_card, thinkers, thinker_ggufs, monkeypatch):

@@ -16,10 +16,10 @@ from devicemark.engine.attention import InPlaceAttention
 from devicemark.engine.batched_attention import BatchedAttention
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.flash_attention import flash_serves
+from devicemark.engine.flash_attention import flash_is_usable
 
 CPU = torch.device("cpu")
-PLACES = 4000
+CAPACITY = 4000
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def flash():
                 queries = query[query_starts[at] : query_starts[at + 1]].transpose(0, 1)
                 assert queries.shape[1] <= most_queries and length <= most_keys
                 start = 0 if fault == "no gaps" else key_starts[at]
-                keys, values = (pool[start : start + length].transpose(0, 1) for pool in (key, value))
+                keys, values = (cached[start : start + length].transpose(0, 1) for cached in (key, value))
                 diagonal = 0 if fault == "top left" else length - queries.shape[1]
                 mask = torch.ones(queries.shape[1], length, dtype=torch.bool).tril(diagonal)
                 if (left := options.get("window_size_left")) is not None:
@@ -59,19 +59,19 @@ def flash():
 
         library.impl("_flash_attention_forward", kernel, "CPU")
 
-    flash_serves.cache_clear()
+    flash_is_usable.cache_clear()
     with torch.library._scoped_library("aten", "IMPL") as library:
         yield install
-    flash_serves.cache_clear()
+    flash_is_usable.cache_clear()
 
 
 def random_step(rng, sizes=(1, 1, 1, 3, 40)):
     """Sequences that lie in any order, the last of them at the cache's very end."""
-    cache = Cache(PLACES, 9)
-    cache.keys_and_values[0] = torch.randn(2, PLACES, 8), torch.randn(2, PLACES, 8)
+    cache = Cache(CAPACITY, 9)
+    cache.keys_and_values[0] = torch.randn(2, CAPACITY, 8), torch.randn(2, CAPACITY, 8)
     slots = [cache.open(rng.choice([50, 90, 300, 420])) for _ in range(rng.randrange(8))]
     slots.append(cache.open(rng.choice([60, 1030])))
-    slots[-1].start = PLACES - slots[-1].size
+    slots[-1].start = CAPACITY - slots[-1].size
     chunks = []
     for slot in rng.sample(slots, len(slots)):
         size = rng.choice(sizes)
@@ -93,7 +93,7 @@ def assert_reads_as_a_cpu_does():
 
 @pytest.mark.parametrize("as_on_cuda", [False, True])
 def test_without_flash_attention_the_result_is_the_same_and_cudnn_is_never_used(as_on_cuda, calls, monkeypatch):
-    monkeypatch.setattr(batched_attention, "_fills_device_alone", lambda _: not as_on_cuda)
+    monkeypatch.setattr(batched_attention, "_one_sequence_fills_device", lambda _: not as_on_cuda)
     assert_reads_as_a_cpu_does()
     assert torch.backends.cuda.cudnn_sdp_enabled() and {cudnn for *_, cudnn in calls} == {False}
 
@@ -103,7 +103,7 @@ def test_long_histories_are_not_copied_and_shapes_are_few(calls):
     for _ in range(150):
         read(BatchedAttention, *random_step(rng, sizes=(1,)))
     # A copy would have rows of its own length, and not of the cache's.
-    assert {keys.stride(1) for _, keys, _ in calls if keys.shape[2] > 256} == {PLACES * 8}
+    assert {keys.stride(1) for _, keys, _ in calls if keys.shape[2] > 256} == {CAPACITY * 8}
     assert len({(query.shape, keys.shape) for query, keys, _ in calls}) <= 8
 
 

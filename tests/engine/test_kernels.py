@@ -1,16 +1,17 @@
-"""The compiled kernels against torch, for this processor, for AVX2, and with Arm's shape of vector."""
+"""The compiled kernels against torch, for this processor, for AVX2, and with Arm's vector width."""
 
 import math
 import subprocess
 import sys
 import threading
+import weakref
 
 import pytest
 import torch
 import transformers
 from support.architectures import generate, tiny_config, tiny_model
 from support.generating import generated_ids
-from torch.nn.functional import linear, scaled_dot_product_attention, silu
+from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 from torch.utils._pytree import tree_map_only
 
 from devicemark.engine.attention import InPlaceAttention
@@ -19,20 +20,20 @@ from devicemark.engine.cpu import attention as compiled_attention
 from devicemark.engine.cpu import linear as compiled_linear
 from devicemark.engine.cpu import model as compiled_model
 from devicemark.engine.cpu.attention import CompiledAttention, MaskedAttention
-from devicemark.engine.cpu.kernels import attention, compiler, maths, pool, product, recurrent, rows
+from devicemark.engine.cpu.context import KernelContext
+from devicemark.engine.cpu.kernels import attention, compiler, maths, matmul, norm_rope, pool, recurrent
 from devicemark.engine.cpu.kernels.code import Code, Target
-from devicemark.engine.cpu.linear import Product
-from devicemark.engine.cpu.mixers import Chunks
+from devicemark.engine.cpu.linear import CompiledLinear
+from devicemark.engine.cpu.mixers import ChunkTable
 from devicemark.engine.cpu.model import CompiledModel
-from devicemark.engine.cpu.toolkit import Toolkit
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.loading import load_model, pick_dtype
 from devicemark.engine.memory import Arena, MappedFiles
-from devicemark.engine.narrow import Widened
+from devicemark.engine.upcast import UpcastWeight
 from devicemark.support import machine
 
 CPU, HOST = torch.device("cpu"), compiler.host_target()
-TARGETS = [HOST, compiler.avx2_target()] if HOST.is_wide else [HOST]
+TARGETS = [HOST, compiler.avx2_target()] if HOST.has_avx512 else [HOST]
 on_each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
 PROMPTS = [list(range(10, 50)), [7, 9, 8]]
 
@@ -56,14 +57,13 @@ def replies_of_generate(model):
 
 
 def write_map(code, function, kind):
-    source, result = code.array(), code.array(kind)
+    [source], [result] = code.arrays("source"), code.arrays("result", kind=kind)
     result.store(code.task * code.lanes, function(source.load(code.task * code.lanes)))
 
 
 def mapped(target, function, numbers, kind="float", dtype=torch.float32):
-    toolkit, result = Toolkit(target, 2, torch.float32), torch.empty(len(numbers), dtype=dtype)
-    kernel = toolkit.kernel(write_map, function, kind)
-    toolkit.run(kernel, len(numbers) // target.lanes, numbers.data_ptr(), result.data_ptr())
+    context, result = KernelContext(target, 2, torch.float32), torch.empty(len(numbers), dtype=dtype)
+    context.kernel(write_map, function, kind)(len(numbers) // target.lanes, source=numbers, result=result)
     return result
 
 
@@ -86,16 +86,16 @@ def test_rounding_to_bfloat16_is_torchs(target):
 
 @on_each_target
 @pytest.mark.parametrize(
-    ("held", "dtype"),
-    [(held, torch.float32) for held in (torch.float32, torch.float16, torch.bfloat16)] + [(torch.bfloat16,) * 2],
+    ("stored", "dtype"),
+    [(stored, torch.float32) for stored in (torch.float32, torch.float16, torch.bfloat16)] + [(torch.bfloat16,) * 2],
     ids=str,
 )
-def test_products_are_torchs_at_any_size_and_do_not_depend_on_the_batch(target, held, dtype):
+def test_matmuls_are_torchs_at_any_size_and_do_not_depend_on_the_batch(target, stored, dtype):
     rounds = dtype == torch.bfloat16 and target.multiplies_bfloat16
     for inputs, widths in ((1, [1]), (75, [33, 2100, 7]), (128, [64])):
-        weights, bias = [torch.randn(width, inputs).to(held).float() for width in widths], torch.randn(sum(widths))
-        multiply = Product(Toolkit(target, 3, dtype), weights, bias, Arena(), MappedFiles())
-        assert multiply.weights.dtype == held or inputs == 1
+        weights, bias = [torch.randn(width, inputs).to(stored).float() for width in widths], torch.randn(sum(widths))
+        multiply = CompiledLinear(KernelContext(target, 3, dtype), weights, bias, Arena(), MappedFiles())
+        assert multiply.weights.dtype == stored or inputs == 1
         given = torch.randn(203, inputs)
         whole = multiply(given)
         assert_close(whole, linear(given.bfloat16().float() if rounds else given, torch.cat(weights), bias))
@@ -121,11 +121,11 @@ def test_products_are_torchs_at_any_size_and_do_not_depend_on_the_batch(target, 
     ids=str,
 )
 def test_attention_is_torchs_with_windows_odd_lengths_and_shared_keys(target, group, key_width, value_width, dtype):
-    toolkit, caches = Toolkit(target, 3, dtype), [Cache(600, 4), Cache(600, 4)]
+    context, caches = KernelContext(target, 3, dtype), [Cache(600, 4), Cache(600, 4)]
     slots, done = [[cache.open(150) for _ in range(4)] for cache in caches], [0] * 4
     for feeds in ((97, 1, 31, 2), (1, 1, 1, 1), (33, 3, 2, 64), (1, 5, 1, 1)):
         chunks = [[Chunk(*chunk, [0] * n, 0) for *chunk, n in zip(own, done, feeds, strict=True)] for own in slots]
-        ours, torchs = CompiledAttention(toolkit, caches[0], chunks[0]), InPlaceAttention(caches[1], chunks[1], CPU)
+        ours, torchs = CompiledAttention(context, caches[0], chunks[0]), InPlaceAttention(caches[1], chunks[1], CPU)
         query = torch.randn(1, sum(feeds), 2 * group, key_width).transpose(1, 2) * 3
         key, value = (torch.randn(1, 2, sum(feeds), width).to(dtype).float() for width in (key_width, value_width))
         for layer, window in enumerate((None, 1, 7, 32, 45)):
@@ -136,13 +136,13 @@ def test_attention_is_torchs_with_windows_odd_lengths_and_shared_keys(target, gr
 
 
 def test_attention_never_reads_what_another_sequence_left_in_the_cache():
-    toolkit, cache, new = Toolkit(HOST, 2, torch.float32), Cache(64, 1), torch.randn(1, 1, 21, 16)
-    for held in cache.pools_for(0, new, new, torch.float32):
-        held.fill_(math.nan)
+    context, cache, new = KernelContext(HOST, 2, torch.float32), Cache(64, 1), torch.randn(1, 1, 21, 16)
+    for stored in cache.layer_tensors(0, new, new, torch.float32):
+        stored.fill_(math.nan)
     slot = cache.open(64)
     for start, end in ((0, 20), (20, 21)):
         step, part = (
-            CompiledAttention(toolkit, cache, [Chunk(slot, start, [0] * (end - start), 0)]),
+            CompiledAttention(context, cache, [Chunk(slot, start, [0] * (end - start), 0)]),
             new[:, :, start:end],
         )
         assert step.attend(0, part, part, part, None, None).isfinite().all()
@@ -152,7 +152,9 @@ def test_attention_never_reads_what_another_sequence_left_in_the_cache():
 def test_masked_attention_is_torchs(target):
     seen = (torch.rand(77, 77) < 0.2).tril() | torch.eye(77, dtype=torch.bool)
     query, key, value = torch.randn(1, 6, 77, 24), torch.randn(1, 2, 77, 24), torch.randn(1, 2, 77, 24)
-    ours = MaskedAttention(Toolkit(target, 2, torch.float32), lambda _: seen).attend(0, query, key, value, 0.3, None)
+    ours = MaskedAttention(KernelContext(target, 2, torch.float32), lambda _: seen).attend(
+        0, query, key, value, 0.3, None
+    )
     assert_close(
         ours, scaled_dot_product_attention(query, key, value, seen, scale=0.3, enable_gqa=True).transpose(1, 2)
     )
@@ -181,17 +183,17 @@ def resized(name, **fields):
 )
 def test_recurrent_layers_are_transformers_own_in_chunks_of_any_length(target, name, fields):
     model, hidden = resized(name, **fields), torch.randn(2, 40, 32)
-    module = compiled_model.read_anatomy(model).mixers[0]
+    module = compiled_model.read_layout(model).mixers[0]
     expected, compiled = module(hidden), CompiledModel(model, target)
-    compiled.take_products()
-    compiled.take_the_rest()
+    compiled.compile_linear_layers()
+    compiled.compile_other_layers()
     assert compiled.has_every_mixer
     cache, done = Cache(80, 2), [0, 0]
     slots = [cache.open(40) for _ in done]
     # The last step starts both sequences again, on the state that they left.
     for feeds in ((1, 17), (1, 1), (2, 21), (36, 1), (5, 1)):
         spans = [(n, slice(done[n] % 40, done[n] % 40 + feeds[n])) for n in range(2)]
-        chunks = Chunks(cache, [Chunk(slots[n], span.start, [0] * feeds[n], 0) for n, span in spans])
+        chunks = ChunkTable(cache, [Chunk(slots[n], span.start, [0] * feeds[n], 0) for n, span in spans])
         mixed = compiled.mixers[module.layer_idx](chunks, torch.cat([hidden[span] for span in spans])[None])
         assert_close(mixed[0], torch.cat([expected[span] for span in spans]), 1e-4)
         done = [before + count for before, count in zip(done, feeds, strict=True)]
@@ -228,7 +230,7 @@ def test_a_recurrent_layer_that_the_kernels_do_not_match_stays_transformers_own(
     assert replies_of(engine) == replies_of_generate(load())
 
 
-def test_a_linear_layer_of_the_models_own_kind_is_widened_once_and_not_in_every_step():
+def test_a_linear_layer_of_the_models_own_kind_is_upcast_once_and_not_in_every_step():
     class Doubled(torch.nn.Linear):
         def forward(self, rows):
             return super().forward(rows) * 2
@@ -240,7 +242,9 @@ def test_a_linear_layer_of_the_models_own_kind_is_widened_once_and_not_in_every_
 
     engine = Engine(load, EngineOptions())
     assert engine.describe()["kernels"]["layers"]["linear"] == 28
-    assert engine.model.lm_head.weight.dtype == torch.float32 and not isinstance(engine.model.lm_head.weight, Widened)
+    assert engine.model.lm_head.weight.dtype == torch.float32 and not isinstance(
+        engine.model.lm_head.weight, UpcastWeight
+    )
 
 
 @pytest.mark.parametrize(
@@ -252,19 +256,19 @@ def test_a_cpus_default_dtype(has_bfloat16, parameters, dtype, monkeypatch):
     assert pick_dtype(None, CPU, parameters) == dtype
 
 
-def spoil(monkeypatch, owner, name):
+def corrupt(monkeypatch, owner, name):
     right = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given, **named: right(*given, **named).roll(1, -1))
+    monkeypatch.setattr(owner, name, lambda *args, **kwargs: right(*args, **kwargs).roll(1, -1))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("fault", ["product", "attention", "no library"])
+@pytest.mark.parametrize("fault", ["matmul", "attention", "no library"])
 def test_a_faulty_or_missing_kernel_leaves_the_work_to_torch(fault, dtype, monkeypatch):
     expected = replies_of(Engine(lambda: tiny_model("llama").to(dtype), EngineOptions(kernels=False)))
-    if fault == "product":
-        spoil(monkeypatch, compiled_linear.Product, "__call__")
+    if fault == "matmul":
+        corrupt(monkeypatch, compiled_linear.CompiledLinear, "__call__")
     elif fault == "attention":
-        spoil(monkeypatch, compiled_attention, "_read")
+        corrupt(monkeypatch, compiled_attention, "_attend")
     else:
         monkeypatch.setattr(compiler, "_llvm", compiler._llvm.__wrapped__)
         monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
@@ -287,8 +291,8 @@ class Int8(torch.Tensor):
         return self.integers * self.scale
 
     @classmethod
-    def __torch_dispatch__(cls, operation, _, given=(), named=None):
-        result = operation(*tree_map_only(cls, cls.dequantize, given), **named or {})
+    def __torch_dispatch__(cls, operation, _, args=(), kwargs=None):
+        result = operation(*tree_map_only(cls, cls.dequantize, args), **kwargs or {})
         return cls(result) if operation.is_view or operation is torch.ops.aten._to_copy.default else result
 
 
@@ -317,27 +321,78 @@ def test_a_model_with_a_quantized_tensor_is_left_to_torch(layer, dtype):
     [Int8, torch.Tensor.to_sparse, torch.Tensor.char, torch.Tensor.double, lambda tensor: tensor.to("meta")],
     ids=["subclass", "sparse", "integers", "float64", "no memory"],
 )
-def test_a_kernel_takes_only_ordinary_floats_as_weights_or_rows(convert):
-    toolkit, square = Toolkit(HOST, 1, torch.float32), torch.randn(64, 64)
-    with pytest.raises(TypeError, match="ordinary"):
-        Product(toolkit, [convert(square)], None, Arena(), MappedFiles())
-    with pytest.raises(TypeError, match="ordinary"):
-        Product(toolkit, [square], None, Arena(), MappedFiles())(convert(square))
+def test_a_kernel_takes_only_dense_floats_as_weights_or_rows(convert):
+    context, square = KernelContext(HOST, 1, torch.float32), torch.randn(64, 64)
+    with pytest.raises(TypeError, match="dense"):
+        CompiledLinear(context, [convert(square)], None, Arena(), MappedFiles())
+    # torch itself refuses to make sparse rows contiguous.
+    is_sparse = convert is torch.Tensor.to_sparse
+    with pytest.raises(RuntimeError, match=r"(?i)contiguous") if is_sparse else pytest.raises(TypeError, match="dense"):
+        CompiledLinear(context, [square], None, Arena(), MappedFiles())(convert(square))
+
+
+def norm_call():
+    kernel = KernelContext(HOST, 1, torch.float32).kernel(norm_rope.write_norm, 8, 1e-6)
+    return kernel, {"source": torch.randn(1, 3, 8), "scale": torch.randn(8), "result": torch.zeros(1, 3, 8), "heads": 1}
+
+
+def test_a_kernel_takes_its_arguments_by_name_in_any_order_and_keeps_bound_tensors_alive():
+    kernel, arguments = norm_call()
+    source, result = torch.randn(1, 8, 3).mT, arguments["result"]
+    expected, scale = rms_norm(source, [8], arguments["scale"], 1e-6), weakref.ref(arguments["scale"])
+    bound = kernel.bind(scale=arguments.pop("scale"))
+    bound(3, result=result, heads=1, source=source)
+    assert scale() is not None
+    assert_close(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"weight": torch.ones(8)}, r"takes \(.*scale.*\), but got \(.*weight"),
+        ({"scale": torch.ones(8).bfloat16()}, "`scale` must be a dense CPU tensor of torch.float32"),
+        ({"scale": torch.ones(8, device="meta")}, "`scale` must be a dense CPU tensor"),
+        ({"scale": torch.ones(8).to_sparse()}, "`scale` must be contiguous"),
+        ({"source": 4096}, "`source` must be a dense CPU tensor"),
+        ({"result": torch.zeros(1, 8, 3).mT}, "`result` must be contiguous"),
+        ({"heads": torch.tensor(1)}, "`heads` must be an int"),
+    ],
+    ids=["name", "dtype", "device", "sparse", "int for tensor", "not contiguous", "tensor for int"],
+)
+def test_a_wrong_kernel_argument_is_a_type_error(change, message):
+    kernel, arguments = norm_call()
+    with pytest.raises(TypeError, match=message):
+        kernel(3, **arguments | change)
+    with pytest.raises(TypeError, match=message):
+        kernel.bind(**change)
+    assert not arguments["result"].any()
+
+
+def test_a_missing_repeated_or_positional_kernel_argument_is_a_type_error():
+    kernel, arguments = norm_call()
+    with pytest.raises(TypeError, match="positional"):
+        kernel(3, *arguments.values())
+    with pytest.raises(TypeError, match=r"takes \(source, scale, result\), but got \(.*heads"):
+        kernel.bind(heads=1)(3, **arguments)
+    del arguments["scale"]
+    with pytest.raises(TypeError, match=r"takes \(.*scale.*\), but got \(source, result, heads\)"):
+        kernel(3, **arguments)
 
 
 def test_every_kernel_compiles_for_arm():
     arm = Target("NEON", "aarch64-unknown-linux-gnu", "generic", "+neon", 8)
     heads, states = attention.Heads(3, 72, 72, 0.1, "bfloat"), recurrent.States(4, 2, 20, 44)
     for write, *constants in [
-        (pool.write_lead, 4),
-        (pool.write_helper, 4),
-        (product.write_arrange, 75, "float", True),
-        *((product.write_product, kind, "float") for kind in ("bfloat", "half")),
+        (pool.write_leader, 4),
+        (pool.write_worker, 4),
+        (matmul.write_pack_weights, "bfloat"),
+        (matmul.write_pack_rows, 75, "float", True),
+        *((matmul.write_matmul, kind, "float") for kind in ("bfloat", "half")),
         (attention.write_store, heads),
         (attention.write_few_rows, heads),
         (attention.write_many_rows, heads, True),
-        (rows.write_norm, 75, 1e-6),
-        (rows.write_rotary, 64, 20),
+        (norm_rope.write_norm, 75, 1e-6),
+        (norm_rope.write_rotary, 64, 20),
         (recurrent.write_convolution, 75, 4, False),
         (recurrent.write_delta_rule, states, 1e-6),
         (recurrent.write_selective_scan, states, 0.0, math.inf),
@@ -347,16 +402,16 @@ def test_every_kernel_compiles_for_arm():
 
 
 def write_count(code):
-    counts = code.array("i64")
+    [counts] = code.arrays("counts", kind="i64")
     counts[code.task] = counts[code.task] + 1
 
 
 def test_each_task_runs_once_with_more_threads_than_cores_and_two_callers():
-    toolkit, counts = Toolkit(HOST, 5, torch.float32), torch.zeros(2, 300, dtype=torch.long)
+    context, counts = KernelContext(HOST, 5, torch.float32), torch.zeros(2, 300, dtype=torch.long)
 
     def call(own):
         for tasks in [*range(301)] * 10:
-            toolkit.run(toolkit.kernel(write_count), tasks, own.data_ptr())
+            context.kernel(write_count)(tasks, counts=own)
 
     callers = [threading.Thread(target=call, args=(own,)) for own in counts]
     for step in (threading.Thread.start, threading.Thread.join):
@@ -375,15 +430,15 @@ def test_float32_from_a_16_bit_checkpoint_is_transformers_float32(name, options,
         # As in Qwen3.5's own files, the small weights stay float32.
         weight.data = weight.bfloat16() if weight.dim() == 2 else weight + torch.rand_like(weight) / 100
     saved.save_pretrained(tmp_path)
-    narrow, wide = (
+    upcast, float32 = (
         load_model(str(tmp_path), {}, "float32", CPU, tmp_path),
         load_model(str(tmp_path), {}, "float32", CPU),
     )
-    assert isinstance(narrow.lm_head.weight, Widened) and narrow.dtype == torch.float32
-    assert torch.equal(narrow(torch.tensor(PROMPTS[:1])).logits, wide(torch.tensor(PROMPTS[:1])).logits)
+    assert isinstance(upcast.lm_head.weight, UpcastWeight) and upcast.dtype == torch.float32
+    assert torch.equal(upcast(torch.tensor(PROMPTS[:1])).logits, float32(torch.tensor(PROMPTS[:1])).logits)
     engine = Engine(lambda: load_model(str(tmp_path), {}, "float32", CPU, tmp_path), options)
     assert bool(engine.describe().get("kernels")) != options.plain, engine.describe()
-    assert replies_of(engine) == replies_of_generate(wide)
+    assert replies_of(engine) == replies_of_generate(float32)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's figures")

@@ -11,7 +11,7 @@ from support.commands import write_rows
 from support.tuning import CAP, QUESTIONS, generated, lessons, load, lora, replies, shaken
 
 import devicemark as api
-from devicemark.engine.twin import runnable_twin
+from devicemark.engine.model_copy import inference_copy
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -158,7 +158,7 @@ def test_a_twin_that_shares_weights_as_on_a_gpu_writes_to_none(thinkers):
     model.merge_adapter()
     model.disable_adapter_layers()
     before = state(model, tokenizer)
-    twin = runnable_twin(model, torch.float32, torch.device("cpu"), shares=True)
+    twin = inference_copy(model, torch.float32, torch.device("cpu"), shares=True)
     twin(input_ids=torch.tensor([[1, 2]]))
     assert twin.lm_head.weight.data_ptr() == model.lm_head.weight.data_ptr() and state(model, tokenizer) == before
 

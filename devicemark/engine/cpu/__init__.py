@@ -1,1 +1,1 @@
-"""The parts of a model that the kernels take over on a CPU. Each is first compared with the part that it replaces."""
+"""Runs a transformers model's layers on compiled CPU kernels. A layer is replaced only if the results match torch's."""

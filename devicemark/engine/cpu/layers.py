@@ -1,6 +1,6 @@
-"""Norms, gated feed-forward layers and rotary embeddings, each as one call.
+"""RMSNorm, gated MLPs and rotary embeddings on the CPU kernels.
 
-A module is recognised by what it computes: whatever gives another result than the kernel is left as it is.
+A module is replaced only if the kernel gives the same result on sample inputs.
 """
 
 import sys
@@ -9,113 +9,116 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from devicemark.engine.cpu.kernels import rows as kernels
-from devicemark.engine.cpu.linear import Product
-from devicemark.engine.cpu.toolkit import WORTH_SHARING, Toolkit, readable, sample
+from devicemark.engine.cpu.context import PARALLEL_THRESHOLD, KernelContext, sample
+from devicemark.engine.cpu.kernels import norm_rope as kernels
+from devicemark.engine.cpu.linear import CompiledLinear
 
-Tensor = torch.Tensor
-_GATED_LAYERS = (("gate_proj", "down_proj"), ("w1", "w2"), ("input_linear", "output_linear"))
-# What a module raises when it is tried on an input that is not for it.
-MISFITS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
+_GATED_MLPS = (("gate_proj", "down_proj"), ("w1", "w2"), ("input_linear", "output_linear"))
+# What a module may raise in a trial, if it is not the type of layer that the kernel implements.
+MISMATCH_ERRORS = (AttributeError, IndexError, RuntimeError, TypeError, ValueError)
 ROTARY_FUNCTION = "apply_rotary_pos_emb"
 
 
-def take_norm(toolkit: Toolkit, module: Any) -> None:
+def compile_norm(context: KernelContext, module: Any) -> None:
     if not type(module).__name__.endswith("RMSNorm"):
         return
-    with suppress(*MISFITS):
-        own, (width,) = module.forward, module.weight.shape
+    with suppress(*MISMATCH_ERRORS):
+        original, (width,) = module.forward, module.weight.shape
         epsilon = module.variance_epsilon if hasattr(module, "variance_epsilon") else module.eps
-        # So large a row is normed to ones, which leaves the scale, whether that is the weight or 1 + the weight.
-        scale = readable(own(torch.full((1, 1, width), 2.0**20, dtype=torch.float32))).flatten()
-        kernel = toolkit.kernel(kernels.write_norm, width, float(epsilon))
+        # A large constant row normalises to ones, so the result is the scale: the weight, or 1 + the weight.
+        scale = original(torch.full((1, 1, width), 2.0**20, dtype=torch.float32)).flatten()
+        kernel = context.kernel(kernels.write_norm, width, float(epsilon)).bind(scale=scale)
 
-        def forward(rows: Tensor, *more: Any, **named: Any) -> Any:
+        def forward(rows: Tensor, *args: Any, **kwargs: Any) -> Any:
             shape = rows.shape
-            if more or named or len(shape) not in (3, 4) or shape[0] != 1 or shape[-1] != width:
-                return own(rows, *more, **named)
-            rows = readable(rows)
-            result, (_, token_stride, head_stride, *_) = rows.new_empty(shape), rows.stride()
-            tokens, heads = shape[1], shape[2] if len(shape) == 4 else 1
-            given = rows.data_ptr(), token_stride, head_stride, heads, scale.data_ptr(), result.data_ptr()
-            toolkit.run(kernel, tokens, *given, shared=tokens * heads * width > WORTH_SHARING)
+            if args or kwargs or len(shape) not in (3, 4) or shape[0] != 1 or shape[-1] != width:
+                return original(rows, *args, **kwargs)
+            result, tokens, heads = rows.new_empty(shape), shape[1], shape[2] if len(shape) == 4 else 1
+            kernel(
+                tokens, parallel=tokens * heads * width > PARALLEL_THRESHOLD, source=rows, heads=heads, result=result
+            )
             return result
 
         trials = [sample(1, 3, width) * size for size in (1, epsilon**0.5)]
-        if all(toolkit.agrees(forward(rows), own(rows)) for rows in trials):
+        if all(context.agrees(forward(rows), original(rows)) for rows in trials):
             module.forward = forward
-            toolkit.taken["norm"] += 1
+            context.replaced["norm"] += 1
 
 
-def take_gated_layer(toolkit: Toolkit, module: Any, products: dict[Any, Product]) -> None:
-    for names in _GATED_LAYERS:
-        up, down = (products.get(module._modules.get(name)) for name in names)
+def compile_gated_mlp(context: KernelContext, module: Any, linears: dict[Any, CompiledLinear]) -> None:
+    for names in _GATED_MLPS:
+        up, down = (linears.get(module._modules.get(name)) for name in names)
         if up and down:
             break
     else:
         return
-    own = module.forward
+    original = module.forward
 
-    def forward(rows: Tensor, *more: Any, **named: Any) -> Any:
-        return own(rows, *more, **named) if more or named else down(up(rows), gated=True)
+    def forward(rows: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return original(rows, *args, **kwargs) if args or kwargs else down(up(rows), gated=True)
 
-    with suppress(*MISFITS):
-        # Large inputs show a clamp, and small ones tell SiLU from its like.
+    with suppress(*MISMATCH_ERRORS):
+        # Large inputs reveal a clamp, and small ones distinguish SiLU from similar activations.
         trials = [sample(1, 2, up.inputs) * size for size in (1, 100)]
-        if all(toolkit.agrees(forward(rows), own(rows)) for rows in trials):
+        if all(context.agrees(forward(rows), original(rows)) for rows in trials):
             module.forward = forward
-            toolkit.taken["gated layer"] += 1
+            context.replaced["gated layer"] += 1
 
 
 class Rotary:
-    """Stands in, during a step, for the function that the model's file has."""
+    """Replaces `apply_rotary_pos_emb` in the model's Python module during a step."""
 
-    def __init__(self, toolkit: Toolkit, own: Callable[..., Any]) -> None:
-        self._toolkit, self.own = toolkit, own
-        self._fits: dict[tuple[int, int], bool] = {}
+    def __init__(self, context: KernelContext, original: Callable[..., Any]) -> None:
+        self._context, self.original = context, original
+        self._matches: dict[tuple[int, int], bool] = {}
 
-    def __call__(self, *given: Any, **named: Any) -> Any:
-        if len(given) == 4 and not named and _is_one_row(*given):
-            widths = given[0].shape[3], given[2].shape[2]
-            if widths not in self._fits:
-                self._fits[widths] = self._agrees(*widths)
-            if self._fits[widths]:
-                return self._turn(*given)
-        return self.own(*given, **named)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 4 and not kwargs and _is_one_row(*args):
+            widths = args[0].shape[3], args[2].shape[2]
+            if widths not in self._matches:
+                self._matches[widths] = self._agrees(*widths)
+            if self._matches[widths]:
+                return self._rotate(*args)
+        return self.original(*args, **kwargs)
 
-    def _agrees(self, width: int, turned: int) -> bool:
-        trial = *sample(2, 1, 2, 3, width), *sample(2, 1, 3, turned)
-        with suppress(*MISFITS):
-            if all(map(self._toolkit.agrees, self._turn(*trial), self.own(*trial))):
-                self._toolkit.taken["rotary"] = 1
+    def _agrees(self, width: int, rotary_dim: int) -> bool:
+        trial = *sample(2, 1, 2, 3, width), *sample(2, 1, 3, rotary_dim)
+        with suppress(*MISMATCH_ERRORS):
+            if all(map(self._context.agrees, self._rotate(*trial), self.original(*trial))):
+                self._context.replaced["rotary"] = 1
                 return True
         return False
 
-    def _turn(self, query: Tensor, key: Tensor, cosines: Tensor, sines: Tensor) -> tuple[Tensor, Tensor]:
-        query, key = readable(query), readable(key)
-        cosines, sines = readable(cosines).contiguous(), readable(sines).contiguous()
-        results, (_, heads, tokens, width) = (query.new_empty(query.shape), key.new_empty(key.shape)), query.shape
-        self._toolkit.run(
-            self._toolkit.kernel(kernels.write_rotary, width, cosines.shape[2]),
+    def _rotate(self, query: Tensor, key: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+        (_, heads, tokens, width), key_shape = query.shape, key.shape
+        results = query.new_empty((1, heads, tokens, width)), key.new_empty(key_shape)
+        self._context.kernel(kernels.write_rotary, width, cos.shape[2])(
             tokens,
-            *(cosines.data_ptr(), sines.data_ptr(), tokens),
-            *(query.data_ptr(), *query.stride()[1:3], heads, results[0].data_ptr()),
-            *(key.data_ptr(), *key.stride()[1:3], key.shape[1], results[1].data_ptr()),
-            shared=tokens * heads * width > WORTH_SHARING,
+            parallel=tokens * heads * width > PARALLEL_THRESHOLD,
+            tokens=tokens,
+            cos=cos.contiguous(),
+            sin=sin.contiguous(),
+            query=query,
+            query_heads=heads,
+            query_result=results[0],
+            key=key,
+            key_heads=key_shape[1],
+            key_result=results[1],
         )
         return results
 
 
-def _is_one_row(query: Any, key: Any, cosines: Any, sines: Any) -> bool:
+def _is_one_row(query: Any, key: Any, cos: Any, sin: Any) -> bool:
     try:
-        (batch, _, tokens, width), (_, angles, turned) = query.shape, cosines.shape
-    except MISFITS:
+        (batch, _, tokens, width), (_, angles, rotary_dim) = query.shape, cos.shape
+    except MISMATCH_ERRORS:
         return False
-    alike = key.shape[2:] == (tokens, width) and sines.shape == cosines.shape
-    return bool(alike and batch == 1 and angles == tokens and turned <= width and turned % 2 == 0)
+    same_shapes = key.shape[2:] == (tokens, width) and sin.shape == cos.shape
+    return bool(same_shapes and batch == 1 and angles == tokens and rotary_dim <= width and rotary_dim % 2 == 0)
 
 
-def files_with_rotary(modules: list[Any]) -> list[Any]:
+def modeling_files_with_rotary(modules: list[Any]) -> list[Any]:
     files = {sys.modules.get(type(module).__module__) for module in modules}
     return [file for file in files if hasattr(file, ROTARY_FUNCTION)]

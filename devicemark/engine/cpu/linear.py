@@ -1,22 +1,22 @@
-"""Linear layers on the compiled product, from weights that are laid out for it in as few bits as hold them exactly."""
+"""Linear layers on the matmul kernel. Their weights are repacked in the smallest dtype that holds them exactly."""
 
-import functools
 import math
 from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.functional import linear, pad
 
-from devicemark.engine.anatomy import Unsupported
-from devicemark.engine.cpu.kernels import product
-from devicemark.engine.cpu.toolkit import KINDS, WORTH_SHARING, Toolkit, is_ordinary, readable, sample
+from devicemark.engine.cpu.context import PARALLEL_THRESHOLD, KernelContext, is_dense_float, sample
+from devicemark.engine.cpu.kernels import matmul
+from devicemark.engine.cpu.kernels.kernel import FLOAT_KINDS, Kernel
+from devicemark.engine.layout import Unsupported
 from devicemark.engine.memory import Arena, MappedFiles
-from devicemark.engine.narrow import held
+from devicemark.engine.upcast import stored
 
-Tensor = torch.Tensor
-_READ_THE_SAME_INPUT = (
+_FUSED_LAYERS = (
     ("q_proj", "k_proj", "v_proj"),
     ("gate_proj", "up_proj"),
     ("w1", "w3"),
@@ -25,48 +25,55 @@ _READ_THE_SAME_INPUT = (
 _OUTPUTS_AT_ONCE = 2048
 
 
-class Product:
-    """The results of `weights`, each [outputs, inputs], side by side."""
+class CompiledLinear:
+    """One matmul for several `weights`, each [outputs, inputs]. Their results are concatenated."""
 
     def __init__(
-        self, toolkit: Toolkit, weights: list[Tensor], bias: Tensor | None, arena: Arena, files: MappedFiles
+        self, context: KernelContext, weights: list[Tensor], bias: Tensor | None, arena: Arena, files: MappedFiles
     ) -> None:
-        if not all(map(is_ordinary, weights)):
-            raise TypeError("the kernels take ordinary floating tensors")
-        self._toolkit, self.widths = toolkit, [len(weight) for weight in weights]
-        self.inputs, self.outputs, panel = weights[0].shape[1], sum(self.widths), 2 * toolkit.target.lanes
-        self._panels, self._padded_inputs = math.ceil(self.outputs / panel), self.inputs + -self.inputs % product.BLOCK
-        self._padded_outputs, self._tallest = self._panels * panel, product.tallest_tile(toolkit.target)
-        dtype = _narrowest(weights)
+        if not all(map(is_dense_float, weights)):
+            raise TypeError("the kernels take dense floating-point CPU tensors")
+        self._context, self.widths = context, [len(weight) for weight in weights]
+        self.inputs, self.outputs, panel = weights[0].shape[1], sum(self.widths), 2 * context.target.lanes
+        self._panels, self._padded_inputs = math.ceil(self.outputs / panel), self.inputs + -self.inputs % matmul.BLOCK
+        self._padded_outputs, self._max_height = self._panels * panel, matmul.max_tile_height(context.target)
+        dtype = _smallest_exact_dtype(weights)
         self.weights = arena.take((self._panels, self._padded_inputs, panel), dtype)
-        self._lay_out(weights, files)
-        self._bias = torch.zeros(self._padded_outputs, dtype=torch.float32)
-        self._bias[: self.outputs] = 0 if bias is None else bias
-        rounds = toolkit.target.multiplies_bfloat16 and dtype == toolkit.dtype == torch.bfloat16
-        row_kind = "bfloat" if rounds else "float"
-        self._multiply = toolkit.kernel(product.write_product, KINDS[dtype], row_kind)
-        self._arrange = functools.partial(toolkit.kernel, product.write_arrange, self.inputs, row_kind)
-        self._addresses = self.weights.data_ptr(), self._bias.data_ptr()
+        self._pack_weights(weights, files)
+        padded_bias = torch.zeros(self._padded_outputs, dtype=torch.float32)
+        padded_bias[: self.outputs] = 0 if bias is None else bias
+        uses_bfloat16 = context.target.multiplies_bfloat16 and dtype == context.dtype == torch.bfloat16
+        self._row_kind = "bfloat" if uses_bfloat16 else "float"
+        self._multiply = context.kernel(matmul.write_matmul, FLOAT_KINDS[dtype], self._row_kind).bind(
+            weights=self.weights, bias=padded_bias, inputs=self._padded_inputs, panels=self._panels
+        )
+        self._bound: dict[bool, tuple[Tensor, Kernel, Kernel]] = {}
 
     def __call__(self, rows: Tensor, gated: bool = False) -> Tensor:
         """`gated` rows have two halves, and stand for silu(first) * second."""
-        toolkit, rows = self._toolkit, readable(rows).contiguous()
         *shape, width = rows.shape
         if width != (2 * self.inputs if gated else self.inputs):
             raise ValueError("the rows do not fit the layer")
         result = rows.new_empty((*shape, self._padded_outputs))
         if count := math.prod(shape):
-            tiles = math.ceil(count / self._tallest)
-            height, arranged = math.ceil(count / tiles), toolkit.workspace(count * self._padded_inputs)
-            shared = count * width > WORTH_SHARING
-            toolkit.run(self._arrange(gated), count, rows.data_ptr(), width, arranged, count, height, shared=shared)
-            tasks = self._panels * math.ceil(tiles / product.TILES_PER_TASK)
-            sizes = count, height, self._padded_inputs, self._panels
-            toolkit.run(self._multiply, tasks, arranged, *self._addresses, result.data_ptr(), *sizes)
+            tiles = math.ceil(count / self._max_height)
+            height, (_, pack, multiply) = math.ceil(count / tiles), self._kernels(count, gated)
+            parallel = count * width > PARALLEL_THRESHOLD
+            pack(count, parallel=parallel, source=rows.contiguous(), rows=count, height=height)
+            multiply(self._panels * math.ceil(tiles / matmul.TILES_PER_TASK), result=result, rows=count, height=height)
         return result if self._padded_outputs == self.outputs else result[..., : self.outputs].contiguous()
 
-    def _lay_out(self, weights: list[Tensor], files: MappedFiles) -> None:
+    def _kernels(self, count: int, gated: bool) -> tuple[Tensor, Kernel, Kernel]:
+        """The workspace, and the two kernels that are bound to it. They are bound again only when it grows."""
+        workspace = self._context.workspace(count * self._padded_inputs)
+        if gated not in self._bound or self._bound[gated][0] is not workspace:
+            pack = self._context.kernel(matmul.write_pack_rows, self.inputs, self._row_kind, gated)
+            self._bound[gated] = workspace, pack.bind(workspace=workspace), self._multiply.bind(workspace=workspace)
+        return self._bound[gated]
+
+    def _pack_weights(self, weights: list[Tensor], files: MappedFiles) -> None:
         panel, dtype, starts = self.weights.shape[2], self.weights.dtype, [0, *accumulate(self.widths)]
+        pack = self._context.kernel(matmul.write_pack_weights, FLOAT_KINDS[dtype])
         for first in range(0, self.outputs, _OUTPUTS_AT_ONCE):
             parts = [
                 weight[max(0, first - start) : max(0, first + _OUTPUTS_AT_ONCE - start)]
@@ -76,17 +83,12 @@ class Product:
             rows = (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype).contiguous()
             if any(padding := (0, self._padded_inputs - self.inputs, 0, -len(rows) % panel)):
                 rows = pad(rows, padding)
-            self._toolkit.run(
-                self._toolkit.kernel(product.write_lay_out, "half" if dtype == torch.float16 else "i32"),
-                len(rows) // panel,
-                *(rows.data_ptr(), self.weights[first // panel].data_ptr()),
-                self._padded_inputs // 2 if dtype == torch.bfloat16 else self._padded_inputs,
-            )
+            pack(len(rows) // panel, source=rows, target=self.weights[first // panel :], inputs=self._padded_inputs)
             for part in parts:
                 files.release(part)
 
 
-def _narrowest(weights: list[Tensor]) -> torch.dtype:
+def _smallest_exact_dtype(weights: list[Tensor]) -> torch.dtype:
     for dtype in (torch.bfloat16, torch.float16):
         if all(weight.dtype == dtype for weight in weights):
             return dtype
@@ -97,18 +99,18 @@ def _narrowest(weights: list[Tensor]) -> torch.dtype:
     return torch.float32
 
 
-class _Siblings:
-    """Layers that read one input. The first to be called computes all their results."""
+class _FusedLayers:
+    """Layers with the same input, such as q, k and v. The first to be called computes all their results."""
 
-    def __init__(self, whole: Product) -> None:
-        self._whole = whole
+    def __init__(self, fused: CompiledLinear) -> None:
+        self._fused = fused
         self._input: Tensor | None = None
         self._results: dict[int, Tensor] = {}
 
     def part(self, nth: int) -> Callable[[Tensor], Tensor]:
         def forward(rows: Tensor) -> Tensor:
             if rows is not self._input or nth not in self._results:
-                self._results = dict(enumerate(self._whole(rows).split_with_sizes(self._whole.widths, -1)))
+                self._results = dict(enumerate(self._fused(rows).split_with_sizes(self._fused.widths, -1)))
             result = self._results.pop(nth)
             self._input = rows if self._results else None
             return result
@@ -120,43 +122,43 @@ def is_plain_linear(module: Any) -> bool:
     from transformers.pytorch_utils import Conv1D
 
     is_unchanged = type(module) in (torch.nn.Linear, Conv1D) and "forward" not in vars(module)
-    return is_unchanged and is_ordinary(held(module.weight))
+    return is_unchanged and is_dense_float(stored(module.weight))
 
 
-def take_linear_layers(toolkit: Toolkit, modules: list[Any]) -> dict[Any, Product]:
-    """Returns the product that each layer is now part of. The model's own copy of the weights is given up."""
+def replace_linear_layers(context: KernelContext, modules: list[Any]) -> dict[Any, CompiledLinear]:
+    """Returns the matmul that each layer is part of. The layers' original weights are freed."""
     groups = []
     for parent in modules:
         layers = {name: child for name, child in parent.named_children() if is_plain_linear(child)}
-        for names in _READ_THE_SAME_INPUT:
-            if all(name in layers for name in names) and _can_join([layers[name] for name in names]):
+        for names in _FUSED_LAYERS:
+            if all(name in layers for name in names) and _can_fuse([layers[name] for name in names]):
                 groups.append([layers.pop(name) for name in names])
         groups += [[layer] for layer in layers.values()]
-    products: dict[Any, Product] = {}
+    linears: dict[Any, CompiledLinear] = {}
     arena, files = Arena(), MappedFiles()
     for group in groups:
-        if group[0] not in products:
-            products |= dict.fromkeys(group, _take(toolkit, group, arena, files))
-    return products
+        if group[0] not in linears:
+            linears |= dict.fromkeys(group, _replace(context, group, arena, files))
+    return linears
 
 
-def _can_join(layers: list[Any]) -> bool:
+def _can_fuse(layers: list[Any]) -> bool:
     return len({(layer.bias is None, layer.in_features) for layer in layers}) == 1
 
 
-def _take(toolkit: Toolkit, layers: list[Any], arena: Arena, files: MappedFiles) -> Product:
-    weights = [held(layer.weight) if isinstance(layer, torch.nn.Linear) else layer.weight.T for layer in layers]
+def _replace(context: KernelContext, layers: list[Any], arena: Arena, files: MappedFiles) -> CompiledLinear:
+    weights = [stored(layer.weight) if isinstance(layer, torch.nn.Linear) else layer.weight.T for layer in layers]
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-    whole, rows = Product(toolkit, weights, bias, arena, files), sample(3, weights[0].shape[1])
-    siblings = _Siblings(whole)
+    fused, rows = CompiledLinear(context, weights, bias, arena, files), sample(3, weights[0].shape[1])
+    parts = _FusedLayers(fused)
     for nth, (layer, weight) in enumerate(zip(layers, weights, strict=True)):
-        layer.forward = siblings.part(nth) if len(layers) > 1 else whole
+        layer.forward = parts.part(nth) if len(layers) > 1 else fused
         ends = [*range(len(weight))[:16], *range(len(weight))[-16:]]
         expected = linear(rows, weight[ends].float(), None if bias is None else layer.bias[ends])
-        if not toolkit.agrees(layer.forward(rows)[:, ends], expected):
-            raise Unsupported("the compiled product differs from torch's")
+        if not context.agrees(layer.forward(rows)[:, ends], expected):
+            raise Unsupported("the compiled matmul differs from torch's")
         files.release(weight)
-        # A model that reads the weight itself gets NaN, and so fails the self-check.
+        # A model that reads the weight directly gets NaN, and so fails the self-check.
         layer.weight = torch.nn.Parameter(rows.new_full((), math.nan).expand(layer.weight.shape), False)
-    toolkit.taken["linear"] += len(layers)
-    return whole
+    context.replaced["linear"] += len(layers)
+    return fused

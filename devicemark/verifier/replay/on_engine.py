@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import torch
 
-from devicemark.engine.anatomy import rope_boundary
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.engine import Engine
+from devicemark.engine.layout import rope_boundary
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.packed import PackedModel
 from devicemark.support.errors import not_finite
@@ -80,20 +80,19 @@ class _CachedSequence:
     _saved: int
 
     def __init__(self, packed: PackedModel) -> None:
-        self._packed, self._recurrent = packed, bool(packed.anatomy.mixers)
+        self._packed, self._recurrent = packed, bool(packed.layout.mixers)
         # Mamba-2's bounds on its time step hold for a stretch, but not for the single tokens of a reply.
         self.token_by_token = any(
-            tuple(getattr(mixer, "time_step_limit", (0, torch.inf))) != (0, torch.inf)
-            for mixer in packed.anatomy.mixers
+            tuple(getattr(mixer, "time_step_limit", (0, torch.inf))) != (0, torch.inf) for mixer in packed.layout.mixers
         )
         self._open(_FIRST_ROOM)
 
     def logits(self, tokens: list[int], wanted: int, prompt_length: int) -> torch.Tensor:
         """Of the last `wanted` tokens."""
-        if len(tokens) > self._cache.places:
+        if len(tokens) > self._cache.capacity:
             self._open(2 * len(tokens))
         settled = tokens[:-wanted]
-        common, boundary = len(os.path.commonprefix([self._held, settled])), self._packed.anatomy.rope_boundary
+        common, boundary = len(os.path.commonprefix([self._held, settled])), self._packed.layout.rope_boundary
         if boundary and common <= boundary < max(len(tokens), len(self._held)):
             # Crossing it turns every position otherwise, so all is read again in one step, as generate() does.
             self._held = []

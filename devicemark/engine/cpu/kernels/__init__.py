@@ -1,1 +1,1 @@
-"""CPU kernels, written as LLVM's vector instructions and compiled for the processor at hand."""
+"""CPU kernels. Each `write_*` function generates LLVM IR, which llvmlite compiles for the host processor."""

@@ -1,23 +1,22 @@
-"""Attention straight on the cache, a block of positions at a time, with a running softmax in float32.
+"""Attention directly on the KV cache, a block of positions at a time, with an online softmax in float32.
 
 A row is one query head of one token, and a task is a tile of the rows that share a key head. `write_few_rows` is for
-decoding, which is bound by reading the cache. `write_many_rows` is for prompts and long drafts.
+decode steps, which are bound by memory bandwidth. `write_many_rows` is for prefill and long drafts.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from devicemark.engine.cpu.kernels.code import Array, Code, Target, Variable
 from devicemark.engine.cpu.kernels.maths import exp, fold, sums
 from devicemark.engine.cpu.kernels.values import Value
 
 _BLOCK = 32
-# Finite, so that a row which has seen no key yet subtracts no infinity from another.
+# Finite, because -inf minus -inf would be NaN in a row whose keys have all been masked so far.
 _LOWEST_SCORE = -1e30
 
 
-@dataclass(frozen=True)
-class Heads:
+class Heads(NamedTuple):
     group: int
     key_width: int
     value_width: int
@@ -34,23 +33,25 @@ def many_rows(target: Target) -> int:
 
 
 class _Tile:
+    """A row of `tiles` is the chunk's offset, position and slot start, and then the tile's first and last row."""
+
     def __init__(self, code: Code, heads: Heads) -> None:
         self._code, self._heads = code, heads
-        table, tiles = code.array("i64"), code.number()
-        self._queries, self._head_stride, self._token_stride = code.array(), code.number(), code.number()
-        keys, values, places = code.array(heads.cache_kind), code.array(heads.cache_kind), code.number()
-        self._result, self._query_heads, self._window = code.array(), code.number(), code.number()
+        [table], [self._result] = code.arrays("tiles", kind="i64"), code.arrays("result")
+        self._queries, self._head_stride, self._token_stride = code.strided("query")
+        keys, values = code.arrays("key_cache", "value_cache", kind=heads.cache_kind)
+        tiles, capacity, self._query_heads, self._window = code.integers("tile_count", "capacity", "heads", "window")
         self._head = code.task // tiles
         entry = table + code.task % tiles * 5
         self._offset, self._position, start, self.first_row, self._last_row = (entry[nth] for nth in range(5))
-        self.keys = keys + (self._head * places + start) * heads.key_width
-        self.values = values + (self._head * places + start) * heads.value_width
+        self.keys = keys + (self._head * capacity + start) * heads.key_width
+        self.values = values + (self._head * capacity + start) * heads.value_width
         self.begin = (self._position + self.first_row // heads.group - self._window + 1).at_least(0)
         self.end = self._position + self._last_row // heads.group + 1
         self.row_count = self._last_row - self.first_row + 1
 
     def row(self, nth: Value) -> tuple[Array, Array, Value]:
-        """Its query, its result and its position. The rows past the tile's last repeat that one."""
+        """The row's query, result and token position. Rows past the end of the tile repeat its last row."""
         row, group = (self.first_row + nth).at_most(self._last_row), self._heads.group
         token, head = self._offset + row // group, self._head * group + row % group
         query = self._queries + token * self._token_stride + head * self._head_stride
@@ -63,18 +64,18 @@ class _Tile:
 
 
 class _Softmax:
-    """The greatest score so far and the sum of the weights, for a vector of rows."""
+    """The running maximum and the sum of the weights, for a vector of rows."""
 
     def __init__(self, code: Code) -> None:
         self.top, self.total = code.variable(code.vector(_LOWEST_SCORE)), code.variable()
 
-    def raise_top(self, top: Value) -> Value:
-        """Returns the factor by which all earlier weights shrink."""
-        shrink = exp(self.top.value - top)
-        self.top.value, self.total.value = top, self.total.value * shrink
-        return shrink
+    def update_max(self, top: Value) -> Value:
+        """Returns the factor by which all earlier weights must be rescaled."""
+        rescale = exp(self.top.value - top)
+        self.top.value, self.total.value = top, self.total.value * rescale
+        return rescale
 
-    def weigh(self, scores: Array, at: Value) -> None:
+    def exponentiate(self, scores: Array, at: Value) -> None:
         weights = exp(scores.load(at) - self.top.value)
         scores.store(at, weights)
         self.total.value += weights
@@ -87,7 +88,7 @@ def _padded(code: Code, width: int) -> int:
 def write_few_rows(code: Code, heads: Heads) -> None:
     """Vectors run along a head's width. A vector of scores is [position, row].
 
-    A block's values are fetched while its keys are read, and the next block's keys while its values are.
+    A block's values are prefetched while its keys are read, and the next block's keys while its values are.
     """
     tile, rows, lanes = _Tile(code, heads), heads.few_rows, code.lanes
     key_width, value_width = _padded(code, heads.key_width), _padded(code, heads.value_width)
@@ -105,22 +106,22 @@ def write_few_rows(code: Code, heads: Heads) -> None:
     for block in code.range(tile.begin, tile.end, _BLOCK):
         length, top = (tile.end - block).at_most(_BLOCK), code.variable(softmax.top.value)
         for at in code.range(0, length, lanes // rows):
-            found = tile.masked(_few_scores(code, heads, tile, queries, block + at), positions, block + at)
-            scores.store(at * rows, found)
-            top.value = top.value.at_least(found)
-        by_lane.store(0, softmax.raise_top(fold(top.value, Value.at_least, rows)))
+            masked = tile.masked(_few_scores(code, heads, tile, queries, block + at), positions, block + at)
+            scores.store(at * rows, masked)
+            top.value = top.value.at_least(masked)
+        by_lane.store(0, softmax.update_max(fold(top.value, Value.at_least, rows)))
         for at in code.range(0, length * rows, lanes):
-            softmax.weigh(scores, at)
+            softmax.exponentiate(scores, at)
         values, next_keys = tile.values + block * heads.value_width, tile.keys + (block + _BLOCK) * heads.key_width
         for column, count in code.spans(heads.value_width, lanes * min(8, lanes // rows)):
             pieces = code.pieces(count)
-            places = [[outputs + column + row * value_width + at for at, _ in pieces] for row in range(rows)]
-            totals = [[code.variable(place.load(0) * by_lane[row]) for place in places[row]] for row in range(rows)]
+            targets = [[outputs + column + row * value_width + at for at, _ in pieces] for row in range(rows)]
+            totals = [[code.variable(target.load(0) * by_lane[row]) for target in targets[row]] for row in range(rows)]
             for at in code.range(0, length):
                 (next_keys + column * _BLOCK + at * count).prefetch(count)
                 parts = [values.load(at * heads.value_width + column + start, size) for start, size in pieces]
                 _add_outer_product(totals, [scores[at * rows + row] for row in range(rows)], parts)
-            _store_all(places, totals)
+            _store_all(targets, totals)
     by_lane.store(0, fold(softmax.total.value, Value.__add__, rows))
     for row in code.range(0, rows):
         result = tile.row(row)[1]
@@ -140,9 +141,9 @@ def _few_scores(code: Code, heads: Heads, tile: _Tile, queries: Array, first: Va
 
 
 def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
-    """Each lane is a row. A mask is bytes, as [position, row], and hides keys that would otherwise be seen."""
+    """Each lane is a row. A mask is [position, row], and applies on top of the causal mask."""
     tile, rows, lanes = _Tile(code, heads), many_rows(code.target), code.lanes
-    mask = (code.array("i8"), code.number()) if has_mask else None
+    mask = (code.arrays("mask", kind="i8")[0], code.integers("mask_stride")[0]) if has_mask else None
     key_width, value_width = _padded(code, heads.key_width), _padded(code, heads.value_width)
     queries, outputs = code.scratch(rows * key_width), code.scratch(rows * value_width)
     keys, values = code.scratch(_BLOCK * key_width), code.scratch(_BLOCK * value_width)
@@ -156,10 +157,10 @@ def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
     softmaxes = [_Softmax(code) for _ in halves]
     for block in code.range(tile.begin, tile.end, _BLOCK):
         length = (tile.end - block).at_most(_BLOCK)
-        for copy, held, width in ((keys, tile.keys, heads.key_width), (values, tile.values, heads.value_width)):
-            for place in code.range(0, length):
+        for copy, cache, width in ((keys, tile.keys, heads.key_width), (values, tile.values, heads.value_width)):
+            for key in code.range(0, length):
                 for at, count in code.spans(width):
-                    copy.store(place * _padded(code, width) + at, held.load((block + place) * width + at, count))
+                    copy.store(key * _padded(code, width) + at, cache.load((block + key) * width + at, count))
         tops = [code.variable(softmax.top.value) for softmax in softmaxes]
         for first in code.range(0, length, step):
             totals = [[code.variable() for _ in halves] for _ in range(step)]
@@ -170,24 +171,24 @@ def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
             for nth, of_key in enumerate(totals):
                 for half, total, top in zip(halves, of_key, tops, strict=True):
                     position = block + first + nth
-                    found = tile.masked(total.value, (by_lane.of("i32") + half).raw(lanes), position)
+                    masked = tile.masked(total.value, (by_lane.of("i32") + half).raw(lanes), position)
                     if mask:
-                        seen = mask[0] + position.at_most(tile.end - 1) * mask[1] + tile.first_row + half
-                        found = found.where(seen.raw(lanes) > 0, -math.inf)
-                    scores.store((first + nth) * rows + half, found)
-                    top.value = top.value.at_least(found)
-        shrinks = [softmax.raise_top(top.value) for softmax, top in zip(softmaxes, tops, strict=True)]
+                        allowed = mask[0] + position.at_most(tile.end - 1) * mask[1] + tile.first_row + half
+                        masked = masked.where(allowed.raw(lanes) > 0, -math.inf)
+                    scores.store((first + nth) * rows + half, masked)
+                    top.value = top.value.at_least(masked)
+        rescales = [softmax.update_max(top.value) for softmax, top in zip(softmaxes, tops, strict=True)]
         for at in code.range(0, length):
             for half, softmax in zip(halves, softmaxes, strict=True):
-                softmax.weigh(scores, at * rows + half)
+                softmax.exponentiate(scores, at * rows + half)
         for column in code.range(0, value_width, step):
-            places = [[outputs + (column + nth) * rows + half for half in halves] for nth in range(step)]
-            totals = [[code.variable(p.load(0) * by) for p, by in zip(pair, shrinks, strict=True)] for pair in places]
+            targets = [[outputs + (column + nth) * rows + half for half in halves] for nth in range(step)]
+            totals = [[code.variable(p.load(0) * by) for p, by in zip(two, rescales, strict=True)] for two in targets]
             for at in code.range(0, length):
                 (tile.values + (block + _BLOCK) * heads.value_width + column * _BLOCK + at * step).prefetch()
                 factors = [values[at * value_width + column + nth] for nth in range(step)]
                 _add_outer_product(totals, factors, [scores.load(at * rows + half) for half in halves])
-            _store_all(places, totals)
+            _store_all(targets, totals)
     for at in code.range(0, heads.value_width):
         for half, softmax in zip(halves, softmaxes, strict=True):
             outputs.store(at * rows + half, outputs.load(at * rows + half) / softmax.total.value)
@@ -203,18 +204,20 @@ def _add_outer_product(totals: list[list[Variable]], factors: list[Value], parts
             total.add_product(part, factor)
 
 
-def _store_all(places: list[list[Array]], totals: list[list[Variable]]) -> None:
-    for some_places, some_totals in zip(places, totals, strict=True):
-        for place, total in zip(some_places, some_totals, strict=True):
-            place.store(0, total.value)
+def _store_all(targets: list[list[Array]], totals: list[list[Variable]]) -> None:
+    for row_targets, row_totals in zip(targets, totals, strict=True):
+        for target, total in zip(row_targets, row_totals, strict=True):
+            target.store(0, total.value)
 
 
 def write_store(code: Code, heads: Heads) -> None:
-    """A task puts one token's keys and values in the cache."""
-    place, places, count = code.array("i64")[code.task], code.number(), code.number()
-    for width in (heads.key_width, heads.value_width):
-        new, head_stride, token_stride, held = code.array(), code.number(), code.number(), code.array(heads.cache_kind)
-        for head in code.range(0, count):
+    """A task writes one token's keys and values to the KV cache."""
+    position = code.arrays("cache_positions", kind="i64")[0][code.task]
+    capacity, key_heads = code.integers("capacity", "key_heads")
+    for name, width in (("key", heads.key_width), ("value", heads.value_width)):
+        new, head_stride, token_stride = code.strided(name)
+        [cache] = code.arrays(f"{name}_cache", kind=heads.cache_kind)
+        for head in code.range(0, key_heads):
             for at, size in code.spans(width):
                 part = new.load(code.task * token_stride + head * head_stride + at, size)
-                held.store((head * places + place) * width + at, part, size)
+                cache.store((head * capacity + position) * width + at, part, size)

@@ -1,6 +1,6 @@
-"""Writing one kernel: its arguments, memory, variables and loops.
+"""Builds the LLVM IR of one kernel: its parameters, memory accesses, variables and loops.
 
-A loop over `code.range` is a loop in the kernel. A loop over Python's `range` is unrolled as the kernel is written.
+A loop over `code.range` is a loop in the kernel. A loop over Python's `range` is unrolled in the IR.
 """
 
 from collections.abc import Iterator
@@ -25,8 +25,8 @@ class Target:
     multiplies_bfloat16: bool = False
 
     @property
-    def is_wide(self) -> bool:
-        """Whether it has 32 vectors of 16 floats, not 16 of 8."""
+    def has_avx512(self) -> bool:
+        """AVX-512 has 32 registers of 16 floats. The other targets have 16 of 8."""
         return self.lanes == 16
 
 
@@ -58,12 +58,12 @@ class Array:
 
     def load(self, at: Index, count: int | None = None) -> Value:
         """A vector of float32, padded with zeros after `count`."""
-        held = (self + at).raw(count or self.code.lanes)
+        loaded = (self + at).raw(count or self.code.lanes)
         if self.kind == "bfloat":
-            held = (held.bits_as("i16").cast("zext", "i32") << 16).bits_as("float")
+            loaded = (loaded.bits_as("i16").cast("zext", "i32") << 16).bits_as("float")
         elif self.kind == "half":
-            held = held.cast("fpext", "float")
-        return held.resized(self.code.lanes)
+            loaded = loaded.cast("fpext", "float")
+        return loaded.resized(self.code.lanes)
 
     def store(self, at: Index, floats: Value, count: int | None = None) -> None:
         if self.kind == "bfloat":
@@ -73,7 +73,7 @@ class Array:
         self[at] = floats.resized(count or floats.lanes)
 
     def prefetch(self, items: int = 1) -> None:
-        """Ask for the next `items` ahead of their use. It is harmless past the array's end."""
+        """Prefetching past the end of the array is harmless."""
         self.code.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         for at in range(0, items, LINE_BYTES // self.item_bytes):
             self.code.lines.append(f"call void @llvm.prefetch.p0({(self + at).pointer}, i32 0, i32 3, i32 1)")
@@ -82,24 +82,24 @@ class Array:
 class Variable:
     def __init__(self, code: "Code", start: Value) -> None:
         self._start = start
-        self._place = Array(code, start.kind, Value(code, "ptr", 0, f"%variable{len(code.variables)}"))
-        code.variables.append(f"{self._place.pointer.name} = alloca {start.type}")
+        self._memory = Array(code, start.kind, Value(code, "ptr", 0, f"%variable{len(code.variables)}"))
+        code.variables.append(f"{self._memory.pointer.name} = alloca {start.type}")
         self.value = start
 
     @property
     def value(self) -> Value:
-        return self._place.raw(self._start.lanes)
+        return self._memory.raw(self._start.lanes)
 
     @value.setter
     def value(self, value: Value) -> None:
-        self._place.code.lines.append(f"store {value}, {self._place.pointer}")
+        self._memory.code.lines.append(f"store {value}, {self._memory.pointer}")
 
     def add_product(self, first: Value, second: Value) -> None:
-        self.value = first.times_plus(second, self.value)
+        self.value = first.fma(second, self.value)
 
 
 class Code(Listing):
-    """A function of (arguments, task, scratch). It is called once for each task, from any thread."""
+    """An LLVM function with named, typed parameters. It is called once for each task, from any thread."""
 
     def __init__(self, target: Target) -> None:
         super().__init__()
@@ -107,19 +107,31 @@ class Code(Listing):
         self.variables: list[str] = []
         self.task = Value(self, "i64", 0, "%task")
         self.arguments = Array(self, "i64", Value(self, "ptr", 0, "%arguments"))
-        self.argument_count = self.scratch_floats = 0
+        # By name: the LLVM value, and "int", "strided", "stride" or the type of a contiguous array's items.
+        self.parameters: dict[str, tuple[Value, str]] = {}
+        self.scratch_floats = 0
 
-    def number(self) -> Value:
-        """The next argument."""
-        self.argument_count += 1
-        return self.arguments[self.argument_count - 1]
+    def _declare(self, name: str, llvm_type: str, kind: str) -> Value:
+        assert name not in self.parameters
+        self.parameters[name] = Value(self, llvm_type, 0, f"%{name}"), kind
+        return self.parameters[name][0]
 
-    def array(self, kind: str = "float") -> Array:
-        """The next argument, which is an address."""
-        return Array(self, kind, self.number().cast("inttoptr", "ptr"))
+    def integers(self, *names: str) -> list[Value]:
+        """Declares int parameters."""
+        return [self._declare(name, "i64", "int") for name in names]
+
+    def arrays(self, *names: str, kind: str = "float") -> list[Array]:
+        """Declares parameters that take contiguous tensors."""
+        return [Array(self, kind, self._declare(name, "ptr", kind)) for name in names]
+
+    def strided(self, name: str) -> tuple[Array, Value, Value]:
+        """Declares a read-only float32 parameter. Returns it with the tensor's strides in dimensions 1 and 2."""
+        array = Array(self, "float", self._declare(name, "ptr", "strided"))
+        first, second = (self._declare(f"{name}.stride{dim}", "i64", "stride") for dim in (1, 2))
+        return array, first, second
 
     def scratch(self, floats: int) -> Array:
-        """Memory of the thread's own."""
+        """Thread-local memory."""
         start = self.scratch_floats
         self.scratch_floats += floats + -floats % (LINE_BYTES // 4)
         return Array(self, "float", Value(self, "ptr", 0, "%scratch")) + start
@@ -150,7 +162,7 @@ class Code(Listing):
             self.lines += [f"br label %{label}", f"{label}.unreached:"]
 
     def spans(self, width: int, step: int | None = None) -> Iterator[tuple[Value, int]]:
-        """Cover `width` items by (start, count): a loop over whole vectors, or steps, and then the rest."""
+        """Yields (start, count) over `width` items: a loop over whole steps, and then the remainder."""
         step = step or self.lanes
         whole = width - width % step
         if whole:
@@ -164,6 +176,15 @@ class Code(Listing):
         return [(at, min(self.lanes, count - at)) for at in range(0, count, self.lanes)]
 
     def text(self) -> str:
-        header = "define void @kernel(ptr %arguments, i64 %task, ptr %scratch) #0 {"
+        """Every kernel has the same entry point, which unpacks `arguments` (64 bits each) into the parameters."""
+        common = "ptr %arguments, i64 %task, ptr %scratch"
+        signature = ", ".join([common, *(str(value) for value, _ in self.parameters.values())])
+        lines = [f"define internal void @body({signature}) alwaysinline #0 {{", *self.variables, *self.lines]
+        lines += ["ret void }", f"define void @kernel({common}) #0 {{"]
+        for at, (name, (value, _)) in enumerate(self.parameters.items()):
+            lines.append(f"%{name}.address = getelementptr i64, ptr %arguments, i64 {at}")
+            lines.append(f"%{name} = load {value.type}, ptr %{name}.address")
         attributes = 'attributes #0 = { nounwind "no-builtins" "min-legal-vector-width"="512" }'
-        return "\n".join([header, *self.variables, *self.lines, "ret void }", attributes, *sorted(self.declarations)])
+        return "\n".join(
+            [*lines, f"call void @body({signature})", "ret void }", attributes, *sorted(self.declarations)]
+        )

@@ -1,24 +1,18 @@
-"""From a kernel's text to machine code in this process."""
+"""Compiles a kernel's LLVM IR to machine code, and loads it into this process."""
 
 import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from typing import Any
 
-from devicemark.engine.anatomy import Unsupported
+import torch
+
 from devicemark.engine.cpu.kernels.code import Code, Target
-
-
-@dataclass(frozen=True)
-class Kernel:
-    address: int
-    argument_count: int
-    scratch_floats: int
+from devicemark.engine.layout import Unsupported
 
 
 @functools.cache
 def _llvm() -> Any:
-    # A GPU needs no kernels, and so need not have this library.
+    # Imported here because a GPU run does not need llvmlite.
     import llvmlite.binding as llvm
 
     llvm.initialize_all_targets()
@@ -31,9 +25,7 @@ def avx2_target() -> Target:
 
 
 def host_target() -> Target:
-    """Like torch's own kernels, these can be held to AVX2 by ATEN_CPU_CAPABILITY."""
-    import torch
-
+    """Like torch's own kernels, these can be limited to AVX2 with ATEN_CPU_CAPABILITY."""
     llvm = _llvm()
     triple = llvm.get_process_triple()
     if triple.startswith(("aarch64", "arm64")):
@@ -42,7 +34,7 @@ def host_target() -> Target:
     if capability == "AVX2":
         return avx2_target()
     if capability != "AVX512":
-        raise Unsupported("the processor has neither AVX2 nor Arm's vectors")
+        raise Unsupported("the processor has neither AVX2 nor NEON")
     if torch.cpu.get_capabilities().get("avx512_bf16"):
         return Target("AVX-512 with bfloat16", triple, "x86-64-v4", "+avx512bf16", 16, multiplies_bfloat16=True)
     return Target("AVX-512", triple, "x86-64-v4", "", 16)
@@ -66,8 +58,8 @@ def machine_code(code: Code) -> bytes:
 
 
 @functools.cache
-def compiled(target: Target, write: Callable[..., None], *constants: Hashable) -> Kernel:
-    """`write(code, *constants)` writes the kernel."""
+def compiled(target: Target, write: Callable[..., None], *constants: Hashable) -> tuple[int, Code]:
+    """`write(code, *constants)` generates the IR. Returns the machine code's address, and that IR."""
     llvm, code = _llvm(), Code(target)
     write(code, *constants)
     loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
@@ -76,4 +68,4 @@ def compiled(target: Target, write: Callable[..., None], *constants: Hashable) -
     address = loader.get_function_address("kernel")
     # The code is never unloaded: a thread may still be in it when the interpreter ends.
     loader.detach()
-    return Kernel(address, code.argument_count, code.scratch_floats)
+    return address, code

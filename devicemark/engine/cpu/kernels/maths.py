@@ -1,4 +1,4 @@
-"""Functions of vectors, to float32's precision. Each keeps a NaN."""
+"""Vector functions, accurate to float32 precision. All of them propagate NaN."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from devicemark.engine.cpu.kernels.code import Array, Code
 from devicemark.engine.cpu.kernels.values import Value
 
-_LEAST_EXPONENT, _GREATEST_EXPONENT = -87.0, 88.0
+_MIN_EXPONENT, _MAX_EXPONENT = -87.0, 88.0
 # Adding this rounds a small float to a whole number, and leaves that number in the low bits.
 _ROUNDER = 1.5 * 2**23
 # The leading part of ln 2 has so few bits that its multiples are exact.
@@ -16,18 +16,18 @@ _LN2_HEAD = 355 / 512
 def _polynomial(x: Value, coefficients: list[float]) -> Value:
     result = x.listing.constant("float", coefficients[-1], x.lanes)
     for coefficient in reversed(coefficients[:-1]):
-        result = result.times_plus(x, coefficient)
+        result = result.fma(x, coefficient)
     return result
 
 
 def exp(x: Value) -> Value:
-    bounded = x.at_least(_LEAST_EXPONENT).at_most(_GREATEST_EXPONENT)
-    rounded = bounded.times_plus(1 / math.log(2), _ROUNDER)
+    bounded = x.at_least(_MIN_EXPONENT).at_most(_MAX_EXPONENT)
+    rounded = bounded.fma(1 / math.log(2), _ROUNDER)
     doublings = rounded - _ROUNDER
-    rest = doublings.times_plus(_LN2_HEAD - math.log(2), doublings.times_plus(-_LN2_HEAD, bounded))
+    rest = doublings.fma(_LN2_HEAD - math.log(2), doublings.fma(-_LN2_HEAD, bounded))
     power = ((rounded.bits_as("i32") + 127) << 23).bits_as("float")
     result = _polynomial(rest, [1 / math.factorial(n) for n in range(8)]) * power
-    return x.listing.constant("float", 0, x.lanes).where(x < _LEAST_EXPONENT, result)
+    return x.listing.constant("float", 0, x.lanes).where(x < _MIN_EXPONENT, result)
 
 
 def reciprocal(x: Value) -> Value:
@@ -46,7 +46,7 @@ def softplus(x: Value) -> Value:
     """max(x, 0) + ln(1 + y) for y = exp(-|x|), by the series of 2 atanh(y / (2 + y))."""
     small = exp(x.apply("fabs") * -1)
     ratio = small / (small + 2)
-    return ratio.times_plus(_polynomial(ratio * ratio, [2 / (2 * n + 1) for n in range(8)]), x.at_least(0))
+    return ratio.fma(_polynomial(ratio * ratio, [2 / (2 * n + 1) for n in range(8)]), x.at_least(0))
 
 
 def fold(vector: Value, combine: Callable[[Value, Value], Value], period: int = 1) -> Value:
@@ -68,7 +68,7 @@ def sums(vectors: list[Value]) -> Value:
     return vectors[0]
 
 
-def inverse_length(code: Code, row: Array, width: int, divisor: float, epsilon: float) -> Value:
+def inverse_norm(code: Code, row: Array, width: int, divisor: float, epsilon: float) -> Value:
     """1 / sqrt(the sum of the row's squares / divisor + epsilon), in every lane."""
     squares = code.variable()
     for at, count in code.spans(width):

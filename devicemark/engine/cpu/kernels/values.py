@@ -1,7 +1,7 @@
-"""Numbers and vectors in a kernel. Python's operators on them write LLVM instructions."""
+"""Scalars and vectors in a kernel. Python's operators on them emit LLVM instructions."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 
@@ -24,7 +24,7 @@ class Listing:
 
     def call(self, name: str, result: "Value", *arguments: "Value") -> "Value":
         """An intrinsic whose result has the type of `result`."""
-        self.declarations.add(f"declare {result.type} @{name}({', '.join(given.type for given in arguments)})")
+        self.declarations.add(f"declare {result.type} @{name}({', '.join(value.type for value in arguments)})")
         return self.emit(result.kind, result.lanes, f"call {result.type} @{name}({', '.join(map(str, arguments))})")
 
 
@@ -32,11 +32,20 @@ def type_of(kind: str, lanes: int) -> str:
     return f"<{lanes} x {kind}>" if lanes else kind
 
 
+def _operator(for_integers: str = "", for_floats: str = "", result: str = "") -> "Callable[[Value, Operand], Value]":
+    def emit(value: "Value", other: "Operand") -> "Value":
+        left, right = value._paired(other)
+        instruction = for_floats if value.kind == "float" else for_integers
+        return value.listing.emit(result or value.kind, left.lanes, f"{instruction} {left}, {right.name}")
+
+    return emit
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     listing: Listing
     kind: str
-    # 0 for a single number, which is spread over the lanes where it meets a vector.
+    # 0 for a scalar, which is broadcast in an operation with a vector.
     lanes: int
     name: str
 
@@ -47,48 +56,25 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 
-    def __add__(self, other: "Operand") -> "Value":
-        return self._binary("add", "fadd", other)
-
-    def __sub__(self, other: "Operand") -> "Value":
-        return self._binary("sub", "fsub", other)
-
-    def __mul__(self, other: "Operand") -> "Value":
-        return self._binary("mul", "fmul", other)
-
-    def __truediv__(self, other: "Operand") -> "Value":
-        return self._binary("", "fdiv", other)
-
-    def __floordiv__(self, other: "Operand") -> "Value":
-        return self._binary("udiv", "", other)
-
-    def __mod__(self, other: "Operand") -> "Value":
-        return self._binary("urem", "", other)
-
-    def __and__(self, other: "Operand") -> "Value":
-        return self._binary("and", "", other)
-
-    def __lshift__(self, other: "Operand") -> "Value":
-        return self._binary("shl", "", other)
-
-    def __rshift__(self, other: "Operand") -> "Value":
-        return self._binary("lshr", "", other)
-
-    def __lt__(self, other: "Operand") -> "Value":
-        return self._binary("icmp slt", "fcmp olt", other, "i1")
-
-    def __gt__(self, other: "Operand") -> "Value":
-        return self._binary("icmp sgt", "fcmp ogt", other, "i1")
-
-    def equals(self, other: "Operand") -> "Value":
-        return self._binary("icmp eq", "fcmp oeq", other, "i1")
+    __add__ = _operator("add", "fadd")
+    __sub__ = _operator("sub", "fsub")
+    __mul__ = _operator("mul", "fmul")
+    __truediv__ = _operator(for_floats="fdiv")
+    __floordiv__ = _operator("udiv")
+    __mod__ = _operator("urem")
+    __and__ = _operator("and")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("lshr")
+    __lt__ = _operator("icmp slt", "fcmp olt", result="i1")
+    __gt__ = _operator("icmp sgt", "fcmp ogt", result="i1")
+    equals = _operator("icmp eq", "fcmp oeq", result="i1")
 
     def where(self, condition: "Value", otherwise: "Operand") -> "Value":
         kept, other = self._paired(otherwise)
         return self.listing.emit(kept.kind, kept.lanes, f"select {condition}, {kept}, {other}")
 
     def at_most(self, limit: "Operand") -> "Value":
-        """Like `at_least`, this keeps a NaN."""
+        """Like `at_least`, this propagates NaN."""
         value, bound = self._paired(limit)
         return bound.where(value > bound, value)
 
@@ -96,7 +82,7 @@ class Value:
         value, bound = self._paired(limit)
         return bound.where(value < bound, value)
 
-    def times_plus(self, factor: "Operand", addend: "Operand") -> "Value":
+    def fma(self, factor: "Operand", addend: "Operand") -> "Value":
         first, second = self._paired(factor)
         return first.apply("fma", second, first._paired(addend)[1])
 
@@ -111,7 +97,7 @@ class Value:
         lanes = self.lanes if lanes is None else lanes
         return self.listing.emit(kind, lanes, f"bitcast {self} to {type_of(kind, lanes)}")
 
-    def spread(self, lanes: int) -> "Value":
+    def broadcast(self, lanes: int) -> "Value":
         if self.lanes == lanes:
             return self
         alone = self.listing.emit(self.kind, 1, f"insertelement <1 x {self.kind}> poison, {self}, i32 0")
@@ -126,19 +112,14 @@ class Value:
         )
 
     def resized(self, lanes: int) -> "Value":
-        """Cut short, or padded with zeros."""
+        """Truncated, or padded with zeros."""
         return self if lanes == self.lanes else self.shuffle([min(lane, self.lanes) for lane in range(lanes)])
 
     def _paired(self, other: "Operand") -> tuple["Value", "Value"]:
         if not isinstance(other, Value):
             return self, self.listing.constant(self.kind, other, self.lanes)
         lanes = max(self.lanes, other.lanes)
-        return self.spread(lanes), other.spread(lanes)
-
-    def _binary(self, for_integers: str, for_floats: str, other: "Operand", result: str | None = None) -> "Value":
-        left, right = self._paired(other)
-        operation = for_floats if self.kind == "float" else for_integers
-        return self.listing.emit(result or self.kind, left.lanes, f"{operation} {left}, {right.name}")
+        return self.broadcast(lanes), other.broadcast(lanes)
 
 
 Operand = Value | float

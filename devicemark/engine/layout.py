@@ -1,4 +1,4 @@
-"""What the engine must know of a model's layers, and what it refuses to guess."""
+"""Reads a model's layer layout (attention windows and recurrent layers), and refuses unsupported architectures."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,20 +6,21 @@ from typing import Any
 import torch
 
 _RECURRENT = {"conv", "linear_attention", "hybrid"}
-_SERVED = _RECURRENT | {"full_attention", "sliding_attention", "dummy"}
+_SUPPORTED = _RECURRENT | {"full_attention", "sliding_attention", "dummy"}
 
 
 class Unsupported(Exception):
-    """The packed path cannot promise this model's own results. The message says why."""
+    """The packed path or the kernels cannot reproduce this model's results. The message says why."""
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class LayerLayout:
+    # Each layer's sliding window.
     windows: list[int | None]
     # Modules that carry state from token to token: convolutions, Mamba, gated delta nets.
     mixers: list[Any]
     states_per_mixer: int
-    # Phi-3 changes every position's rotation once a sequence is longer than this.
+    # Phi-3's LongRoPE switches scaling factors, for all positions, once a sequence is longer than this.
     rope_boundary: int | None
 
 
@@ -37,16 +38,16 @@ def _layer_kinds_and_settings(config: Any) -> tuple[list[str], list[dict[str, An
     kinds, settings = get_layer_types_and_kwargs(config)
     if isinstance(settings, list):
         return kinds, settings
-    # transformers 5.17, which tools/check_gpu.py may meet, has one set for all, and omits layers that share keys.
+    # transformers 5.17, on which tools/check_gpu.py also runs, has one dict for all and omits KV-shared layers.
     kinds = ["dummy" if kind in ("mlp", "moe") else kind for kind in kinds]
     kinds += ["dummy"] * (getattr(config, "num_kv_shared_layers", None) or 0)
     return kinds, [settings if kind == "sliding_attention" else settings | {"sliding_window": None} for kind in kinds]
 
 
-def read_anatomy(model: Any) -> Anatomy:
+def read_layout(model: Any) -> LayerLayout:
     config = model.config.get_text_config(decoder=True)
     kinds, settings = _layer_kinds_and_settings(config)
-    if unknown := set(kinds) - _SERVED:
+    if unknown := set(kinds) - _SUPPORTED:
         raise Unsupported(f"it has layers of type {', '.join(sorted(unknown))}")
     if not type(model)._can_set_attn_implementation():
         raise Unsupported("its attention cannot be replaced")
@@ -63,6 +64,6 @@ def read_anatomy(model: Any) -> Anatomy:
     states = max(layer.get("number_of_states", 1) for layer in settings)
     windows = [layer.get("sliding_window") for layer in settings]
     if "dummy" in kinds and "sliding_attention" in kinds:
-        # A layer that reads another's keys is listed as holding nothing, but still has a window.
+        # A KV-shared layer is listed as "dummy", but still has a window.
         windows = [config.sliding_window if kind == "sliding_attention" else None for kind in config.layer_types]
-    return Anatomy(windows, mixers, states, boundary)
+    return LayerLayout(windows, mixers, states, boundary)
