@@ -18,7 +18,7 @@ from devicemark.engine.layout import Unsupported
 from devicemark.engine.memory import free_bytes, is_out_of_memory, no_memory_left, return_freed_memory
 from devicemark.engine.packed import PackedModel
 from devicemark.engine.plain import generate_plainly, padding_is_harmless
-from devicemark.engine.scheduler import Counts, Limits, Scheduler, most_sequences_a_request
+from devicemark.engine.scheduler import StepStats, BatchLimits, Scheduler, max_sequences_per_request
 from devicemark.engine.selfcheck import check_packed, plain_logits, sample_sequences
 from devicemark.engine.upcast import store_in_float32
 from devicemark.support.data import Json
@@ -55,10 +55,10 @@ class Engine:
         self.model = load()
         self.parameters: int = self.model.num_parameters()
         self.packed: PackedModel | None = None
-        self.counts = Counts()
+        self.counts = StepStats()
         self._why_plain = "asked for"
         self.why_no_kernels: str | None = None
-        self._limits: Limits | None = None
+        self._limits: BatchLimits | None = None
         self._plain_batch = options.batch_size or _PLAIN_BATCH
         with torch.no_grad():
             try:
@@ -74,7 +74,7 @@ class Engine:
             self._plain_batch = yield from generate_plainly(self.model, requests, self._plain_batch)
             return
         with self.running():
-            limits = self._fit_limits(self.packed, most_sequences_a_request(requests))
+            limits = self._fit_limits(self.packed, max_sequences_per_request(requests))
             scheduler = Scheduler(self.packed, requests, limits, self._numerals, self.counts)
             yield from scheduler.run()
             self._limits = scheduler.limits
@@ -107,7 +107,7 @@ class Engine:
             "kernels": compiled.describe() if compiled else None,
             "why_no_kernels": self.why_no_kernels,
             "limits": self._limits and asdict(self._limits),
-            "bytes": {"position": self._place_bytes, "state": self._row_bytes},
+            "bytes": {"position": self._token_bytes, "state": self._row_bytes},
             "counts": asdict(self.counts),
         }
 
@@ -174,16 +174,16 @@ class Engine:
                 packed.restore()
             self._why_plain = _reason(error)
             return None
-        self._place_bytes, self._row_bytes = cache.bytes_per_token(), cache.bytes_per_row()
+        self._token_bytes, self._row_bytes = cache.bytes_per_token(), cache.bytes_per_row()
         return packed
 
-    def _fit_limits(self, packed: PackedModel, rows_a_prompt: int) -> Limits:
+    def _fit_limits(self, packed: PackedModel, rows_per_request: int) -> BatchLimits:
         share = _CPU_CACHE_SHARE_OF_FREE if packed.device.type == "cpu" else _GPU_CACHE_SHARE_OF_FREE
         budget = self._options.cache_bytes or int(free_bytes(packed.device) * share)
         sequences, step_tokens, longest_draft = (256, 4096, SHORT_CHUNK - 1) if packed.batched else (32, 512, 96)
         drafts = self._options.drafts and packed.supports_drafts
         # A draft is checked with a copy of the state to go back to.
-        row_bytes = self._row_bytes * (2 if drafts else 1) * rows_a_prompt
+        row_bytes = self._row_bytes * (2 if drafts else 1) * rows_per_request
         sequences = min(self._options.batch_size or sequences, max(1, budget // 2 // max(1, row_bytes)))
-        places = (budget - sequences * row_bytes) // max(1, self._place_bytes)
-        return Limits(sequences, step_tokens, longest_draft if drafts else 0, places)
+        capacity = (budget - sequences * row_bytes) // max(1, self._token_bytes)
+        return BatchLimits(sequences, step_tokens, longest_draft if drafts else 0, capacity)

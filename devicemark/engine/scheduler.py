@@ -24,15 +24,15 @@ _STEPS_BETWEEN_TRIMS = 64
 
 
 @dataclass(frozen=True)
-class Limits:
+class BatchLimits:
     sequences: int
     step_tokens: int
     longest_draft: int
-    cache_places: int
+    cache_tokens: int
 
 
 @dataclass
-class Counts:
+class StepStats:
     steps: int = 0
     step_seconds: float = 0
     # A chunk is one sequence's part of a step.
@@ -46,7 +46,7 @@ class Counts:
     drafts_accepted: int = 0
     most_sequences: int = 0
     out_of_memory: int = 0
-    # Copied from the cache to a branch, and so not read again.
+    # Copied from the cache to a branch, and so not prefilled again.
     tokens_branched: int = 0
 
     def add_step(self, chunks: list[Chunk], seconds: float) -> None:
@@ -80,18 +80,18 @@ def greedy_choices(logits: torch.Tensor) -> list[int]:
     return torch.where(logits.gather(-1, picks[:, None])[:, 0].isfinite(), picks, -1).tolist()
 
 
-def most_sequences_a_request(requests: Sequence[TokenRequest]) -> int:
+def max_sequences_per_request(requests: Sequence[TokenRequest]) -> int:
     return 1 + max(len(request.branch_points) for request in requests)
 
 
 class Scheduler:
     def __init__(
-        self, model: PackedModel, requests: Sequence[TokenRequest], limits: Limits, numerals: Numerals, counts: Counts
+        self, model: PackedModel, requests: Sequence[TokenRequest], limits: BatchLimits, numerals: Numerals, counts: StepStats
     ) -> None:
         self._model, self.limits, self._numerals, self._counts = model, limits, numerals, counts
         self._longest = max(request.max_length for request in requests)
         self._max_tokens = max(request.max_length - len(request.prompt) for request in requests)
-        self._rows_a_request = most_sequences_a_request(requests)
+        self._rows_per_request = max_sequences_per_request(requests)
         self._boundary = model.layout.rope_boundary or self._longest
         self._waiting = deque(_Sequence(request, list(request.prompt)) for request in requests)
         self._running: list[_Sequence] = []
@@ -112,14 +112,14 @@ class Scheduler:
                 self._shrink(error)
 
     def _open_cache(self) -> None:
-        needed = sum(self._full_size(sequence) for sequence in self._waiting)
-        if self._rows_a_request > 1:
-            needed = len(self._waiting) * self._rows_a_request * self._longest
-        rows = self.limits.sequences * self._rows_a_request
-        places = min(self.limits.cache_places, needed, rows * self._longest)
-        self._cache = Cache(max(places, self._longest) + len(self._prefix), rows + 1)
+        needed = sum(self._max_length(sequence) for sequence in self._waiting)
+        if self._rows_per_request > 1:
+            needed = len(self._waiting) * self._rows_per_request * self._longest
+        rows = self.limits.sequences * self._rows_per_request
+        capacity = min(self.limits.cache_tokens, needed, rows * self._longest)
+        self._cache = Cache(max(capacity, self._longest) + len(self._prefix), rows + 1)
         # Where every sequence can have its whole room from the start, none is ever moved.
-        self._first_room = self._longest if places == needed else _GROWTH
+        self._first_slot_size = self._longest if capacity == needed else _GROWTH
         self._prefix_slot = self._cache.open(len(self._prefix))
         for at in range(0, len(self._prefix), self.limits.step_tokens):
             self._model.step(
@@ -127,13 +127,13 @@ class Scheduler:
             )
 
     def _shrink(self, error: Exception) -> None:
-        """Halve everything. Running sequences keep their tokens, and are read in again."""
+        """Halve everything. Running sequences keep their tokens, and are prefilled again."""
         old = self.limits
         self.limits = replace(
             old,
             sequences=max(1, min(old.sequences, len(self._running) or old.sequences) // 2),
             step_tokens=max(16, old.step_tokens // 2),
-            cache_places=max(self._longest, min(old.cache_places, self._cache.capacity) // 2),
+            cache_tokens=max(self._longest, min(old.cache_tokens, self._cache.capacity) // 2),
         )
         if self.limits == old:
             raise no_memory_left() from error
@@ -141,7 +141,7 @@ class Scheduler:
         self._waiting.extendleft(reversed(self._running))
         self._running = []
 
-    def _full_size(self, sequence: _Sequence) -> int:
+    def _max_length(self, sequence: _Sequence) -> int:
         return len(sequence.request.prompt) + sequence.request.max_tokens
 
     def _can_hold(self, size: int, held: int) -> bool:
@@ -155,14 +155,14 @@ class Scheduler:
         expected = (self._generated + self._max_tokens // 4) // (self._finished + 1)
 
         def likely_size(sequence: _Sequence) -> int:
-            return min(self._full_size(sequence), len(sequence.tokens) + expected)
+            return min(self._max_length(sequence), len(sequence.tokens) + expected)
 
-        promised = sum(map(likely_size, self._running))
+        committed = sum(map(likely_size, self._running))
         while self._waiting and len(self._running) < self.limits.sequences:
             sequence = self._waiting[0]
-            size = min(self._full_size(sequence), len(sequence.tokens) + self._first_room)
-            promised += likely_size(sequence)
-            if self._running and not (promised <= self._cache.capacity and self._can_hold(size, 0)):
+            size = min(self._max_length(sequence), len(sequence.tokens) + self._first_slot_size)
+            committed += likely_size(sequence)
+            if self._running and not (committed <= self._cache.capacity and self._can_hold(size, 0)):
                 return
             self._start(sequence, size, self._prefix_slot, len(self._prefix))
 
@@ -177,12 +177,12 @@ class Scheduler:
         self._running.append(sequence)
 
     def _branch(self, parent: _Sequence, requests: list[TokenRequest]) -> None:
-        """A branch takes a copy of its parent's cache. Where that cannot be, it is read in like any prompt."""
+        """A branch takes a copy of its parent's cache. Where that cannot be, it is prefilled like any prompt."""
         branches = [_Sequence(request, list(request.prompt)) for request in requests]
         self._waiting.extendleft(branches)
         for branch in branches:
             shared = min(parent.cached, len(os.path.commonprefix([parent.tokens, branch.tokens[:-1]])))
-            size = min(self._full_size(branch), len(branch.tokens) + self._first_room)
+            size = min(self._max_length(branch), len(branch.tokens) + self._first_slot_size)
             # A recurrent state cannot be taken back to an earlier token.
             can_copy = not parent.past_rope_boundary and (shared == parent.cached or not self._cache.states)
             if can_copy and len(self._cache.slots) < self._cache.rows and self._can_hold(size, 0):
@@ -191,7 +191,7 @@ class Scheduler:
 
     def _reserve(self, sequence: _Sequence, end: int) -> bool:
         if end > sequence.slot.size:
-            size = min(self._full_size(sequence), end + max(_GROWTH, end // 4))
+            size = min(self._max_length(sequence), end + max(_GROWTH, end // 4))
             if not self._can_hold(size, sequence.slot.size):
                 return False
             self._cache.grow(sequence.slot, size)
@@ -201,7 +201,7 @@ class Scheduler:
         ready = [sequence for sequence in self._running if self._reserve(sequence, len(sequence.tokens))]
         # Branches past the limit keep their cache, and wait.
         ready = ready[: self.limits.sequences]
-        # One row cannot mix the two rotations. A sequence that crosses is read in again, whole, as generate() does.
+        # One row cannot mix the two rotations. A sequence that crosses is prefilled again, whole, as generate() does.
         if beyond := [sequence for sequence in ready if len(sequence.tokens) > self._boundary]:
             for sequence in beyond:
                 if not sequence.past_rope_boundary:
@@ -209,7 +209,7 @@ class Scheduler:
                     return [(sequence, Chunk(sequence.slot, 0, list(sequence.tokens), 1))]
             ready = beyond
         decoding = [sequence for sequence in ready if len(sequence.tokens) - sequence.cached == 1]
-        reading = [sequence for sequence in ready if len(sequence.tokens) - sequence.cached > 1]
+        prefilling = [sequence for sequence in ready if len(sequence.tokens) - sequence.cached > 1]
         room = self.limits.step_tokens
         plan = []
         for sequence in decoding:
@@ -220,25 +220,25 @@ class Scheduler:
             plan.append(
                 (sequence, Chunk(sequence.slot, sequence.cached, [sequence.tokens[-1], *draft], 1 + len(draft)))
             )
-        for sequence in reading if self._model.supports_ragged_chunks else reading[:_RECURRENT_PROMPTS]:
+        for sequence in prefilling if self._model.supports_ragged_chunks else prefilling[:_RECURRENT_PROMPTS]:
             if tokens := sequence.tokens[sequence.cached : sequence.cached + room]:
                 room -= len(tokens)
                 is_last = sequence.cached + len(tokens) == len(sequence.tokens)
                 plan.append((sequence, Chunk(sequence.slot, sequence.cached, tokens, int(is_last))))
         return plan
 
-    def _draft(self, sequence: _Sequence, room: int, company: int) -> list[int]:
+    def _draft(self, sequence: _Sequence, room: int, batch_size: int) -> list[int]:
         if sequence.drafter is None:
             return []
         length = len(sequence.tokens)
-        end = self._full_size(sequence) - 1
+        end = self._max_length(sequence) - 1
         if not sequence.past_rope_boundary:
             end = min(end, self._boundary)
         # The step must end where a branch begins, or a recurrent state would be past it.
         ahead = [point - len(sequence.reply) for point in sequence.request.branch_points]
         end = min([end, *(length + tokens - 1 for tokens in ahead if tokens > 0)])
         # A CPU step of a few tokens is bound by memory, and a GPU step nearly always is: a wrong guess is then cheap.
-        cheap = self._model.batched or company <= 4
+        cheap = self._model.batched or batch_size <= 4
         draft = sequence.drafter.propose(min(self.limits.longest_draft, room, end - length), cheap)
         return draft if self._reserve(sequence, length + len(draft)) else draft[: sequence.slot.size - length]
 
@@ -263,7 +263,7 @@ class Scheduler:
             yield Finished(sequence.request, sequence.request.reply(sequence.reply))
         for sequence, chunk in plan:
             if sequence.cached < chunk.end and self._cache.states:
-                # The state has taken in a wrong guess. The next step reads the right tokens again, with the new one.
+                # The state has taken in a wrong guess. The next step feeds the right tokens again, with the new one.
                 self._cache.restore_state(sequence.slot)
                 sequence.cached = chunk.position
             if chunk.logits_to_keep and sequence.request.branch_points:
@@ -273,7 +273,7 @@ class Scheduler:
             self._cache.close(sequence.slot)
 
     def _advance(self, sequence: _Sequence, chunk: Chunk, chosen: list[int]) -> bool:
-        """Keep the model's own choices for as long as the draft foresaw them. Returns whether the reply ended."""
+        """Keep the model's own choices for as long as the draft predicted them. Returns whether the reply ended."""
         draft = chunk.tokens[len(chunk.tokens) - len(chosen) + 1 :]
         self._counts.drafted += len(draft)
         sequence.cached = chunk.end - len(draft)

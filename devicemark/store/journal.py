@@ -54,8 +54,10 @@ def _lines(replies: Replies) -> list[Json]:
 def _parse(line: str) -> tuple[ItemId, Reply] | None:
     try:
         fields = json.loads(line)
-        item, reply = (str(fields["test"]), str(fields["key"])), Reply.from_json(fields)
+        item, reply = (fields["test"], str(fields["key"])), Reply.from_json(fields)
     except (ValidationError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+    if not isinstance(item[0], str):
         return None
     if reply.loglikelihoods:
         return (item, reply) if reply.tokens is not None and reply.truncated is not None else None

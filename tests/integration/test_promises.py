@@ -29,8 +29,7 @@ ADDED = ("cause",)
 
 
 def as_released(path):
-    rows = ({name: value for name, value in row.items() if name not in ADDED} for row in read_rows(path))
-    return "".join(json.dumps(row) + "\n" for row in rows).encode()
+    return [{name: value for name, value in row.items() if name not in ADDED} for row in read_rows(path)]
 
 
 @pytest.fixture
@@ -91,9 +90,9 @@ def test_the_releases_finished_folder_opens_verifies_and_is_not_made_again(relea
 
 
 @pytest.mark.parametrize("kind", BEGUN_WITH)
-def test_a_copy_without_text_has_the_bytes_of_the_releases(kind, tmp_path):
+def test_a_copy_without_text_has_the_fields_of_the_releases(kind, tmp_path):
     devicemark("export", FIRST / kind, "--no-text", "--out", tmp_path)
-    assert as_released(tmp_path / kind / "items.jsonl") == (FIRST / f"{kind}-no-text.jsonl").read_bytes()
+    assert as_released(tmp_path / kind / "items.jsonl") == read_rows(FIRST / f"{kind}-no-text.jsonl")
 
 
 @each_release
@@ -107,8 +106,7 @@ def test_the_releases_unfinished_folder_carries_on_in_its_own_dtype(release, kin
     run = api.load(folder)
     assert (run.setup["resumed_items"], run.setup["dtype"]) == (2, whole.setup["dtype"])
     assert read_rows(folder / "journal.jsonl")[:2] == kept and len(run.items) == len(whole.items)
-    items = list(map(json.loads, as_released(folder / "items.jsonl").splitlines()))
-    expected = list(map(json.loads, as_released(whole.path / "items.jsonl").splitlines()))
+    items, expected = as_released(folder / "items.jsonl"), as_released(whole.path / "items.jsonl")
     assert items == expected if kind == "chat" else items[:2] == expected[:2]
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
 

@@ -8,9 +8,10 @@ from support.commands import CASES, devicemark, finish, journal_length, read_row
 from support.thinker import BATTERY, CAP
 
 import devicemark as api
-from devicemark.core.config import RunConfig
+from devicemark.core.config import RunIdentity
+from devicemark.core.reply import Reply
 from devicemark.store import writer
-from devicemark.store.setup_file import read_setup
+from devicemark.store.setup_file import read_config, read_setup
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 ITEMS = 60
@@ -53,10 +54,10 @@ def test_a_killed_run_carries_on(name, code, long_run, tmp_path):
 def test_the_time_spent_on_kept_replies_is_on_disk_before_any_kill(monkeypatch, tmp_path):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(writer, "time", clock)
-    with writer.FolderWriter(writer.Claim(tmp_path, {"model": "m"})) as folder:
-        folder.begin(RunConfig.model_validate(read_setup(CASES / "format-1")).model_copy(update={"timings": None}))
+    with writer.FolderWriter(writer.Target(tmp_path, RunIdentity(model="m"))) as folder:
+        folder.begin(read_config(CASES / "format-1").model_copy(update={"timings": None}))
         clock.now = 600
-        folder.append([{"test": "math", "key": "1", "reply": "2"}])
+        folder.append({("math", "1"): Reply("2")})
         assert read_setup(tmp_path)["timings"]["seconds"] == 600
 
 
@@ -76,7 +77,7 @@ def test_a_folder_is_never_taken_over_by_another_run(thinkers, tiny_run, tmp_pat
     for other in (["--thinking", "on"], ["--max-tokens", 9], ["--dtype", "bfloat16"], ["--limit", 1]):
         assert "--name" in refusal(*tiny_run, "--model", model, *other)
     (model / "chat_template.jinja").write_text("Hello " + (model / "chat_template.jinja").read_text())
-    assert "template was" in refusal(*tiny_run, "--model", model)
+    assert "template_sha256 was" in refusal(*tiny_run, "--model", model)
     assert {path.name: path.read_bytes() for path in (tmp_path / "run").iterdir()} == before
 
 

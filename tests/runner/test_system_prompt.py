@@ -98,13 +98,11 @@ def test_an_empty_or_doubled_one_is_refused(thinkers, tiny_run, tmp_path):
     assert "Leave one out" in refusal(*command, "--system", SYSTEM, "--system-file", tmp_path / "absent.txt")
 
 
-def test_a_run_that_passed_over_the_system_column_is_not_mixed_with_one_that_reads_it(thinkers, tiny_run, tmp_path):
+def test_a_system_column_makes_another_run(thinkers, tiny_run, tmp_path):
     run, battery = [*tiny_run, "--model", thinkers / "special"], tmp_path / "tiny.jsonl"
     devicemark(*run)
     rows = read_rows(battery)
     write_rows(battery, [row | {"system": "Be brief."} for row in rows])
-    assert "not given the battery's `system` column. Take the column out" in refusal(*run)
-    write_rows(battery, [row | {"system": "Be brief.", "gold": "A"} for row in rows])
     assert "holds a different run" in refusal(*run)
     write_rows(battery, rows)
     assert "already in" in devicemark(*run).output

@@ -58,7 +58,7 @@ def test_figures_with_floats_or_fields_of_their_own(theirs):
 @pytest.mark.parametrize("cap", ["4096", {"math": 4096}])
 def test_a_cap_that_is_no_number_is_read_from_the_figures(cap, theirs):
     edit_json(theirs / "setup.json", max_tokens=cap)
-    assert read_folder(theirs).setup.max_tokens == 4096
+    assert read_folder(theirs).config.max_tokens == 4096
 
 
 def test_runs_on_other_prompts_are_never_ranked_together(theirs, tmp_path):
