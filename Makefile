@@ -2,16 +2,21 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
+
+.PHONY: demo test test-all lint
 
 demo: .venv/installed
 	$(BIN)/devicemark run --model HuggingFaceTB/SmolLM2-135M-Instruct --battery fresh --limit 9 --max-tokens 1024 --name demo
 	$(BIN)/python runs/demo/recompute.py
 
-test: .venv/installed-for-tests
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
+test: .venv/installed-test
+	$(PYTEST) -m "not slow" --ignore tests/integration
 
-lint: .venv/installed-for-tests
+test-all: test .venv/installed-test-all
+	$(PYTEST) -m slow
+
+lint: .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -22,6 +27,6 @@ lint: .venv/installed-for-tests
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/installed-for-tests: .venv/installed
-	$(INSTALL) --editable ".[test]"
+.venv/installed-%: .venv/installed
+	$(INSTALL) --editable ".[$*]"
 	touch $@

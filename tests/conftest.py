@@ -1,5 +1,7 @@
+import hashlib
 import os
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 import filelock
@@ -10,12 +12,24 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("LLAMA_ARG_THREADS", "1")
 os.environ |= {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 pytest.register_assert_rewrite("support")
+ROOT = Path(__file__).parents[1]
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--no-skips", action="store_true", help="Fail a test that would skip for want of data or a program."
     )
+
+
+# These need the real data sets, another program or a process of their own.
+_SLOW_FIXTURES = {"data_dir", "llama_server", "hub"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "integration" or _SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -49,15 +63,12 @@ def shared_workers(request, lasting_workers):
         yield
 
 
-@pytest.fixture(scope="session")
-def built_once(tmp_path_factory, worker_id):
-    """A folder that the first test to need it fills, for all the workers."""
-    root = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
-
+def _builder(root):
     def build(name, fill):
         with filelock.FileLock(root / f"{name}.lock"):
             if not (root / f"{name}.done").exists():
-                (root / name).mkdir(exist_ok=True)
+                shutil.rmtree(root / name, ignore_errors=True)
+                (root / name).mkdir()
                 fill(root / name)
                 (root / f"{name}.done").touch()
         return root / name
@@ -66,10 +77,28 @@ def built_once(tmp_path_factory, worker_id):
 
 
 @pytest.fixture(scope="session")
-def thinkers(built_once):
+def built_once(tmp_path_factory, worker_id):
+    """A folder that the first test to need it fills, for all the workers."""
+    return _builder(tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent)
+
+
+@pytest.fixture(scope="session")
+def cached_model():
+    """As `built_once`, but kept between test runs. Only for what the tests' helpers make without devicemark."""
+    from devicemark.chat.families import PROBE_QUESTION
+
+    sources = [path.read_bytes() for path in sorted((ROOT / "tests/support").glob("*.py"))]
+    versions = [version(name) for name in ("torch", "transformers", "tokenizers")]
+    key = hashlib.sha256(repr([sources, versions, PROBE_QUESTION]).encode()).hexdigest()[:12]
+    (root := ROOT / ".cache/test-models" / key).mkdir(parents=True, exist_ok=True)
+    return _builder(root)
+
+
+@pytest.fixture(scope="session")
+def thinkers(cached_model):
     from support.thinker import train
 
-    return built_once("thinkers", train)
+    return cached_model("thinkers", train)
 
 
 @pytest.fixture

@@ -19,4 +19,4 @@ jobs:
           environment-name: llama
           create-args: --channel conda-forge python=3.11 llama.cpp=*=cpu*
       - run: make lint
-      - run: make test
+      - run: make test-all

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from devicemark.cli import help
 from devicemark.core.option import Option, Options, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,7 +26,9 @@ def takes(
                     how = {"required": True} if name in required else _default(getattr(group, name))
                     how |= _value(declared) | {"multiple": name in many}
                     text = f"{declared.help} May be repeated." if name in many else declared.help
-                    command = click.option(flag(name), help=text, **how)(command)
+                    command = click.option(flag(name), cls=help.Option, section=group.section, help=text, **how)(
+                        command
+                    )
         return command
 
     return apply

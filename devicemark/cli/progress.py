@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import click
 
-from devicemark import tasks
 from devicemark.core.result import Tally
 from devicemark.store import recompute
 from devicemark.support.errors import counted
@@ -37,11 +36,11 @@ class Progress(Reporter):
         self.say(f"Warning: {text}")
 
     def begin(self, title: str, total: int, resumed: int, max_tokens: int | None) -> None:
-        self._total, self._resumed, self._tokens = total, resumed, 0
+        self._total, self._resumed, self._max_tokens, self._tokens = total, resumed, max_tokens, 0
         self._tallies: dict[str, list[Tally]] = {}
         self._start = self._shown = time.monotonic()
-        carrying_on = f", carrying on after {resumed}" if resumed else ""
-        self.say(f"{title}: {counted(total, 'item')}{carrying_on}.")
+        resuming = f", resuming after {resumed}" if resumed else ""
+        self.say(f"{title}: {counted(total, 'item')}{resuming}.")
         if sys.stderr.isatty():
             from rich import console, progress
 
@@ -54,7 +53,7 @@ class Progress(Reporter):
         self._tokens += count
         self._show_if_due()
 
-    def item(self, name: str, tally: Tally, tokens: int | None) -> None:
+    def item(self, name: str, tally: Tally) -> None:
         with self._lock:
             self._tallies.setdefault(name, []).append(tally)
         self._show_if_due()
@@ -80,9 +79,20 @@ class Progress(Reporter):
                 self.say(self._line())
 
     def _line(self) -> str:
-        seconds, new = max(time.monotonic() - self._start, 1e-3), self._done - self._resumed
-        left = timedelta(seconds=round(seconds / new * (self._total - self._done))) if new else "?"
-        scores = (f"{tasks.title(test)} {recompute.accuracy(rows):.0%}" for test, rows in self._tallies.items())
-        return ", ".join(
-            [f"{self._done}/{self._total}", f"{self._tokens / seconds:.0f} tok/s", f"{left} left", *scores]
-        )
+        from devicemark.tasks import title
+
+        rate, done = self._tokens / max(time.monotonic() - self._start, 1e-3), self._done
+        line = f"{done} of {self._total} done, {rate:.0f} tok/s"
+        left = tokens_left(self._tokens, done - self._resumed, self._total - done, self._max_tokens)
+        if left and rate:
+            line += f", {'about' if done > self._resumed else 'at most'} {timedelta(seconds=round(left / rate))} left"
+        scores = [f"{title(name)} {100 * recompute.accuracy(tallies):.0f}" for name, tallies in self._tallies.items()]
+        return f"{line}. Scores so far: {', '.join(scores)}" if scores else line
+
+
+def tokens_left(generated: int, finished: int, unfinished: int, max_tokens: int | None) -> float | None:
+    """Short replies end first, so their mean length is too low. All the tokens so far, per finished reply, is not."""
+    estimates = [generated / finished * unfinished] if finished else []
+    if max_tokens and unfinished:
+        estimates.append(max(max_tokens * (finished + unfinished) - generated, 0))
+    return min(estimates, default=None)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -49,6 +49,9 @@ def flag(name: str) -> str:
 @dataclass(frozen=True)
 class Options:
     """A group of options, checked before any work starts."""
+
+    # The heading in `--help`.
+    section: ClassVar[str]
 
     def __post_init__(self) -> None:
         for one in fields(self):

@@ -12,6 +12,8 @@ DEFAULT_OUT = "runs"
 
 @dataclass(frozen=True)
 class ModelOptions(Options):
+    section = "Model"
+
     model: str = option(
         "",
         "M",
@@ -24,15 +26,23 @@ class ModelOptions(Options):
 
 @dataclass(frozen=True)
 class FolderOptions(Options):
+    section = "Output"
+
     name: str | None = option(None, "NAME", "The folder's name. Default: from the model and the settings.")
     out: str = option(DEFAULT_OUT, "DIR", "Where the run's folder is made.", local=True)
 
 
 @dataclass(frozen=True)
 class ChatOptions(Options):
-    thinking: str = option("off", None, "`both` makes two rows and compares them.", choices=("off", "on", "both"))
+    section = "Generation"
+
+    thinking: str = option(
+        "off", None, "Whether the model thinks. `both` makes two runs and compares them.", choices=("off", "on", "both")
+    )
     max_tokens: int = option(PROTOCOL_CAP, "N", "The cap on a reply's tokens, thinking included.", number=int)
-    thinking_mode: str | None = option(None, None, "Override the mode that the template shows.", choices=THINKING_MODES)
+    thinking_mode: str | None = option(
+        None, None, "Override the thinking mode that the template shows.", choices=THINKING_MODES
+    )
     markers: tuple[str, str] | None = option(None, "OPEN CLOSE", "Override the thinking markers.")
 
     def __post_init__(self) -> None:
@@ -43,6 +53,8 @@ class ChatOptions(Options):
 
 @dataclass(frozen=True)
 class BudgetOptions(Options):
+    section = "Generation"
+
     thinking_budget: str | None = option(
         None, "N,N,none", "Close the thought after N tokens. Several make a sweep, and `none` is no budget."
     )
@@ -74,6 +86,8 @@ class BudgetOptions(Options):
 
 @dataclass(frozen=True)
 class SystemOptions(Options):
+    section = "Generation"
+
     system: str | None = option(
         None, "TEXT", "A system prompt. On a published battery it makes a partial run.", local=True
     )
@@ -82,6 +96,8 @@ class SystemOptions(Options):
 
 @dataclass(frozen=True)
 class BatteryOptions(Options):
+    section = "Battery"
+
     battery: str = option(
         DEFAULT_BATTERY,
         "B",
@@ -99,16 +115,18 @@ class BatteryOptions(Options):
 
 @dataclass(frozen=True)
 class LikelihoodOptions(Options):
-    only: str | None = option(None, "A,B", "Likelihood: only these benchmarks of the suite.")
-    add_bos: bool = option(False, None, "Likelihood: start every context with the BOS token.")
-    context: int | None = option(None, "N", "Likelihood: cut contexts to N tokens.", number=int)
-    model_type: str | None = option(
-        None, None, "Likelihood: the model's type in the board's tables.", choices=("base", "instruct")
-    )
+    section = "Likelihood suites, for base models"
+
+    only: str | None = option(None, "A,B", "Only these benchmarks of the suite.")
+    add_bos: bool = option(False, None, "Start every context with the BOS token.")
+    context: int | None = option(None, "N", "Cut contexts to N tokens.", number=int)
+    model_type: str | None = option(None, None, "The model's type in the board's tables.", choices=("base", "instruct"))
 
 
 @dataclass(frozen=True)
 class RuntimeOptions(Options):
+    section = "Runtime"
+
     backend: str | None = option(
         None,
         None,
@@ -118,14 +136,14 @@ class RuntimeOptions(Options):
     dtype: str | None = option(
         None,
         None,
-        "Default: what is fast on the device, and float32 for a likelihood suite.",
+        "The weights' type. Default: what is fast on the device, and float32 for a likelihood suite.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     device: str | None = option(None, "D", "cpu, cuda, cuda:1 or mps. Default: the fastest.", local=True)
     plain: bool = option(False, None, "Use transformers' generate() instead of the engine.")
     no_kernels: bool = option(False, None, "Use torch's operators instead of the compiled CPU kernels.")
     llama_server: str | None = option(
-        None, "PATH", "Default: $DEVICEMARK_LLAMA_SERVER, else the one on PATH.", local=True
+        None, "PATH", "The llama-server program. Default: $DEVICEMARK_LLAMA_SERVER, else the one on PATH.", local=True
     )
     executorch_python: str | None = option(
         None, "PATH", "The Python that has ExecuTorch. Default: $DEVICEMARK_EXECUTORCH_PYTHON, else ours.", local=True
@@ -136,19 +154,26 @@ class RuntimeOptions(Options):
 
 @dataclass(frozen=True)
 class ServerOptions(Options):
+    section = "Server"
+
     server: str | None = option(None, "URL", "An OpenAI-style server. Its key comes from $DEVICEMARK_API_KEY.")
-    concurrency: int | None = option(None, "N", "Server: requests at once.", number=int)
+    concurrency: int | None = option(None, "N", "The most requests at once.", number=int)
     route: str | None = option(
-        None, None, "Server: token ids or chat. Default: token ids where possible.", choices=("auto", "tokens", "chat")
+        None,
+        None,
+        "Send token ids or chat messages. Default: token ids where possible.",
+        choices=("auto", "tokens", "chat"),
     )
     tokenizer: str | None = option(None, "M", "The Hub id or folder of the tokenizer, for a server or a .pte.")
 
 
 @dataclass(frozen=True)
 class ScoreOptions(SystemOptions):
-    """For `score`: what the user says of replies that were made elsewhere."""
+    """For `score`: what the user states about replies that were made elsewhere."""
 
-    name: str | None = option(None, "NAME", "The row's name, and its folder's. Needed for a file of replies.")
+    section = "Replies"
+
+    name: str | None = option(None, "NAME", "The run's name, and its folder's. Needed for a file of replies.")
     thinking: str | None = option(
         None,
         None,
@@ -164,12 +189,19 @@ class ScoreOptions(SystemOptions):
 
 @dataclass(frozen=True)
 class ReplayOptions(Options):
+    section = "Model that checks the replies"
+
     model: str | None = option(None, "M", "The model that reads the replies: a Hub id, a folder or a GGUF.")
     revision: str | None = option(None, "R", "A branch, tag or commit on the Hub.")
     trust_remote_code: bool = option(False, None, "Run Python code that comes with the model.")
     sample: int | None = option(None, "N", "Read only N replies, drawn anew each time.", number=int)
     dtype: str | None = option(
-        None, None, "Default: float32. 16 bits need a wider tolerance.", choices=("float32", "bfloat16", "float16")
+        None,
+        None,
+        "The weights' type. Default: float32, as 16 bits need a wider tolerance.",
+        choices=("float32", "bfloat16", "float16"),
     )
     device: str | None = option(None, "D", "cpu, cuda, cuda:1 or mps. Default: the fastest.")
-    llama_server: str | None = option(None, "PATH", "Default: $DEVICEMARK_LLAMA_SERVER, else the one on PATH.")
+    llama_server: str | None = option(
+        None, "PATH", "For a GGUF. Default: $DEVICEMARK_LLAMA_SERVER, else the one on PATH."
+    )

@@ -18,7 +18,7 @@ from devicemark.engine.layout import Unsupported
 from devicemark.engine.memory import free_bytes, is_out_of_memory, no_memory_left, return_freed_memory
 from devicemark.engine.packed import PackedModel
 from devicemark.engine.plain import generate_plainly, padding_is_harmless
-from devicemark.engine.scheduler import StepStats, BatchLimits, Scheduler, max_sequences_per_request
+from devicemark.engine.scheduler import BatchLimits, Scheduler, StepStats, max_sequences_per_request
 from devicemark.engine.selfcheck import check_packed, plain_logits, sample_sequences
 from devicemark.engine.upcast import store_in_float32
 from devicemark.support.data import Json

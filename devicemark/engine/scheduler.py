@@ -86,7 +86,12 @@ def max_sequences_per_request(requests: Sequence[TokenRequest]) -> int:
 
 class Scheduler:
     def __init__(
-        self, model: PackedModel, requests: Sequence[TokenRequest], limits: BatchLimits, numerals: Numerals, counts: StepStats
+        self,
+        model: PackedModel,
+        requests: Sequence[TokenRequest],
+        limits: BatchLimits,
+        numerals: Numerals,
+        counts: StepStats,
     ) -> None:
         self._model, self.limits, self._numerals, self._counts = model, limits, numerals, counts
         self._longest = max(request.max_length for request in requests)

@@ -87,7 +87,7 @@ def _generate(job: Job, runs: dict[FolderWriter, PlannedRun], reporter: Reporter
 
     def report(writer: FolderWriter, item: ItemId, reply: Reply) -> None:
         tally = recompute.tally(runs[writer].grade(item, reply))
-        reporter.item(names.get(writer, item[0]), tally, reply.generated_tokens)
+        reporter.item(names.get(writer, item[0]), tally)
 
     def grade(writer: FolderWriter, replies: Replies) -> None:
         for item, reply in replies.items():

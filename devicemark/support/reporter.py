@@ -13,7 +13,7 @@ class Reporter:
 
     def tokens(self, count: int) -> None: ...
 
-    def item(self, name: str, tally: tuple[int, ...], tokens: int | None) -> None:
+    def item(self, name: str, tally: tuple[int, ...]) -> None:
         """An item has its verdict, a resumed one too. It is called from the thread that grades."""
 
     def end(self) -> None: ...

@@ -1,11 +1,15 @@
 """`prompts`, `score`, `verify` and `compare` give in Python what their commands print."""
 
+import inspect
 import json
+import subprocess
+import sys
 
 import pytest
-from support.commands import as_json, devicemark
+from support.commands import CASES, as_json, devicemark
 
 import devicemark as api
+from devicemark.cli import cli
 
 
 @pytest.fixture
@@ -40,3 +44,37 @@ def test_a_doubtful_battery_is_warned_of(tmp_path):
     (tmp_path / "capitals.csv").write_text("test,prompt,gold\nmath,Capital of France?,Paris\n")
     with pytest.warns(UserWarning, match="math"):
         api.prompts(tmp_path / "capitals.csv")
+
+
+def test_the_public_api():
+    assert set(api.__all__) >= {"DevicemarkError", "RunFolder", "RunStopped", "__version__", "load", "run", "score"}
+    shared = {"battery", "battery_seed", "data_dir", "limit", "max_tokens", "model", "name", "out", "thinking"}
+    running = {"backend", "batch_size", "device", "dtype", "revision", "server", "trust_remote_code"}
+    assert set(inspect.signature(api.run).parameters) >= shared | running
+    assert set(inspect.signature(api.score).parameters) >= shared | {"replies", "prompt_opens_thought"}
+    with pytest.raises(api.DevicemarkError, match="--limit"):
+        api.run("any", limit=0)
+
+
+@pytest.mark.slow
+def test_a_program_written_against_the_release_still_runs(tmp_path):
+    said = subprocess.run(
+        [sys.executable, CASES / "release-0.3.0" / "program.py", tmp_path], capture_output=True, text=True
+    )
+    assert (said.returncode, said.stdout) == (0, f"ran on {api.__version__}\n"), said.stderr
+
+
+def test_every_flag_that_the_release_documents_is_kept():
+    promised = json.loads((CASES / "release-0.3.0" / "flags.json").read_text())
+    assert len(promised) == 11
+    for command, flags in promised.items():
+        assert set(flags.split()) <= {flag for option in cli.commands[command].params for flag in option.opts}
+
+
+def test_python_takes_every_option_of_the_command():
+    for function in (api.run, api.score, api.prompts):
+        assert set(inspect.signature(function).parameters) == {
+            one.name for one in cli.commands[function.__name__].params
+        }
+    with pytest.raises(TypeError, match="max_token"):
+        api.run("any", max_token=5)

@@ -1,18 +1,13 @@
-"""What a release promises to later ones. These expectations are added to, and never changed."""
+"""Folders that each release wrote open, verify and resume. 0.1.0 is 168aba0, and 0.3.0 is b197ba9."""
 
-import inspect
 import json
-import runpy
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from support.commands import CASES, SMOLLM, as_json, devicemark, edit_json, read_rows, refusal, write_rows
 
 import devicemark as api
-from devicemark.cli import cli
+from devicemark.version import FORMAT_VERSION
 
 # What each release itself wrote, with the commands that began its runs.
 RELEASES = [CASES / "release-0.1.0", CASES / "release-0.2.0", CASES / "release-0.3.0"]
@@ -37,21 +32,12 @@ def format_1(tmp_path):
     return shutil.copytree(CASES / "format-1", tmp_path / "run")
 
 
-def test_the_public_api():
-    assert set(api.__all__) >= {"DevicemarkError", "RunFolder", "RunStopped", "__version__", "load", "run", "score"}
-    shared = {"battery", "battery_seed", "data_dir", "limit", "max_tokens", "model", "name", "out", "thinking"}
-    running = {"backend", "batch_size", "device", "dtype", "revision", "server", "trust_remote_code"}
-    assert set(inspect.signature(api.run).parameters) >= shared | running
-    assert set(inspect.signature(api.score).parameters) >= shared | {"replies", "prompt_opens_thought"}
-    with pytest.raises(api.DevicemarkError, match="--limit"):
-        api.run("any", limit=0)
-
-
 def test_a_finished_run_of_format_1_opens_whole(format_1):
     assert api.load(format_1).items == read_rows(CASES / "format-1/items.jsonl")
     devicemark("verify", format_1)
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_of_format_1_carries_on(format_1):
     before = api.load(format_1)
     for name in ("scores.json", "items.jsonl"):
@@ -63,26 +49,24 @@ def test_an_unfinished_run_of_format_1_carries_on(format_1):
     assert [row["answer"] for row in after.items] == [row["answer"] for row in before.items]
 
 
-def test_a_program_written_against_the_release_still_runs(tmp_path):
-    said = subprocess.run([sys.executable, RELEASES[2] / "program.py", tmp_path], capture_output=True, text=True)
-    assert (said.returncode, said.stdout) == (0, f"ran on {api.__version__}\n"), said.stderr
-
-
-def test_every_flag_that_the_release_documents_is_kept():
-    promised = json.loads((RELEASES[2] / "flags.json").read_text())
-    assert len(promised) == 11
-    for command, flags in promised.items():
-        assert set(flags.split()) <= {flag for option in cli.commands[command].params for flag in option.opts}
-
-
 @each_release
 @pytest.mark.parametrize("kind", BEGUN_WITH)
-def test_the_releases_finished_folder_opens_verifies_and_is_not_made_again(release, kind, tmp_path):
+def test_the_releases_finished_folder_opens_and_verifies_unchanged(release, kind, tmp_path):
     folder = shutil.copytree(release / kind, tmp_path / kind)
     before = api.load(folder)
     assert before.items == read_rows(folder / "items.jsonl")
     assert before.setup == json.loads((folder / "setup.json").read_text())
     assert as_json("verify", folder)["folders"][0]["gaps"] == []
+    assert [file.read_bytes() for file in sorted(folder.iterdir())] == [
+        file.read_bytes() for file in sorted((release / kind).iterdir())
+    ]
+
+
+@pytest.mark.slow
+@each_release
+@pytest.mark.parametrize("kind", BEGUN_WITH)
+def test_the_releases_finished_folder_is_not_made_again(release, kind, tmp_path):
+    folder = shutil.copytree(release / kind, tmp_path / kind)
     assert "already in" in devicemark("run", *BEGUN_WITH[kind], "--out", tmp_path, "--name", kind).output
     assert as_released(folder / "items.jsonl") == as_released(release / kind / "items.jsonl")
     assert (folder / "scores.json").read_bytes() == (release / kind / "scores.json").read_bytes()
@@ -95,6 +79,7 @@ def test_a_copy_without_text_has_the_fields_of_the_releases(kind, tmp_path):
     assert as_released(tmp_path / kind / "items.jsonl") == read_rows(FIRST / f"{kind}-no-text.jsonl")
 
 
+@pytest.mark.slow
 @each_release
 @pytest.mark.parametrize("kind", BEGUN_WITH)
 def test_the_releases_unfinished_folder_carries_on_in_its_own_dtype(release, kind, tmp_path, monkeypatch):
@@ -105,6 +90,7 @@ def test_the_releases_unfinished_folder_carries_on_in_its_own_dtype(release, kin
     devicemark("run", *BEGUN_WITH[kind], "--out", tmp_path, "--name", kind)
     run = api.load(folder)
     assert (run.setup["resumed_items"], run.setup["dtype"]) == (2, whole.setup["dtype"])
+    assert (run.setup["format_version"], run.config.identity) == (FORMAT_VERSION, whole.config.identity)
     assert read_rows(folder / "journal.jsonl")[:2] == kept and len(run.items) == len(whole.items)
     items, expected = as_released(folder / "items.jsonl"), as_released(whole.path / "items.jsonl")
     assert items == expected if kind == "chat" else items[:2] == expected[:2]
@@ -125,26 +111,6 @@ def test_a_folder_of_an_earlier_scoring_version_is_sound_and_its_changed_verdict
     assert api.verify(folder, battery=RELEASES[2] / "own.csv")["gaps"] == []
 
 
-def test_python_takes_every_option_of_the_command():
-    for function in (api.run, api.score, api.prompts):
-        assert set(inspect.signature(function).parameters) == {
-            one.name for one in cli.commands[function.__name__].params
-        }
-    with pytest.raises(TypeError, match="max_token"):
-        api.run("any", max_token=5)
-
-
 def test_a_later_format_asks_for_an_upgrade(format_1):
     edit_json(format_1 / "setup.json", format_version=999)
     assert "Upgrade" in refusal("compare", format_1, format_1)
-
-
-def test_the_command_reference_is_current():
-    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools/write_cli_reference.py"))
-    assert tool["PAGE"].read_text("utf-8") == tool["reference"](), "run tools/write_cli_reference.py"
-
-
-def test_the_commands_that_only_read_folders_import_no_torch():
-    code = "import sys, devicemark.cli, devicemark.stats.compare, devicemark.report.board.site; print(*sys.modules)"
-    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "click" in modules and not {"torch", "transformers", "sympy"} & modules
