@@ -7,6 +7,7 @@ import click
 
 from devicemark.cli import help
 from devicemark.core.option import Option, Options, flag
+from devicemark.runtimes.table import RUNTIMES
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,7 +25,7 @@ def takes(
             for name, declared in reversed(group.declared().items()):
                 if name not in without:
                     how = {"required": True} if name in required else _default(getattr(group, name))
-                    how |= _value(declared) | {"multiple": name in many}
+                    how |= _value(name, declared) | {"multiple": name in many}
                     text = f"{declared.help} May be repeated." if name in many else declared.help
                     command = click.option(flag(name), cls=help.Option, section=group.section, help=text, **how)(
                         command
@@ -40,9 +41,9 @@ def _default(value: object) -> dict[str, Any]:
     return {"default": value, "show_default": bool(value)}
 
 
-def _value(declared: Option) -> dict[str, Any]:
-    if declared.choices:
-        return {"type": click.Choice(declared.choices, case_sensitive=False)}
+def _value(name: str, declared: Option) -> dict[str, Any]:
+    if choices := tuple(RUNTIMES) if name == "backend" else declared.choices:
+        return {"type": click.Choice(choices, case_sensitive=False)}
     if declared.number is int:
         return {"type": click.IntRange(min=0 if declared.may_be_zero else 1), "metavar": declared.metavar}
     if declared.number is float:

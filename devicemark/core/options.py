@@ -127,12 +127,8 @@ class LikelihoodOptions(Options):
 class RuntimeOptions(Options):
     section = "Runtime"
 
-    backend: str | None = option(
-        None,
-        None,
-        "Default: whichever the model's files are for.",
-        choices=("transformers", "gguf", "mlx", "litert", "onnx", "executorch"),
-    )
+    # Its choices are the rows of `runtimes.table.RUNTIMES`, and are checked when the runtime is opened.
+    backend: str | None = option(None, None, "What runs the model. Default: whichever its files are for.")
     dtype: str | None = option(
         None,
         None,

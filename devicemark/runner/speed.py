@@ -1,22 +1,19 @@
 """Speed by DeviceMark's method: warm, one sequence, no drafts, a 128-token prompt and 256 decoded tokens."""
 
 import statistics
-import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from devicemark.core.events import Failed, Finished
 from devicemark.core.metrics import Measurement
 from devicemark.core.options import ModelOptions, RuntimeOptions
-from devicemark.core.request import TokenRequest
 from devicemark.report.readme import readme
 from devicemark.runtimes import open_local
-from devicemark.runtimes.base import LocalBackend, TimesItself, Trial
+from devicemark.runtimes.table import RUNTIMES
 from devicemark.store.folder import RunFolder
 from devicemark.store.speeds import add_speed, other_artifact, ran_locally
 from devicemark.support import machine
-from devicemark.support.errors import DevicemarkError, RunStopped, counted
+from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.files import write_whole
 from devicemark.support.reporter import Reporter
 
@@ -32,10 +29,10 @@ def measure(
     reporter: Reporter,
     tokenizer: str | None = None,
 ) -> Measurement:
-    if run and ran_locally(run) and run.config.backend != "gguf":
-        if not model.revision and not Path(model.model).exists():
+    if run and ran_locally(run) and (entry := RUNTIMES.get(run.config.backend or "")):
+        if "revision" in entry.speed_inherits and not model.revision and not Path(model.model).exists():
             model = replace(model, revision=run.config.revision)
-        if not runtime.dtype and run.config.backend == "transformers":
+        if "dtype" in entry.speed_inherits and not runtime.dtype:
             runtime = replace(runtime, dtype=run.config.dtype)
     alone = replace(runtime, batch_size=1)
     with closing(
@@ -54,9 +51,9 @@ def measure(
             )
         backend.load()
         prompt = backend.encode(_FILLER)[:PROMPT_TOKENS]
-        _trial(backend, prompt, 8)
+        backend.trial(prompt, 8)
         reporter.say(f"Timing {counted(trials, 'trial')}.")
-        first, decode, memory = zip(*(_trial(backend, prompt, DECODED_TOKENS) for _ in range(trials)), strict=True)
+        first, decode, memory = zip(*(backend.trial(prompt, DECODED_TOKENS) for _ in range(trials)), strict=True)
         device = backend.describe().get("device")
         rates = [round(DECODED_TOKENS / seconds, 2) for seconds in decode]
         return Measurement(
@@ -81,21 +78,3 @@ def add_to_folder(run: RunFolder, new: Measurement) -> Measurement:
     if not run.is_foreign:
         write_whole(run.path / "README.md", readme(run))
     return merged
-
-
-def _trial(backend: LocalBackend, prompt: list[int], decoded: int) -> Trial:
-    if isinstance(backend, TimesItself):
-        return backend.trial(prompt, decoded)
-    memory = [0]
-
-    def seconds_for(tokens: int) -> float:
-        start = time.perf_counter()
-        for event in backend.generate([TokenRequest(prompt, tokens)]):
-            if isinstance(event, Failed):
-                raise RunStopped(f"The runtime gave no reply: {event.reason}")
-            if isinstance(event, Finished):
-                memory.append(backend.memory_in_use())
-        return time.perf_counter() - start
-
-    first = seconds_for(1)
-    return Trial(first, max(seconds_for(1 + decoded) - first, 1e-6), max(memory))

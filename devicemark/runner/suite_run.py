@@ -17,6 +17,7 @@ from devicemark.likelihood.suites import Suite
 from devicemark.runner.command import command_line
 from devicemark.runner.job import NewReplies
 from devicemark.runtimes.artifact import runtime_for
+from devicemark.runtimes.local import BackendArguments
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.runtimes.model_sources import open_files
 from devicemark.runtimes.transformers import TransformersBackend
@@ -43,7 +44,8 @@ def open_for_suite(
     files, given = in_memory or open_files(spec.model), spec.likelihood.context
     if given and files.context and given > files.context:
         raise DevicemarkError(f"--context is {given}, but the model has only {files.context} positions. Lower it.")
-    backend, stated = TransformersBackend(files, runtime, reporter), files.tokenizer.model_max_length
+    backend = TransformersBackend(BackendArguments(spec.model, runtime, reporter, in_memory=files))
+    stated = files.tokenizer.model_max_length
     return backend, given or files.context or (int(stated) if stated < 1e9 else _DEFAULT_CONTEXT)
 
 

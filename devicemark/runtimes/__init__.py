@@ -1,16 +1,16 @@
-"""One file or folder a runtime, and the choice among them. Each is imported only when it is chosen."""
+"""Opening the runtime that a model needs: a row of `table.RUNTIMES`, or a server."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from devicemark.chat.template import Vocabulary
 from devicemark.core.options import ModelOptions, RuntimeOptions
-from devicemark.core.protocol import PROTOCOL_CAP
 from devicemark.core.spec import RunSpec
 from devicemark.runtimes.artifact import runtime_for
-from devicemark.runtimes.base import LocalBackend, Runtime
-from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
+from devicemark.runtimes.base import Runtime
+from devicemark.runtimes.local import BackendArguments, LocalBackend
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.runtimes.model_sources import open_files
+from devicemark.runtimes.table import RUNTIMES, RuntimeEntry
 from devicemark.runtimes.template_runtime import TemplateRuntime
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
@@ -19,81 +19,49 @@ from devicemark.support.reporter import Reporter
 def open_runtime(spec: RunSpec, reporter: Reporter, in_memory: ModelFiles | None = None) -> Runtime:
     if spec.server.server is None:
         spec.server.refuse("without --server", "concurrency", "route")
-        tokenizer = spec.server.tokenizer
-        backend = open_local(spec.model, spec.runtime, reporter, spec.chat.max_tokens, True, tokenizer, in_memory)
-        return TemplateRuntime(backend, spec.chat)
+        more = {"cap": spec.chat.max_tokens, "tokenizer": spec.server.tokenizer, "in_memory": in_memory}
+        return TemplateRuntime(open_local(spec.model, spec.runtime, reporter, **more), spec.chat)
     from devicemark.runtimes.http.server import open_server
 
     spec.runtime.refuse("to a server")
     return open_server(spec.model, spec.server, spec.chat, reporter)
 
 
-def open_local(
-    model: ModelOptions,
-    runtime: RuntimeOptions,
-    reporter: Reporter,
-    cap: int = PROTOCOL_CAP,
-    drafts: bool = True,
-    tokenizer: str | None = None,
-    in_memory: ModelFiles | None = None,
-) -> LocalBackend:
-    """Reads the model's small files. Its weights wait for `load`."""
-    chosen = _choose(model, runtime.backend, tokenizer)
-    if chosen != "executorch":
-        runtime.refuse("to a model that is not a .pte", "executorch_python")
-    if chosen == "gguf":
-        from devicemark.runtimes.llama_cpp.backend import GgufBackend
-
-        runtime.refuse("to a GGUF", "cache_gb", "plain", "no_kernels", "dtype")
-        return GgufBackend(model, runtime, cap, reporter, drafts)
-    runtime.refuse("to a model that is not a GGUF", "llama_server")
-    if chosen == "onnx":
-        from devicemark.runtimes.onnx.backend import OnnxBackend
-
-        return OnnxBackend(model, runtime, reporter)
-    if chosen == "executorch":
-        from devicemark.runtimes.executorch.backend import ExecuTorchBackend
-
-        return ExecuTorchBackend(model, tokenizer, runtime, reporter)
-    if chosen == "litert":
-        from devicemark.runtimes.litert.backend import LiteRtBackend
-
-        return LiteRtBackend(model, runtime, cap, reporter)
-    files = in_memory or open_files(model, runtime.backend)
-    if runtime.backend == "mlx" or (runtime.backend is None and files.is_for_mlx):
-        from devicemark.runtimes.mlx import MlxBackend
-
-        runtime.refuse("to MLX", "device", "cache_gb", "plain", "no_kernels")
-        return MlxBackend(files, runtime, reporter)
-    with ThreadPoolExecutor(max_workers=1) as beside:
-        # Hashing a local model and importing torch each take seconds.
-        beside.submit(lambda: files.sha256)
-        from devicemark.runtimes.transformers import TransformersBackend
-
-    return TransformersBackend(files, runtime, reporter, drafts)
+def open_local(model: ModelOptions, runtime: RuntimeOptions, reporter: Reporter, **more: Any) -> LocalBackend:
+    """Reads the model's small files. Its weights wait for `load`. `more` are other fields of `BackendArguments`."""
+    arguments = BackendArguments(model, runtime, reporter, **more)
+    name = runtime.backend or runtime_for(model.model, model.revision) or _runtime_of(arguments.checkpoint)
+    entry = _checked_entry(name, arguments)
+    with ThreadPoolExecutor(max_workers=1) as background:
+        if name == "transformers":
+            # Hashing a local model and importing torch each take seconds.
+            background.submit(getattr, arguments.checkpoint, "sha256")
+        backend_class = entry.backend_class()
+    return backend_class(arguments)
 
 
 def read_vocabulary(model: ModelOptions, tokenizer: str | None = None) -> Vocabulary:
-    chosen = _choose(model, None, tokenizer)
-    if chosen == "gguf":
-        return GgufFile(model.model, model.revision).vocabulary
-    if chosen == "onnx":
-        from devicemark.runtimes.onnx.folder import OnnxFolder
-
-        return OnnxFolder(model).vocabulary
-    if chosen == "executorch":
-        from devicemark.runtimes.executorch.backend import tokenizer_files
-
-        return tokenizer_files(model, tokenizer).vocabulary
-    if chosen == "litert":
-        from devicemark.runtimes.litert.file import LiteRtFile
-
-        return LiteRtFile(model).vocabulary
-    return open_files(model).vocabulary
+    arguments = BackendArguments(model, RuntimeOptions(), Reporter(), tokenizer=tokenizer)
+    name = runtime_for(model.model, model.revision)
+    entry = _checked_entry(name or "transformers", arguments)
+    return (entry.backend_class() if name else LocalBackend).read_vocabulary(arguments)
 
 
-def _choose(model: ModelOptions, backend: str | None, tokenizer: str | None) -> str | None:
-    chosen = backend or runtime_for(model.model, model.revision)
-    if tokenizer and chosen != "executorch":
-        raise DevicemarkError("--tokenizer does not apply without --server, except to a .pte. Leave it out.")
-    return chosen
+def _runtime_of(checkpoint: ModelFiles) -> str:
+    claimed = (name for name, row in RUNTIMES.items() if row.claims_checkpoint and row.claims_checkpoint(checkpoint))
+    return next(claimed, "transformers")
+
+
+def _checked_entry(name: str, arguments: BackendArguments) -> RuntimeEntry:
+    """Refuses an unknown runtime, and each option that the runtime would ignore."""
+    if name not in RUNTIMES:
+        raise DevicemarkError(f"--backend is {name!r}. Use one of: {', '.join(RUNTIMES)}.")
+    entry, runtime = RUNTIMES[name], arguments.runtime
+    if arguments.tokenizer and "tokenizer" not in entry.options:
+        raise DevicemarkError(f"--tokenizer does not apply to {entry.title} without --server. Leave it out.")
+    for option in runtime.given():
+        if option not in ("backend", "batch_size", *entry.options):
+            runtime.refuse(f"to {entry.title}", option)
+    if "batch_size" not in entry.options and runtime.batch_size != 1:
+        runtime.refuse(f"to {entry.title}, which runs one sequence at a time", "batch_size")
+    return entry

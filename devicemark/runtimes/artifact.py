@@ -7,13 +7,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from devicemark.runtimes.base import public_name
+from devicemark.runtimes.table import RUNTIMES
 from devicemark.support import hub
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, some
 
 # After the colon stands any part of a file's path, to choose among several.
 HUB_ADDRESS = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(:(?P<part>[\w./-]+))?")
-_ENDINGS = {"gguf": ".gguf", "litert": ".litertlm", "onnx": "genai_config.json", "executorch": ".pte"}
 _CHECKPOINTS = ("*.safetensors", "pytorch_model*.bin")
 
 
@@ -34,8 +34,8 @@ def runtime_for(model: str, revision: str | None) -> str | None:
     """The `--backend` that the files are for. None for a checkpoint, and for whatever cannot be told."""
     path, address = Path(model).expanduser(), HUB_ADDRESS.fullmatch(model)
     if path.is_dir():
-        return _runtime_of([*_names_in(path, "*"), *_names_in(path, f"**/{_ENDINGS['onnx']}")], None)
-    named = next((runtime for runtime, ending in _ENDINGS.items() if model.lower().endswith(ending)), None)
+        return _runtime_of([*_names_in(path, "*"), *_names_in(path, "**/genai_config.json")], None)
+    named = next((runtime for runtime, ending in _endings().items() if model.lower().endswith(ending)), None)
     if named or path.exists() or address is None:
         return named
     repo, part = address["repo"], address["part"]
@@ -111,8 +111,12 @@ def _runtime_of(names: list[str], part: str | None) -> str | None:
     if part is None and _has_checkpoint(names):
         return None
     meant = [name.lower() for name in names if (part or "").lower() in name.lower()]
-    endings = {runtime: ending for runtime, ending in _ENDINGS.items() if part is not None or runtime != "gguf"}
+    endings = {runtime: ending for runtime, ending in _endings().items() if part is not None or runtime != "gguf"}
     return next((runtime for runtime, ending in endings.items() if any(name.endswith(ending) for name in meant)), None)
+
+
+def _endings() -> dict[str, str]:
+    return {name: entry.ending for name, entry in RUNTIMES.items() if entry.ending}
 
 
 def _has_checkpoint(names: list[str]) -> bool:

@@ -1,10 +1,11 @@
 """The interfaces of a runtime. A runtime knows nothing of tests or scores."""
 
 import re
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Protocol
 
 from devicemark.chat.profile import Profile
 from devicemark.chat.template import Vocabulary
@@ -84,56 +85,34 @@ class Runtime(Protocol):
     def close(self) -> None: ...
 
 
-class TokenBackend(Protocol):
+class TokenBackend(ABC):
     """Continues token ids, so that one template and one splitter serve every backend."""
 
-    @property
-    def info(self) -> ModelInfo: ...
-    @property
-    def vocabulary(self) -> Vocabulary: ...
-    @property
-    def context(self) -> int | None: ...
-    def encode(self, text: str) -> list[int]: ...
-    def decode(self, ids: list[int]) -> str: ...
-    def load(self) -> None: ...
+    info: ModelInfo
+    vocabulary: Vocabulary
+    context: int | None
+    # These add no special token, and skip none.
+    encode: Callable[[str], list[int]]
+    decode: Callable[[list[int]], str]
+    # Whether the context was fixed when the model was exported.
+    context_is_exported = False
+
+    @abstractmethod
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         """The requests of one call have the same `stop_ids`. A reply has `token_ids`, or else its text."""
 
+    @abstractmethod
     def describe(self) -> Json: ...
+
+    @abstractmethod
     def close(self) -> None: ...
 
+    def load(self) -> None:  # noqa: B027
+        """A server has loaded its model already."""
 
-@runtime_checkable
-class AddsStartToken(Protocol):
-    """A runtime whose own chat route puts a BOS before a prompt, where the template writes none."""
-
-    def start_token(self) -> int | None: ...
-
-
-@runtime_checkable
-class ExportedContext(Protocol):
-    """An artifact whose context was fixed when it was exported."""
-
-    context_is_exported: bool
-
-
-class Trial(NamedTuple):
-    seconds_to_first_token: float
-    seconds_for_the_rest: float
-    memory_bytes: int
-
-
-@runtime_checkable
-class TimesItself(Protocol):
-    """A runtime that writes past an end token only in a benchmark of its own."""
-
-    def trial(self, prompt: list[int], decoded: int) -> Trial: ...
-
-
-class LocalBackend(TokenBackend, Protocol):
-    def bytes_on_disk(self) -> int: ...
-    def memory_in_use(self) -> int:
-        """Of the runtime that holds the model, on whichever device it is."""
+    def start_token(self) -> int | None:
+        """The BOS that the runtime's own chat route puts before a prompt, where the template writes none."""
+        return None
 
 
 def public_name(model: str) -> str:

@@ -2,69 +2,52 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 from devicemark.core.events import Events, Finished, Generated
-from devicemark.core.options import RuntimeOptions
 from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import missing_runtime
-from devicemark.runtimes.base import ModelInfo
-from devicemark.runtimes.model_files import ModelFiles
+from devicemark.runtimes.local import BackendArguments, CheckpointBackend
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line, not_finite
-from devicemark.support.reporter import Reporter
 
 _BATCH = 16
 
 
-class MlxBackend:
-    def __init__(self, files: ModelFiles, runtime: RuntimeOptions, reporter: Reporter) -> None:
-        self.vocabulary, self.context = files.vocabulary, files.context
+class MlxBackend(CheckpointBackend):
+    def __init__(self, arguments: BackendArguments) -> None:
+        super().__init__(arguments)
+        files, runtime = self.files, arguments.runtime
         try:
             import mlx.core
             import mlx_lm  # noqa: F401
         except ImportError as error:
             raise missing_runtime("MLX", "mlx") from error
         self._mx: Any = mlx.core
-        self._files, self._reporter, self._batch = files, reporter, runtime.batch_size or _BATCH
-        self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
+        self._batch = runtime.batch_size or _BATCH
         self._cast = None if runtime.dtype == "auto" else runtime.dtype
         dtype = self._cast or files.text_config.get("dtype") or files.text_config.get("torch_dtype")
         settings = files.mlx_quantization
         label = _label(settings, files.weight_names()) if settings else None
-        flags = {"model": files.name, "revision": files.commit, "backend": "mlx"}
-        self.info = ModelInfo(
-            files.name,
-            "mlx",
-            files.commit,
-            files.sha256,
-            dtype,
-            label,
-            ("mlx", label) if label else ("mlx",),
-            flags,
-            {"quantization": f"{settings['bits']}bit"} if settings else {},
-        )
+        info = files.model_info("mlx", dtype, label, ("mlx", label) if label else ("mlx",), {"backend": "mlx"})
+        self.info = replace(info, format_1_values={"quantization": f"{settings['bits']}bit"}) if settings else info
 
-    @cached_property
-    def _model(self) -> Any:
+    def load_model(self) -> Any:
         from mlx_lm.utils import load_model
 
-        self._reporter.say(f"Loading {self._files.name} with MLX.")
-        self._files.download(self._files.safetensors_names())
+        self.reporter.say(f"Loading {self.files.name} with MLX.")
+        self.files.download(self.files.safetensors_names())
         try:
-            model, _ = load_model(self._files.folder, trust_remote_code=self._files.trust_remote_code)
+            model, _ = load_model(self.files.folder, trust_remote_code=self.files.trust_remote_code)
         except Exception as error:
             raise DevicemarkError(
-                f"MLX cannot load {self._files.name}: {first_line(error)}. Convert it with `mlx_lm.convert`, "
+                f"MLX cannot load {self.files.name}: {first_line(error)}. Convert it with `mlx_lm.convert`, "
                 "or add --trust-remote-code if it has code of its own."
             ) from error
         if self._cast:
             model.set_dtype(getattr(self._mx, self._cast))
         return model
-
-    def load(self) -> None:
-        _ = self._model
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         from mlx_lm.generate import BatchGenerator
@@ -79,7 +62,7 @@ class MlxBackend:
         )
         try:
             prompts, caps = [one.prompt for one in requests], [one.max_tokens for one in requests]
-            uids = generator.insert(prompts, caps, [make_prompt_cache(self._model) for _ in requests])
+            uids = generator.insert(prompts, caps, [make_prompt_cache(self.model) for _ in requests])
             by_uid = dict(zip(uids, requests, strict=True))
             replies: dict[int, list[int]] = {uid: [] for uid in by_uid}
             while steps := generator.next_generated():
@@ -99,7 +82,7 @@ class MlxBackend:
 
         mx = self._mx
         # mlx-lm picks from log-probabilities, where 16 bits would round different logits into a tie.
-        logits = self._model(tokens, cache=cache).astype(mx.float32)
+        logits = self.model(tokens, cache=cache).astype(mx.float32)
         # A counter that no layer reads, as the position in a layer without RoPE, would grow a node at every step.
         state = tree_flatten([layer.state for layer in cache])
         counters = [value for _, value in state if isinstance(value, mx.array) and value.ndim <= 1]
@@ -110,9 +93,6 @@ class MlxBackend:
 
     def memory_in_use(self) -> int:
         return int(self._mx.get_peak_memory())
-
-    def close(self) -> None:
-        vars(self).pop("_model", None)
 
 
 def _label(settings: Json, weight_names: list[str]) -> str:

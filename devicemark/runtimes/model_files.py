@@ -12,7 +12,7 @@ from devicemark.chat.families import Markers
 from devicemark.chat.template import Template, Vocabulary
 from devicemark.engine.weight_checks import check_quantization
 from devicemark.runtimes.artifact import hub_files
-from devicemark.runtimes.base import public_name
+from devicemark.runtimes.base import ModelInfo, public_name
 from devicemark.support import hub
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, RunStopped, first_line
@@ -127,6 +127,12 @@ class ModelFiles:
 
     def decode(self, ids: list[int]) -> str:
         return str(self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
+
+    def model_info(
+        self, backend: str, dtype: str | None, quantization: str | None, suffixes: tuple[str, ...], flags: Json
+    ) -> ModelInfo:
+        flags = {"model": self.name, "revision": self.commit} | flags
+        return ModelInfo(self.name, backend, self.commit, self.sha256, dtype, quantization, suffixes, flags)
 
     def check_runnable(self) -> None:
         if not self.config:

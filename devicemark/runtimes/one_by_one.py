@@ -75,13 +75,6 @@ def sequences_at_once(runtime: RuntimeOptions, bytes_each: int) -> int:
     return runtime.batch_size or max(1, min(thread_count(), _MOST_AT_ONCE, room))
 
 
-def refuse_tuning(runtime: RuntimeOptions, where: str, side_by_side: bool = False) -> None:
-    """The export has settled all of these."""
-    runtime.refuse(where, "dtype", "device", "plain", "no_kernels", "cache_gb")
-    if runtime.batch_size != 1 and not side_by_side:
-        runtime.refuse(f"{where}, which runs one sequence at a time", "batch_size")
-
-
 def thread_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return (int(asked) if asked.isdecimal() else 0) or min(psutil.cpu_count(logical=False) or 1, allowed_cores())

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import cast
 
 from devicemark.chat.closing import Closing, closing_for
 from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS, THINK, Markers
@@ -16,7 +15,8 @@ from devicemark.core.messages import Messages, conversation, split_system
 from devicemark.core.options import ChatOptions
 from devicemark.core.reply import Reply
 from devicemark.core.request import Request, TokenRequest
-from devicemark.runtimes.base import AddsStartToken, ExportedContext, LocalBackend, Server, TokenBackend
+from devicemark.runtimes.base import Server, TokenBackend
+from devicemark.runtimes.local import LocalBackend
 from devicemark.runtimes.validation import check_context
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -45,8 +45,7 @@ class TemplateRuntime:
         self._bos = self._needed_bos(requests[0].decoding.thinking)
         sizes = [(len(self.prompt_ids(one.messages, one.decoding.thinking)), one.max_tokens) for one in requests]
         prompt, cap = max(sizes, key=sum)
-        is_exported = isinstance(self.backend, ExportedContext)
-        check_context(self.backend.context, prompt, cap, self.server is not None, is_exported)
+        check_context(self.backend.context, prompt, cap, self.server is not None, self.backend.context_is_exported)
 
     def configure(self, thinking: bool, stored: ChatConfig | None) -> ChatConfig:
         needed = self._needed_bos(thinking)
@@ -102,7 +101,7 @@ class TemplateRuntime:
 
     def describe(self) -> Json:
         self.backend.load()
-        size = {} if self.server else {"bytes_on_disk": cast(LocalBackend, self.backend).bytes_on_disk()}
+        size = {"bytes_on_disk": self.backend.bytes_on_disk()} if isinstance(self.backend, LocalBackend) else {}
         return self.backend.describe() | size
 
     def close(self) -> None:
@@ -132,8 +131,7 @@ class TemplateRuntime:
 
     def _needed_bos(self, thinking: bool) -> list[int]:
         """The BOS token that the backend's own chat route adds, unless the template writes it."""
-        bos = self.backend.start_token() if isinstance(self.backend, AddsStartToken) else None
-        if bos is None:
+        if (bos := self.backend.start_token()) is None:
             return []
         written = self.backend.encode(self._template.prompt(DUMMY_MESSAGE, self.profile.arguments(thinking)))
         return [] if written[0] == bos else [bos]

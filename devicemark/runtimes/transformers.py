@@ -2,67 +2,54 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from typing import cast
 
-import psutil
 import torch
 
 from devicemark.core.events import Events
-from devicemark.core.options import RuntimeOptions
 from devicemark.core.request import TokenRequest
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.loading import pick_device, pick_dtype, why_gpu_is_unused
 from devicemark.engine.memory import device_bytes
-from devicemark.runtimes.base import ModelInfo
-from devicemark.runtimes.model_files import ModelFiles
+from devicemark.runtimes.local import BackendArguments, CheckpointBackend
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.machine import allowed_cores
-from devicemark.support.reporter import Reporter
 
 _PENALTIES = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
 
 
-class TransformersBackend:
-    def __init__(self, files: ModelFiles, runtime: RuntimeOptions, reporter: Reporter, drafts: bool = True) -> None:
+class TransformersBackend(CheckpointBackend):
+    def __init__(self, arguments: BackendArguments) -> None:
+        files, runtime = arguments.checkpoint, arguments.runtime
         files.check_runnable()
-        self.files, self._reporter = files, reporter
-        self.vocabulary, self.context = files.vocabulary, files.context
-        self.encode, self.decode, self.bytes_on_disk = files.encode, files.decode, files.bytes_on_disk
+        super().__init__(arguments)
         self._wanted_device = runtime.device or files.device
         self._device = pick_device(self._wanted_device)
         self._dtype = pick_dtype(runtime.dtype, self._device, _rough_parameters(files.text_config))
         cache_bytes = int(runtime.cache_gb * 2**30) if runtime.cache_gb else None
-        self._options = EngineOptions(
-            runtime.batch_size,
-            cache_bytes,
-            runtime.plain or bool(files.why_plain),
-            drafts,
-            kernels=not runtime.no_kernels,
-        )
+        plain, kernels = runtime.plain or bool(files.why_plain), not runtime.no_kernels
+        self._options = EngineOptions(runtime.batch_size, cache_bytes, plain, arguments.drafts, kernels=kernels)
         quantization = (files.config.get("quantization_config") or {}).get("quant_method")
-        flags = {"model": files.name, "revision": files.commit, "dtype": self._dtype}
-        self.info = ModelInfo(
-            files.name, "transformers", files.commit, files.sha256, self._dtype, quantization, (), flags
-        )
+        self.info = files.model_info("transformers", self._dtype, quantization, (), {"dtype": self._dtype})
 
-    @cached_property
+    @property
     def engine(self) -> Engine:
+        return cast(Engine, self.model)
+
+    def load_model(self) -> Engine:
         if self._wanted_device in (None, "auto") and (why := why_gpu_is_unused()):
-            self._reporter.say(f"This run is on the CPU. {why}")
-        self._reporter.say(f"Loading {self.files.name} on {self._device} in {self._dtype}.")
+            self.reporter.say(f"This run is on the CPU. {why}")
+        self.reporter.say(f"Loading {self.files.name} on {self._device} in {self._dtype}.")
         torch.set_num_threads(min(torch.get_num_threads(), allowed_cores()))
         engine = Engine(lambda: self.files.load(self._dtype, self._device), self._options, self._numerals())
         if self.files.why_plain or (engine.packed is None and not self._options.plain):
             reason = self.files.why_plain or engine.describe()["reason"]
-            self._reporter.say(f"This model takes the slower plain path: {reason}.")
+            self.reporter.say(f"This model takes the slower plain path: {reason}.")
         elif engine.why_no_kernels:
-            self._reporter.say(f"This run is slower without the compiled kernels: {engine.why_no_kernels}.")
+            self.reporter.say(f"This run is slower without the compiled kernels: {engine.why_no_kernels}.")
         return engine
-
-    def load(self) -> None:
-        _ = self.engine
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         self.check_tokens(request.prompt for request in requests)
@@ -102,10 +89,7 @@ class TransformersBackend:
             return torch.cuda.max_memory_allocated(self._device)
         if self._device.type == "mps":
             return torch.mps.driver_allocated_memory()
-        return int(psutil.Process().memory_info().rss)
-
-    def close(self) -> None:
-        vars(self).pop("engine", None)
+        return super().memory_in_use()
 
     def _numerals(self) -> Numerals:
         vocabulary = self.files.tokenizer.get_vocab()

@@ -3,32 +3,32 @@
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
+from devicemark.chat.template import Vocabulary
 from devicemark.core.events import Events
-from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import locate
 from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.executorch.process import WorkerProcess, find_python
 from devicemark.runtimes.executorch.program import read_program
+from devicemark.runtimes.local import BackendArguments, LocalBackend
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.runtimes.one_by_one import (
     RuntimeFailed,
     generate_one_by_one,
-    refuse_tuning,
     sequences_at_once,
     thread_count,
 )
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import file_hash
-from devicemark.support.reporter import Reporter
 
 # Makers pad the output layer, and some tokenizers add a few tokens that it lacks.
 _VOCABULARY_SLACK = 0.05
 _PYTHON_BYTES = 2**29
 
 
-def tokenizer_files(model: ModelOptions, tokenizer: str | None) -> ModelFiles:
+def _tokenizer_files(arguments: BackendArguments) -> ModelFiles:
+    model, tokenizer = arguments.model, arguments.tokenizer
     cure = "Give --tokenizer the Hub id or the folder of the model that was exported."
     if not tokenizer:
         raise DevicemarkError(f"A .pte holds no tokenizer and no chat template. {cure}")
@@ -43,15 +43,16 @@ def tokenizer_files(model: ModelOptions, tokenizer: str | None) -> ModelFiles:
     return files
 
 
-class ExecuTorchBackend:
+class ExecuTorchBackend(LocalBackend):
     context_is_exported = True
 
-    def __init__(self, model: ModelOptions, tokenizer: str | None, runtime: RuntimeOptions, reporter: Reporter) -> None:
-        refuse_tuning(runtime, "to a .pte", side_by_side=True)
+    def __init__(self, arguments: BackendArguments) -> None:
+        super().__init__(arguments)
+        model, runtime = arguments.model, arguments.runtime
         self._python = find_python(runtime.executorch_python)
-        files = tokenizer_files(model, tokenizer)
+        files = _tokenizer_files(arguments)
         artifact = locate(model.model, model.revision, ".pte")
-        self._path, self._reporter = artifact.path, reporter
+        self._path, self.weight_files = artifact.path, [artifact.path]
         self._program = program = read_program(artifact.path)
         # Each sequence has a process, which holds the file's weights and a repacked copy.
         self._at_once = sequences_at_once(runtime, 2 * self.bytes_on_disk() + program.working_bytes + _PYTHON_BYTES)
@@ -79,9 +80,13 @@ class ExecuTorchBackend:
             {"tokenizer": json_hash(tokens)},
         )
 
+    @staticmethod
+    def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
+        return _tokenizer_files(arguments).vocabulary
+
     def load(self) -> None:
         if not self._facts:
-            self._reporter.say(f"Loading {self._path.name} with ExecuTorch.")
+            self.reporter.say(f"Loading {self._path.name} with ExecuTorch.")
             self._idle.append(self._start_worker())
             self._facts = self._idle[0].facts
 
@@ -116,9 +121,6 @@ class ExecuTorchBackend:
         self.load()
         settings = {"threads": thread_count(), "sequences_at_once": self._at_once, "context": self.context}
         return self._facts | {"device": "cpu"} | settings
-
-    def bytes_on_disk(self) -> int:
-        return self._path.stat().st_size
 
     def memory_in_use(self) -> int:
         return sum(worker.memory_in_use() for worker in self._workers)

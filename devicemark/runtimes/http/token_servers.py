@@ -9,7 +9,7 @@ from devicemark.chat.template import Template, Vocabulary
 from devicemark.core.events import Events
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.base import ModelInfo
+from devicemark.runtimes.base import TokenBackend
 from devicemark.runtimes.http.openai_api import Usage
 from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
 from devicemark.runtimes.http.retry import Transient
@@ -32,16 +32,11 @@ _VLLM_OPTIONS = {
 }
 
 
-class _TokenServer:
+class _TokenServer(TokenBackend):
     kind: str
-    # Set once the server has answered, and so said which model it holds.
-    info: ModelInfo
 
     def __init__(self, pool: Pool, context: int | None) -> None:
         self._pool, self.context = pool, context
-
-    def load(self) -> None:
-        """The server holds the model already."""
 
     def describe(self) -> Json:
         return {"server": self.kind, "concurrency": self._pool.width, "context": self.context}
@@ -56,11 +51,14 @@ class LlamaServerBackend(_TokenServer):
     def __init__(self, pool: Pool, model: str, props: Props) -> None:
         super().__init__(pool, props.context)
         self._client = client = LlamaClient(pool.endpoint, pool.reporter, model)
-        self.encode, self.decode, self.start_token = client.encode, client.decode, client.start_token
+        self.encode, self.decode = client.encode, client.decode
         self.ping = client.ping
         variables = {"bos_token": props.bos_token, "eos_token": props.eos_token}
         template = Template(props.chat_template, {name: token for name, token in variables.items() if token})
         self.vocabulary = Vocabulary(template, (props.eos_token,) if props.eos_token else (), client.token_id)
+
+    def start_token(self) -> int | None:
+        return self._client.start_token()
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         return self._client.generate(requests, self._pool.width, self.context)

@@ -6,39 +6,38 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-import psutil
-
+from devicemark.chat.template import Vocabulary
 from devicemark.core.events import Events, Failed, Finished, Generated
-from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.protocol import CAP_SLACK
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.base import ModelInfo, Trial
+from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.litert.file import LiteRtFile
 from devicemark.runtimes.litert.tokenizer import Prompts
 from devicemark.runtimes.litert.weight_cache import weight_cache
-from devicemark.runtimes.one_by_one import damaged_export, refuse_tuning, thread_count
+from devicemark.runtimes.local import BackendArguments, LocalBackend, Trial
+from devicemark.runtimes.one_by_one import damaged_export, thread_count
 from devicemark.support import machine
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line, some
 from devicemark.support.files import file_hash
-from devicemark.support.reporter import Reporter
 
 # A cache that can grow is opened with this much room for a prompt, and again if that is short.
 _PROMPT_ROOM = 1280
 
 
-class LiteRtBackend:
+class LiteRtBackend(LocalBackend):
     context_is_exported = True
 
-    def __init__(self, model: ModelOptions, runtime: RuntimeOptions, cap: int, reporter: Reporter) -> None:
-        refuse_tuning(runtime, "to a .litertlm")
-        self._file = file = LiteRtFile(model)
-        self._path, self._cap, self._reporter = file.artifact.path, cap, reporter
+    def __init__(self, arguments: BackendArguments) -> None:
+        super().__init__(arguments)
+        self._file = file = LiteRtFile(arguments.model)
+        self._path, self._cap, self.weight_files = file.artifact.path, arguments.cap, [file.artifact.path]
         self._prompts = Prompts(file.tokenizer, file.start)
         self._engine: Any = None
         self._room, self._threads, self._open = 0, thread_count(), ExitStack()
         self.vocabulary, self.context = file.vocabulary, file.context
+        self.encode, self.decode = self._prompts.encode, file.tokenizer.decode
         artifact, graph = file.artifact, file.graph
         variant = self._path.stem if artifact.part else graph.quantization
         self.info = ModelInfo(
@@ -52,14 +51,12 @@ class LiteRtBackend:
             artifact.flags,
         )
 
+    @staticmethod
+    def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
+        return LiteRtFile(arguments.model).vocabulary
+
     def start_token(self) -> int | None:
         return self._file.start
-
-    def encode(self, text: str) -> list[int]:
-        return self._prompts.encode(text)
-
-    def decode(self, ids: list[int]) -> str:
-        return self._file.tokenizer.decode(ids)
 
     def load(self) -> None:
         self._load(self._cap + _PROMPT_ROOM)
@@ -100,12 +97,6 @@ class LiteRtBackend:
     def describe(self) -> Json:
         return {"device": "cpu", "threads": self._threads, "context": self.context}
 
-    def bytes_on_disk(self) -> int:
-        return self._path.stat().st_size
-
-    def memory_in_use(self) -> int:
-        return int(psutil.Process().memory_info().rss)
-
     def close(self) -> None:
         self._unload()
         self._open.close()
@@ -128,11 +119,11 @@ class LiteRtBackend:
     def _load(self, needed: int) -> None:
         import litert_lm
 
-        room = min(self.context, math.ceil(needed / 256) * 256)
+        room = min(self._file.context, math.ceil(needed / 256) * 256)
         if self._engine and self._room >= room:
             return
         self._unload()
-        self._reporter.say(f"Loading {self.info.model} with LiteRT-LM.")
+        self.reporter.say(f"Loading {self.info.model} with LiteRT-LM.")
         try:
             # Only a benchmarking engine tells how many tokens it wrote.
             self._engine, self._room = (

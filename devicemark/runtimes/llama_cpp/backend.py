@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from devicemark.chat.template import Vocabulary
 from devicemark.core.events import Events
-from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.request import TokenRequest
 from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.http.endpoint import Endpoint
@@ -12,27 +12,27 @@ from devicemark.runtimes.llama_cpp.client import LlamaClient, Props
 from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
 from devicemark.runtimes.llama_cpp.process import LlamaProcess
 from devicemark.runtimes.llama_cpp.program import Program
+from devicemark.runtimes.local import BackendArguments, LocalBackend
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.machine import available_memory
-from devicemark.support.reporter import Reporter
 
 _BUILD = re.compile(r"b\d+-[0-9a-f]+")
 # Only the server can count a prompt's tokens, so it starts with this much room for one, and again if that is short.
 _PROMPT_ROOM = 1280
 
 
-class GgufBackend:
-    def __init__(
-        self, model: ModelOptions, runtime: RuntimeOptions, cap: int, reporter: Reporter, drafts: bool
-    ) -> None:
+class GgufBackend(LocalBackend):
+    def __init__(self, arguments: BackendArguments) -> None:
+        super().__init__(arguments)
+        model, runtime, drafts = arguments.model, arguments.runtime, arguments.drafts
         if runtime.device not in (None, "auto", "cpu"):
             raise DevicemarkError("llama-server picks its own GPU. With a GGUF, use --device cpu or leave it out.")
         self._program = Program(runtime.llama_server, cpu_only=runtime.device == "cpu")
         self._file = file = GgufFile(model.model, model.revision)
-        self._batch_size, self._cap, self._reporter = runtime.batch_size, cap, reporter
+        self._batch_size, self._cap, self.weight_files = runtime.batch_size, arguments.cap, file.shards
         if gpu := self._program.unused_gpu:
-            reporter.say(f"This run is on the CPU. To use the {gpu}, install a CUDA or Vulkan build of llama.cpp.")
+            self.reporter.say(f"This run is on the CPU. To use the {gpu}, install a CUDA or Vulkan build of llama.cpp.")
         gpus = self._program.gpus
         self._free_bytes = (sum(free for _, free in gpus) if gpus else available_memory()) - self.bytes_on_disk()
         self._flags = file.shape.fast_flags(not gpus, drafts, self._program.usage)
@@ -40,16 +40,16 @@ class GgufBackend:
         self._polls = drafts
         self._process: LlamaProcess | None = None
         self.vocabulary, self.context = file.vocabulary, file.context
+        self.encode = lambda text: self._client().encode(text)
+        self.decode = lambda ids: self._client().decode(ids)
         named = file.quantization.lower() in file.name.lower()
         suffixes = ("gguf",) if named else ("gguf", file.quantization)
         flags = {"model": f"{file.name}:{file.quantization}" if file.commit else file.name, "revision": file.commit}
         self.info = ModelInfo(file.name, "gguf", file.commit, file.sha256(), None, file.quantization, suffixes, flags)
 
-    def encode(self, text: str) -> list[int]:
-        return self._client().encode(text)
-
-    def decode(self, ids: list[int]) -> str:
-        return self._client().decode(ids)
+    @staticmethod
+    def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
+        return GgufFile(arguments.model.model, arguments.model.revision).vocabulary
 
     def start_token(self) -> int | None:
         return self._client().start_token()
@@ -68,9 +68,6 @@ class GgufBackend:
         settings = {"slots": server.slots, "context_per_slot": server.room, "flags": self._flags}
         return {"llama_cpp": build, "device": server.device, **settings}
 
-    def bytes_on_disk(self) -> int:
-        return sum(path.stat().st_size for path in self._file.shards)
-
     def memory_in_use(self) -> int:
         return self._server().memory_in_use()
 
@@ -84,7 +81,7 @@ class GgufBackend:
             self._process = None
 
     def _client(self) -> LlamaClient:
-        return LlamaClient(self._server().endpoint, self._reporter)
+        return LlamaClient(self._server().endpoint, self.reporter)
 
     def _server(self, longest: int = 0, prompts: int = 1) -> LlamaProcess:
         """It starts with one slot, to count tokens, and again when a job can fill more."""
@@ -94,6 +91,6 @@ class GgufBackend:
         slots = min(most, prompts)
         if self._process is None or self._process.room <= longest or self._process.slots < slots:
             self.close()
-            self._reporter.say(f"Starting llama-server on {self._file.path.name}, with {counted(slots, 'slot')}.")
+            self.reporter.say(f"Starting llama-server on {self._file.path.name}, with {counted(slots, 'slot')}.")
             self._process = LlamaProcess(self._program, self._file.shards[0], slots, room, self._flags)
         return self._process

@@ -4,28 +4,24 @@ import json
 import math
 import os
 from collections.abc import Generator, Sequence
-from functools import cached_property
 from typing import Any
 
-import psutil
-
+from devicemark.chat.template import Vocabulary
 from devicemark.core.events import Events
-from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import missing_runtime
 from devicemark.runtimes.base import ModelInfo
+from devicemark.runtimes.local import BackendArguments, LocalBackend
 from devicemark.runtimes.one_by_one import (
     RuntimeFailed,
     damaged_export,
     generate_one_by_one,
-    refuse_tuning,
     thread_count,
 )
 from devicemark.runtimes.onnx.folder import CONFIG, OnnxFolder
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, first_line
 from devicemark.support.files import file_hash
-from devicemark.support.reporter import Reporter
 
 # The exporter copies the maker's sampling settings into genai_config.json.
 _GREEDY = {
@@ -39,12 +35,11 @@ _GREEDY = {
 }
 
 
-class OnnxBackend:
+class OnnxBackend(LocalBackend):
     context_is_exported = True
 
-    def __init__(self, model: ModelOptions, runtime: RuntimeOptions, reporter: Reporter) -> None:
-        # Sequences on threads side by side measure slower than one on all the cores.
-        refuse_tuning(runtime, "to an ONNX export")
+    def __init__(self, arguments: BackendArguments) -> None:
+        super().__init__(arguments)
         # Otherwise it reports to Microsoft, from the moment that it is imported.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         try:
@@ -56,15 +51,15 @@ class OnnxBackend:
         # For a program that imported it before we did.
         onnxruntime_genai.disable_telemetry_events()
         self._genai: Any = onnxruntime_genai
-        self._folder = folder = OnnxFolder(model)
-        self._reporter = reporter
-        if folder.named("custom_ops_library") and not model.trust_remote_code:
+        self._folder = folder = OnnxFolder(arguments.model)
+        if folder.named("custom_ops_library") and not arguments.model.trust_remote_code:
             raise DevicemarkError(
                 f"{folder.artifact.name} loads a library of its own. If you trust it, add --trust-remote-code."
             )
         self.vocabulary, self.context = folder.vocabulary, folder.settings.context_length
         self.encode, self.decode = folder.tokenizer_files.encode, folder.tokenizer_files.decode
-        self._weights = weights = read_weights(folder)
+        weights = read_weights(folder)
+        self.weight_files = list(weights.files.values())
         artifact, hashes = folder.artifact, {name: file_hash(path) for name, path in weights.files.items()}
         unnamed = weights.quantization and weights.quantization not in artifact.name.lower()
         variant = artifact.path.name if artifact.part else weights.quantization if unnamed else None
@@ -79,9 +74,12 @@ class OnnxBackend:
             artifact.flags,
         )
 
-    @cached_property
-    def _model(self) -> Any:
-        self._reporter.say(f"Loading {self.info.model} with ONNX Runtime GenAI.")
+    @staticmethod
+    def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
+        return OnnxFolder(arguments.model).vocabulary
+
+    def load_model(self) -> Any:
+        self.reporter.say(f"Loading {self.info.model} with ONNX Runtime GenAI.")
         session = {"intra_op_num_threads": thread_count()}
         try:
             config = self._genai.Config(str(self._folder.path))
@@ -93,18 +91,16 @@ class OnnxBackend:
                 "Choose the variant for the CPU, or export it again with `-e cpu`."
             ) from error
 
-    def load(self) -> None:
-        _ = self._model
-
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         self.load()
+        # Several sequences on threads measure slower than one on all the cores.
         return generate_one_by_one(requests, self._continuation, at_once=1)
 
     def _continuation(self, prompt: list[int], cap: int) -> Generator[int, None, None]:
-        parameters = self._genai.GeneratorParams(self._model)
+        parameters = self._genai.GeneratorParams(self.model)
         try:
             parameters.set_search_options(max_length=len(prompt) + cap)
-            generator = self._genai.Generator(self._model, parameters)
+            generator = self._genai.Generator(self.model, parameters)
             generator.append_tokens(prompt)
             while True:
                 token = _greedy_step(generator)
@@ -116,16 +112,7 @@ class OnnxBackend:
             raise RuntimeFailed(f"ONNX Runtime GenAI failed: {first_line(error)}") from error
 
     def describe(self) -> Json:
-        return {"device": self._model.device_type.lower(), "threads": thread_count(), "context": self.context}
-
-    def bytes_on_disk(self) -> int:
-        return sum(path.stat().st_size for path in self._weights.files.values())
-
-    def memory_in_use(self) -> int:
-        return int(psutil.Process().memory_info().rss)
-
-    def close(self) -> None:
-        vars(self).pop("_model", None)
+        return {"device": self.model.device_type.lower(), "threads": thread_count(), "context": self.context}
 
 
 def _greedy_step(generator: Any) -> int:

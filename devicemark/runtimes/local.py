@@ -1,0 +1,107 @@
+"""The base class of the runtimes in `table.RUNTIMES`, whose model files we read and load ourselves."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from devicemark.chat.template import Vocabulary
+from devicemark.core.events import Failed, Finished
+from devicemark.core.options import ModelOptions, RuntimeOptions
+from devicemark.core.protocol import PROTOCOL_CAP
+from devicemark.core.request import TokenRequest
+from devicemark.runtimes.base import TokenBackend
+from devicemark.runtimes.model_files import ModelFiles
+from devicemark.runtimes.model_sources import open_files
+from devicemark.support.errors import RunStopped
+from devicemark.support.reporter import Reporter
+
+
+@dataclass(frozen=True)
+class BackendArguments:
+    model: ModelOptions
+    runtime: RuntimeOptions
+    reporter: Reporter
+    # The most tokens in a reply, for a runtime that sizes its context when it starts.
+    cap: int = PROTOCOL_CAP
+    # Whether speculative decoding is allowed. `speed` measures without it.
+    drafts: bool = True
+    tokenizer: str | None = None
+    in_memory: ModelFiles | None = None
+
+    @cached_property
+    def checkpoint(self) -> ModelFiles:
+        """The model's files, if they are in Hugging Face's layout."""
+        return self.in_memory or open_files(self.model, self.runtime.backend)
+
+
+class Trial(NamedTuple):
+    seconds_to_first_token: float
+    seconds_for_the_rest: float
+    memory_bytes: int
+
+
+class LocalBackend(TokenBackend):
+    """A subclass's constructor sets `TokenBackend`'s attributes from the small files, and loads no weights."""
+
+    weight_files: list[Path]
+
+    def __init__(self, arguments: BackendArguments) -> None:
+        self.arguments, self.reporter = arguments, arguments.reporter
+
+    @staticmethod
+    def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
+        """Neither hashes the weights nor starts the runtime."""
+        return arguments.checkpoint.vocabulary
+
+    def load_model(self) -> Any:
+        """Returns whatever holds the weights, which is then `model` until `close`."""
+
+    @cached_property
+    def model(self) -> Any:
+        return self.load_model()
+
+    def load(self) -> None:
+        _ = self.model
+
+    def close(self) -> None:
+        vars(self).pop("model", None)
+
+    def bytes_on_disk(self) -> int:
+        return sum(path.stat().st_size for path in self.weight_files)
+
+    def memory_in_use(self) -> int:
+        """Of the process or the device that holds the model."""
+        return int(psutil.Process().memory_info().rss)
+
+    def trial(self, prompt: list[int], decoded: int) -> Trial:
+        """Times the first token after the prompt, and `decoded` more."""
+        memory = [0]
+
+        def seconds_for(tokens: int) -> float:
+            start = time.perf_counter()
+            for event in self.generate([TokenRequest(prompt, tokens)]):
+                if isinstance(event, Failed):
+                    raise RunStopped(f"The runtime gave no reply: {event.reason}")
+                if isinstance(event, Finished):
+                    memory.append(self.memory_in_use())
+            return time.perf_counter() - start
+
+        first = seconds_for(1)
+        return Trial(first, max(seconds_for(1 + decoded) - first, 1e-6), max(memory))
+
+
+class CheckpointBackend(LocalBackend):
+    """For a model in Hugging Face's layout."""
+
+    def __init__(self, arguments: BackendArguments) -> None:
+        super().__init__(arguments)
+        self.files = files = arguments.checkpoint
+        self.vocabulary, self.context = files.vocabulary, files.context
+        self.encode, self.decode = files.encode, files.decode
+
+    def bytes_on_disk(self) -> int:
+        return self.files.bytes_on_disk()

@@ -1,0 +1,67 @@
+"""The runtimes that `--backend` names. To add one, write a `LocalBackend` and give it a row here.
+
+`devicemark --help` imports this module, so a backend's own module is imported only when it is chosen.
+"""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from devicemark.runtimes.local import LocalBackend
+    from devicemark.runtimes.model_files import ModelFiles
+
+
+@dataclass(frozen=True)
+class RuntimeEntry:
+    # The class, or its name as `module:Class`.
+    backend: "type[LocalBackend] | str"
+    # What a message calls a model that it runs.
+    title: str
+    # The fields of `RuntimeOptions` that apply to it, and `tokenizer` if that does. The rest are refused.
+    options: tuple[str, ...] = ()
+    # How its models are recognised: by the end of a file's name, or among checkpoints in Hugging Face's layout.
+    ending: str | None = None
+    claims_checkpoint: Callable[["ModelFiles"], bool] | None = None
+    # It returns text and no token ids, so a reply's tokens are counted again from the text.
+    returns_text: bool = False
+    # What `speed --add-to` takes from the run, unless the user gives it.
+    speed_inherits: tuple[str, ...] = ("revision",)
+
+    def backend_class(self) -> "type[LocalBackend]":
+        return pkgutil.resolve_name(self.backend) if isinstance(self.backend, str) else self.backend
+
+
+# Where a repository has files for several runtimes, the earlier row wins.
+RUNTIMES = {
+    "transformers": RuntimeEntry(
+        "devicemark.runtimes.transformers:TransformersBackend",
+        "a transformers model",
+        ("dtype", "device", "plain", "no_kernels", "batch_size", "cache_gb"),
+        speed_inherits=("revision", "dtype"),
+    ),
+    "gguf": RuntimeEntry(
+        "devicemark.runtimes.llama_cpp.backend:GgufBackend",
+        "a GGUF",
+        ("device", "llama_server", "batch_size"),
+        ending=".gguf",
+        speed_inherits=(),
+    ),
+    "mlx": RuntimeEntry(
+        "devicemark.runtimes.mlx:MlxBackend",
+        "an MLX model",
+        ("dtype", "batch_size"),
+        claims_checkpoint=lambda files: files.is_for_mlx,
+    ),
+    "litert": RuntimeEntry(
+        "devicemark.runtimes.litert.backend:LiteRtBackend", "a .litertlm", ending=".litertlm", returns_text=True
+    ),
+    "onnx": RuntimeEntry("devicemark.runtimes.onnx.backend:OnnxBackend", "an ONNX export", ending="genai_config.json"),
+    "executorch": RuntimeEntry(
+        "devicemark.runtimes.executorch.backend:ExecuTorchBackend",
+        "a .pte",
+        ("executorch_python", "batch_size", "tokenizer"),
+        ending=".pte",
+    ),
+}
