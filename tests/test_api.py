@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from support.commands import CASES, as_json, devicemark
+from support.commands import CASES, as_json, devicemark, write_rows
+from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
 from devicemark.cli import cli
@@ -78,3 +79,11 @@ def test_python_takes_every_option_of_the_command():
         }
     with pytest.raises(TypeError, match="max_token"):
         api.run("any", max_token=5)
+
+
+def test_python_runs_both_rows(thinkers, tmp_path):
+    battery = write_rows(tmp_path / "b", BATTERY[1:3])
+    off, on = api.run(thinkers / "plain", thinking="both", battery=battery, max_tokens=CAP, plain=True, out=tmp_path)
+    assert_follows_script(off, thinking=False)
+    assert_follows_script(on, thinking=True)
+    assert on.setup["runtime"]["path"] == "plain"

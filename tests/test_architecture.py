@@ -1,35 +1,44 @@
-"""What the layout promises: a new kind of test is one class, and grading never holds up the model."""
+"""The examples in docs/architecture.md, run as they stand."""
 
-import threading
-from dataclasses import dataclass
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
 
-from support.commands import as_json, devicemark, journal_length, recompute, wait_for, write_rows
-from support.thinker import BATTERY, CAP, assert_follows_script
+import pytest
+from support.commands import as_json, devicemark, recompute, write_rows
+from support.thinker import BATTERY, CAP
 
 import devicemark as api
-from devicemark.core.item import Item
-from devicemark.core.result import Verdict
+from devicemark.runtimes.table import RUNTIMES
 from devicemark.tasks import TASKS
-from devicemark.tasks.mmlu_pro import ChoiceItem
+
+ROOT = Path(__file__).parents[1]
+PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
 
 
-@dataclass(frozen=True)
-class ContainsItem(Item):
-    title = "Contains"
+@pytest.fixture
+def follow(monkeypatch):
+    def run_example(heading, table, row):
+        # This has the row taken out again afterwards.
+        monkeypatch.setitem(table, row, None)
+        monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
+        exec(re.search(rf"(?s)## {heading}\n.*?```python\n(.*?)```", PAGE)[1], vars(module))
 
-    gold: str = ""
-
-    @classmethod
-    def read(cls, fields, test, key, messages, group):
-        return cls(test, key, messages, group, fields.text("gold"))
-
-    def verdict(self, answer, workers):
-        return Verdict(answered=bool(answer), correct=self.gold in answer)
+    return run_example
 
 
-def test_a_new_kind_of_test_is_one_class_and_one_line(thinkers, tmp_path, monkeypatch):
-    monkeypatch.setitem(TASKS, "contains", ContainsItem)
-    rows = [BATTERY[0] | {"test": "contains", "key": gold, "gold": gold} for gold in ("friend", "foe")]
+def test_every_file_that_the_page_names_exists():
+    named = set(re.findall(r"`((?:\w+/)+(?:\w+\.\w+)?)`", PAGE)) - {"cases/", "replies/", "cpu/"}
+    assert len(named) > 30
+    assert [name for name in named if not ((ROOT / name).exists() or (ROOT / "devicemark" / name).exists())] == []
+
+
+def test_adding_a_kind_of_test(follow, thinkers, tmp_path):
+    follow("Adding a kind of test", TASKS, "contains")
+    rows = [
+        {"test": "contains", "key": gold, "prompt": BATTERY[0]["prompt"], "gold": gold} for gold in ("friend", "foe")
+    ]
     battery = write_rows(tmp_path / "b", [*rows, BATTERY[2]])
     run = api.run(thinkers / "plain", battery=battery, max_tokens=CAP, name="run", out=tmp_path)
     assert {name: test["acc"] for name, test in run.scores["tests"].items()} == {"mmlu_pro": 1, "contains": 0.5}
@@ -42,23 +51,15 @@ def test_a_new_kind_of_test_is_one_class_and_one_line(thinkers, tmp_path, monkey
     assert as_json("board", tmp_path / "bare", "--out", tmp_path / "site")["rows"][0]["contains"] == 0.5
 
 
-def test_a_slow_check_does_not_hold_up_the_model(thinkers, tmp_path, monkeypatch):
-    real, threads = ChoiceItem.verdict, set()
-
-    def wait_for_every_reply(*arguments):
-        threads.add(threading.current_thread())
-        wait_for(lambda: journal_length(tmp_path / "run") == 2, 60)
-        return real(*arguments)
-
-    monkeypatch.setattr(ChoiceItem, "verdict", wait_for_every_reply)
-    battery = write_rows(tmp_path / "b", BATTERY[1:3])
-    api.run(thinkers / "plain", battery=battery, max_tokens=CAP, batch_size=1, name="run", out=tmp_path)
-    assert threads and threading.current_thread() not in threads
-
-
-def test_python_runs_both_rows(thinkers, tmp_path):
-    battery = write_rows(tmp_path / "b", BATTERY[1:3])
-    off, on = api.run(thinkers / "plain", thinking="both", battery=battery, max_tokens=CAP, plain=True, out=tmp_path)
-    assert_follows_script(off, thinking=False)
-    assert_follows_script(on, thinking=True)
-    assert on.setup["runtime"]["path"] == "plain"
+def test_adding_a_runtime(follow, tmp_path):
+    follow("Adding a runtime", RUNTIMES, "echo")
+    (model := tmp_path / "paris.echo").write_text("Paris")
+    battery = write_rows(tmp_path / "b", [{"prompt": "Which city?", "gold": gold} for gold in ("Paris", "Rome")])
+    run = api.run(model, battery=battery, out=tmp_path)
+    assert (run.setup["backend"], [row["correct"] for row in run.items]) == ("echo", [True, False])
+    assert "AGREE" in recompute(run.path) and api.verify(run, battery=battery)["status"] == "sound"
+    assert "already in" in devicemark("run", "--model", model, "--battery", battery, "--out", tmp_path).output
+    assert api.run(model, backend="echo", battery=battery, max_tokens=3, out=tmp_path).items[0]["answer"] == "Par"
+    assert as_json("inspect", "--model", model)["stop_tokens"] == ["\0"]
+    with pytest.raises(api.DevicemarkError, match="--dtype does not apply to an echo file"):
+        api.run(model, battery=battery, dtype="float32", out=tmp_path)

@@ -50,13 +50,16 @@ def sweep(tmp_path):
 
 @pytest.fixture
 def jobs(monkeypatch):
-    """Each job that the engine is given, with the number of tokens that it writes for it."""
+    """For each call of the engine: its counts, and its prompts with those of the branches last."""
     seen, generate = [], TransformersBackend.generate
 
-    def watched(self, job):
-        before = dict(vars(self.engine.counts))
-        generate(self, job)
-        seen.append({name: value - before[name] for name, value in vars(self.engine.counts).items()} | {"job": job})
+    def watched(self, requests):
+        before, prompts = dict(vars(self.engine.counts)), [request.prompt for request in requests]
+        for event in generate(self, requests):
+            yield event
+            prompts += (branch.prompt for branch in getattr(event, "branches", ()))
+        seen.append({name: value - before[name] for name, value in vars(self.engine.counts).items()})
+        seen[-1]["prompts"] = prompts
 
     monkeypatch.setattr(TransformersBackend, "generate", watched)
     return seen
@@ -122,6 +125,7 @@ def test_the_replies_are_the_same_where_no_branch_can_take_the_cache(thinkers, s
 
 
 @pytest.mark.parametrize("name", ["qwen3.5", "lfm2", "granite4-h", "gemma3", "phi3-longrope"])
+@pytest.mark.slow
 def test_a_hybrid_branches_from_its_state(thinkers, sweep, jobs, tmp_path, name):
     """Its weights are random, so any slip in the state changes every later token."""
     tokenizer, config = load(thinkers / "opened")[1], architectures.tiny_config(name)
@@ -138,7 +142,7 @@ def test_a_hybrid_branches_from_its_state(thinkers, sweep, jobs, tmp_path, name)
 def test_a_sweep_thinks_once_and_branches_from_the_cache(thinkers, sweep, jobs, tmp_path):
     folders = sweep(thinkers / "plain", "5,12,30,none")
     [counts] = jobs
-    prompts = counts["job"].prompts
+    prompts = counts["prompts"]
     cut = [row for folder in folders.values() for row in folder.items if row["thought_cut"]]
     assert len(prompts) == len(BATTERY) + len(cut)
     closing = len(folders[5].setup["chat"]["closing_ids"])
@@ -169,7 +173,7 @@ def test_a_finished_run_without_a_budget_is_used(thinkers, sweep, jobs, tmp_path
     jobs.clear()
     folders = sweep(thinkers / "plain", "5,30")
     closing = folders[5].setup["chat"]["closing_ids"]
-    assert [prompt[-len(closing) :] for counts in jobs for prompt in counts["job"].prompts] == [closing] * 3
+    assert [prompt[-len(closing) :] for counts in jobs for prompt in counts["prompts"]] == [closing] * 3
     assert [folders[budget].items for budget in (5, 30)] == [expected[budget].items for budget in (5, 30)]
 
 
@@ -184,6 +188,7 @@ def test_a_sweep_carries_on_from_any_point(thinkers, sweep, tmp_path):
         assert {budget: run.items for budget, run in again.items()} == {one: run.items for one, run in whole.items()}
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_ends_with_the_same_replies(thinkers, sweep, tmp_path):
     items = [row | {"key": f"{row['key']}{copy}"} for copy in range(12) for row in BATTERY]
     options = {"battery": write_rows(tmp_path / "many.jsonl", items), "batch_size": 1, "name": "run"}

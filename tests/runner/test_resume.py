@@ -37,6 +37,7 @@ def assert_carries_on_to_the_unbroken_result(command, tmp_path):
 
 @posix_only
 @pytest.mark.parametrize(("name", "code"), [("SIGKILL", -9), ("SIGINT", 130)])
+@pytest.mark.slow
 def test_a_killed_run_carries_on(name, code, long_run, tmp_path):
     process = start(*long_run, "--name", "broken", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(lambda: journal_length(tmp_path / "broken") >= 3 or process.poll() is not None)
@@ -62,6 +63,7 @@ def test_the_time_spent_on_kept_replies_is_on_disk_before_any_kill(monkeypatch, 
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_run_that_cannot_write_stops_and_carries_on(long_run, tmp_path):
     import resource
 

@@ -144,6 +144,7 @@ def test_where_openings_show_nothing_whole_replies_are_compared(ask, tmp_path):
 
 
 @pytest.mark.parametrize("earlier", ["none", "4"])
+@pytest.mark.slow
 def test_a_sweep_borrows_no_thought_of_other_weights(earlier, thinkers, tmp_path):
     battery = write_rows(tmp_path / "b.jsonl", BATTERY[1:3])
     with VllmStandIn(thinkers / "plain") as server:

@@ -81,6 +81,7 @@ def test_a_second_report_from_a_device_keeps_its_other_figures(small_run):
 
 @posix_only
 @pytest.mark.parametrize("module", ["click", "numpy", "transformers"])
+@pytest.mark.slow
 def test_ctrl_c_during_an_import_is_clean_whatever_the_library_makes_of_it(module, thinkers, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(f"""
 import os, signal, sys, time
@@ -99,6 +100,7 @@ sys.addaudithook(interrupt)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
+@pytest.mark.slow
 def test_too_little_memory_for_a_file_is_one_clear_error(tmp_path):
     import resource
 

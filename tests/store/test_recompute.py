@@ -51,6 +51,7 @@ def test_it_is_python_3_9_and_the_standard_library():
 
 
 @pytest.mark.parametrize(("sizes", "least", "most"), [((3, 2, 1), 0.4, 0.7), ((FEWEST_TO_RESAMPLE,) * 3, 0.88, 0.98)])
+@pytest.mark.slow
 def test_the_composites_interval_needs_enough_items(sizes, least, most):
     rng, chances, covered = random.Random(0), {"a": 0.7, "b": 0.4, "c": 0.5}, 0
     for _ in range(200):
