@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -86,9 +86,10 @@ def compare(*runs: RunFolder | str | Path, fail_if_worse: bool = False, margin: 
 
     With `fail_if_worse`, `result["gate"]["failed"]` says whether the command would exit with 1.
     """
-    from devicemark.stats.lineup import compare_runs
+    from devicemark.report.several_runs import compare_json
+    from devicemark.stats.compare import compare_runs
 
-    return _as_printed(asdict(compare_runs([open_folder(_address(one)) for one in runs], fail_if_worse, margin)))
+    return _as_printed(compare_json(compare_runs([open_folder(_address(one)) for one in runs], fail_if_worse, margin)))
 
 
 def verify(

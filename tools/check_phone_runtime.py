@@ -21,7 +21,8 @@ from devicemark.chat.profile import Profile
 from devicemark.core.reply import Reply
 from devicemark.runtimes.artifact import runtime_for
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.stats.compare import compare
+from devicemark.report.comparison import verdict
+from devicemark.stats.compare import Comparison
 from devicemark.store.folder import RunFolder, read_folder
 from devicemark.store.journal import read_journal
 
@@ -107,12 +108,12 @@ def check_exact(original: Original, run: RunFolder) -> bool:
 
 
 def report_retention(original: Original, run: RunFolder) -> None:
-    result = compare(read_folder(original.run.path), read_folder(run.path))
+    result = Comparison(read_folder(original.run.path), read_folder(run.path))
     line = result.composite or next(iter(result.tests.values()))
     retention = "none, since the original scored 0" if line.retention is None else f"{line.retention:.0%}"
     print(
         f"{title(run)}: {line.b:.1%} against {line.a:.1%}, retention {retention}, "
-        f"{result.identical_replies} of {result.n} replies identical. {result.verdict}"
+        f"{result.identical_replies()} of {result.n} replies identical. {verdict(result.composite)}"
     )
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from devicemark.core.result import Tally
-from devicemark.stats.losses import FALSE_ALARMS, Scored, check_all
+from devicemark.stats.pairing import Tallies
+from devicemark.stats.significance import sign_flip_tests
 
 BATTERIES = {
     "12 items, one test": {"own": 12},
@@ -57,21 +57,20 @@ def expected_score(test: str, skill: float) -> float:
     return sum(chance + (chance + chance**2 + chance**3) / 3 for chance in chances) / 4
 
 
-def simulated(test: str, items: int, case: Case, rng: np.random.Generator) -> Scored:
+def simulated(test: str, items: int, case: Case, rng: np.random.Generator) -> Tallies:
     instructions = rng.integers(1, 4, items)
     a, afresh = (tallies(test, items, case.skill, rng, instructions) for _ in range(2))
     b = np.where(rng.random((items, 1)) < case.churn, afresh, a)
     b[rng.random(items) < case.true_loss / expected_score(test, case.skill), :4] = 0
-    sides: list[list[Tally]] = [list(map(tuple, side)) for side in (a, b)]
-    return Scored.of(*sides)
+    return list(map(tuple, a)), list(map(tuple, b))
 
 
 def failure_rate(battery: dict[str, int], case: Case, trials: int) -> float:
     rng, weights, failures = np.random.default_rng(0), dict.fromkeys(battery, 1 / len(battery)), 0
     for _ in range(trials):
-        scored = {test: simulated(test, items, case, rng) for test, items in battery.items()}
-        composite, tests = check_all(scored, weights, case.margin, FALSE_ALARMS)
-        failures += any(check and check.failed for check in (composite, *tests.values()))
+        by_test = {test: simulated(test, items, case, rng) for test, items in battery.items()}
+        tests, composite = sign_flip_tests(by_test, weights)
+        failures += any(test and test.check(case.margin).failed for test in (composite, *tests.values()))
     return failures / trials
 
 

@@ -7,7 +7,7 @@ from devicemark.cli import options
 from devicemark.cli.output import print_json, print_table
 from devicemark.cli.progress import Progress
 from devicemark.core.options import ReplayOptions
-from devicemark.report.summary import percent, span
+from devicemark.report.formats import percent, span, with_interval
 from devicemark.store.remote import open_folders
 
 
@@ -26,11 +26,11 @@ def command(folders: tuple[str, ...], as_json: bool, **reading: Any) -> None:
         return
     table = [["run", "items", "tokens", "same choice", "95% interval", "the rest", "95% interval", "composite"]]
     for run, result in zip(runs, results, strict=True):
-        same, odds, composite = result.same_choice, result.times_less_likely, run.metrics.composite
+        same, odds = result.same_choice, result.times_less_likely
         rest = [f"{odds.value:.3g}x", f"{odds.ci[0]:.3g} to {odds.ci[1]:.3g}"] if odds else ["-", "-"]
-        score = f"{percent(composite.value)} ({span(composite.ci)})" if composite else "-"
+        counts = str(result.items), f"{result.tokens:,}"
         table.append(
-            [run.name, str(result.items), f"{result.tokens:,}", percent(same.value), span(same.ci), *rest, score]
+            [run.name, *counts, percent(same.value), span(same.ci), *rest, with_interval(run.metrics.composite)]
         )
     print_table(table)
     click.echo(

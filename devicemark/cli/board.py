@@ -25,7 +25,7 @@ def command(folders: tuple[str, ...], out: Path, reference: Path | None, with_te
     Each of FOLDERS is a run, a folder of runs, or a Hub data set of them.
     """
     from devicemark.report.board.site import write_board
-    from devicemark.report.private import withheld, withheld_notice
+    from devicemark.report.no_text import withheld, withheld_notice
 
     runs = open_folders(folders)
     rows = write_board(runs, out, reference, with_text)

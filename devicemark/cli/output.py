@@ -4,8 +4,8 @@ import json
 
 import click
 
-from devicemark.report.markdown import Table, one_line
-from devicemark.report.summary import loop_caution, loss_table, remarks, score_table
+from devicemark.report.markdown import Block, Heading, Lines, Table, one_line
+from devicemark.report.summary import run_report
 from devicemark.store.folder import RunFolder
 from devicemark.support.shell import pasteable
 
@@ -23,12 +23,16 @@ def print_table(table: Table) -> None:
         click.secho(line.rstrip(), bold=number == 0 or (number == len(table) - 1 and first == "composite"))
 
 
-def print_run(run: RunFolder) -> None:
-    heading = one_line(f"{run.config.model}, {run.config.battery_title}, thinking {run.config.thinking}")
-    click.secho(f"\n{heading}\n", bold=True)
-    print_table(score_table(run))
-    if losses := loss_table(run):
+def print_blocks(blocks: list[Block]) -> None:
+    for block in filter(None, blocks):
         click.echo()
-        print_table(losses)
-    click.echo("".join(f"\n{remark}" for remark in loop_caution(run.results) + remarks(run)))
+        if isinstance(block, list):
+            print_table(block)
+        else:
+            lines = block if isinstance(block, Lines) else [block]
+            click.secho("\n".join(map(one_line, lines)), bold=isinstance(block, Heading))
+
+
+def print_run(run: RunFolder) -> None:
+    print_blocks(run_report(run))
     click.echo(f"Folder: {run.path}\nCheck it: {pasteable(['python', (run.path / 'recompute.py').as_posix()])}")

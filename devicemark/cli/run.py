@@ -2,9 +2,8 @@ from typing import Any
 
 import click
 
-from devicemark.cli.compare import print_comparison, print_lineup
 from devicemark.cli.options import takes
-from devicemark.cli.output import print_run
+from devicemark.cli.output import print_blocks, print_run
 from devicemark.cli.progress import Progress
 from devicemark.core.spec import RunSpec
 from devicemark.core.wording import sentence
@@ -51,23 +50,23 @@ def _run_several(specs: list[RunSpec]) -> list[Outcome]:
 
 
 def _print_one_model(runs: list[RunFolder]) -> None:
-    from devicemark.cli.sweep import print_sweep
-    from devicemark.stats.compare import compare
+    from devicemark.report.several_runs import compare_report, sweep_report
+    from devicemark.stats.compare import compare_runs
     from devicemark.stats.sweep import sweeps
 
     if found := sweeps(runs):
         _print_folders("Folder", runs)
-        print_sweep(found[0])
+        print_blocks(sweep_report(found[0]))
         return
     for run in runs:
         print_run(run)
     if len(runs) == 2:
-        print_comparison(compare(*runs))
+        print_blocks(compare_report(compare_runs(runs)))
 
 
 def _print_several(finished: list[Outcome]) -> None:
-    from devicemark.cli.sweep import print_sweep
-    from devicemark.stats.lineup import line_up
+    from devicemark.report.several_runs import sweep_report, table_report
+    from devicemark.stats.compare import compare_runs
     from devicemark.stats.sweep import sweeps
 
     click.echo()
@@ -76,9 +75,9 @@ def _print_several(finished: list[Outcome]) -> None:
     # Two copies of one model share a folder.
     runs = list({run.path: run for outcome in finished for run in outcome.runs}.values())
     for sweep in sweeps(runs):
-        print_sweep(sweep)
+        print_blocks(sweep_report(sweep))
     if len(runs) > 1:
-        print_lineup(line_up(runs))
+        print_blocks(table_report(compare_runs(runs)))
     elif runs:
         print_run(runs[0])
 

@@ -17,7 +17,7 @@ def command(
     folders: tuple[str, ...], repo: str, private: bool, dry_run: bool, replace: bool, with_text: bool, as_json: bool
 ) -> None:
     """Check run folders, and publish them in a data set on the Hugging Face Hub."""
-    from devicemark.report.private import withheld_notice
+    from devicemark.report.no_text import withheld_notice
     from devicemark.report.upload import upload
 
     result = upload(open_folders(folders), repo, private, dry_run, with_text, replace)

@@ -5,9 +5,10 @@ import re
 import yaml
 
 from devicemark.core.wording import listed
+from devicemark.report.formats import percent, span
 from devicemark.report.markdown import markdown, one_line
 from devicemark.report.readme import INDEPENDENCE
-from devicemark.report.summary import percent, scoring_caution, span, whose_word
+from devicemark.report.summary import replies_caution, scoring_caution
 from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -51,18 +52,9 @@ def _block(repo: str, runs: list[RunFolder]) -> str:
     for run in runs:
         composite = run.metrics.composite
         figures = (percent(composite.value), span(composite.ci)) if composite else ("-", "-")
-        table.append(
-            [
-                run.name,
-                run.config.model,
-                run.config.thinking,
-                run.config.battery_title,
-                str(run.metrics.n),
-                *figures,
-                listed(run.deviations),
-                " ".join(scoring_caution(run, "It") + whose_word(run)),
-            ]
-        )
+        about = run.name, run.config.model, run.config.thinking, run.config.battery_title, str(run.metrics.n)
+        caution = " ".join(scoring_caution(run, "It") + replies_caution(run))
+        table.append([*about, *figures, listed(run.deviations), caution])
     name = one_line(runs[0].name)
     return "\n\n".join(
         [

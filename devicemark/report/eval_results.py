@@ -5,8 +5,8 @@ from pathlib import Path
 import yaml
 from huggingface_hub import EvalResult, EvalResultEntry, ModelCardData, eval_result_entries_to_yaml
 
-from devicemark.core.metrics import Accuracy
 from devicemark.core.wording import words
+from devicemark.report.summary import headline
 from devicemark.store.folder import RunFolder
 from devicemark.store.remote import check_distinct_names
 from devicemark.support.errors import DevicemarkError, counted
@@ -48,7 +48,7 @@ def _card_results(run: RunFolder) -> list[EvalResult]:
         )
 
     results = [
-        result(name, title(name), test.n, test.metric or "accuracy", _headline(test))
+        result(name, title(name), test.n, test.metric or "accuracy", headline(test).value)
         for name, test in run.metrics.tests.items()
     ]
     if composite := run.metrics.composite:
@@ -62,7 +62,7 @@ def _entries(run: RunFolder) -> list[EvalResultEntry]:
         EvalResultEntry(
             dataset_id=source.dataset,
             task_id=name,
-            value=_percent(_headline(test)),
+            value=_percent(headline(test).value),
             dataset_revision=source.revision,
             date=run.config.timings.started if run.config.timings else None,
             notes=f"{test.metric or 'accuracy'}; {_conditions(run, test.n)}",
@@ -72,23 +72,19 @@ def _entries(run: RunFolder) -> list[EvalResultEntry]:
     ]
 
 
-def _headline(test: Accuracy) -> float:
-    return test.acc if test.score is None else test.score
-
-
 def _percent(share: float) -> float:
     return round(100 * share, 2)
 
 
 def _conditions(run: RunFolder, items: int) -> str:
     """Without these, a figure could pass for one on the whole data set, under its authors' own protocol."""
-    said = [f"{counted(items, 'item')} of {run.config.battery}, by devicemark"]
+    parts = [f"{counted(items, 'item')} of {run.config.battery}, by devicemark"]
     if not run.is_likelihood:
-        said.append(f"thinking {run.config.thinking}")
+        parts.append(f"thinking {run.config.thinking}")
     if run.config.quantization:
-        said.append(run.config.quantization)
+        parts.append(run.config.quantization)
     if run.config.backend == "replies":
-        said.append("replies made elsewhere")
+        parts.append("replies made elsewhere")
     if run.deviations:
-        said.append(f"partial run: {', '.join(map(words, run.deviations))}")
-    return "; ".join(said)
+        parts.append(f"partial run: {', '.join(map(words, run.deviations))}")
+    return "; ".join(parts)

@@ -1,7 +1,13 @@
-"""A copy of a run that keeps keys, hashes, verdicts and counts, and spreads no test item."""
+"""A copy of a run that keeps keys, hashes, verdicts and counts, and spreads no test item.
 
+Text that a user wrote is private: it leaves the machine, or enters a site, only when they ask for that.
+"""
+
+import contextlib
 import re
 import shlex
+import tempfile
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -15,7 +21,7 @@ from devicemark.store.setup_file import SETUP, config_json, read_config, read_se
 from devicemark.store.speeds import copy_speeds
 from devicemark.store.writer import write_results
 from devicemark.support.data import Json, text_hash
-from devicemark.support.errors import DevicemarkError
+from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.files import read_text, write_object, write_whole
 from devicemark.support.shell import pasteable
 
@@ -31,6 +37,32 @@ _HASHES_OF_A_RUN = ("system_sha256", "replies_sha256")
 _HASHES_OF_A_BATTERY = ("battery_version", "prompts_sha256", "items_sha256")
 
 
+@contextlib.contextmanager
+def publishable(runs: list[RunFolder], with_text: bool) -> Iterator[list[RunFolder]]:
+    """Each run, or in its place a copy without text if it holds any of its user's."""
+    with tempfile.TemporaryDirectory(prefix="devicemark-") as scratch:
+        public = []
+        for number, run in enumerate(runs):
+            if run.holds_private_text and not with_text:
+                # The folder that holds a run tells it from another of its name.
+                copy = copy_without_text(run, Path(scratch, str(number), run.path.absolute().parent.name))
+                _write_copy(run, copy)
+                run = copy
+            public.append(run)
+        yield public
+
+
+def withheld(runs: list[RunFolder], with_text: bool) -> list[str]:
+    return [run.name for run in runs if run.holds_private_text and run.has_text and not with_text]
+
+
+def withheld_notice(names: list[str]) -> str:
+    return (
+        f"Your own questions, system prompts and budget messages, and the replies to them, are left out of "
+        f"{some(names)}. Add --with-text to include them."
+    )
+
+
 def export_without_text(runs: list[RunFolder], out: Path) -> list[Path]:
     copies = [copy_without_text(run, out) for run in runs]
     check_distinct_names(copies)
@@ -42,22 +74,22 @@ def export_without_text(runs: list[RunFolder], out: Path) -> list[Path]:
                 f"{copy.path} exists, and is not an earlier copy without text of this run. Choose another --out."
             )
     for run, copy in zip(runs, copies, strict=True):
-        write_copy(run, copy)
+        _write_copy(run, copy)
     return [copy.path for copy in copies]
 
 
 def copy_without_text(run: RunFolder, out: Path) -> RunFolder:
     """Nothing is written yet."""
     name, setup, scores = run.name, _stripped_setup(run), run.scores
-    rows = list(map(_stripped, run.results, run.items))
+    lines = list(map(_stripped, run.results, run.items))
     if run.holds_private_text:
         name, setup = _keyed_name(name), _keyed_setup(setup, run.has_own_battery)
         scores = scores | {"version": setup.get("battery_version", scores["version"])}
-        rows = [_without_hashes(row, run.has_own_battery) for row in rows]
-    return RunFolder(out / name, setup, scores, rows)
+        lines = [_without_hashes(line, run.has_own_battery) for line in lines]
+    return RunFolder(out / name, setup, scores, lines)
 
 
-def write_copy(run: RunFolder, copy: RunFolder) -> None:
+def _write_copy(run: RunFolder, copy: RunFolder) -> None:
     copy.path.mkdir(parents=True, exist_ok=True)
     write_object(copy.path / "setup.json", copy.setup)
     copy_speeds(run.path, copy.path)
@@ -77,13 +109,13 @@ def _holds_an_earlier(copy: RunFolder, run: RunFolder) -> bool:
 def _stripped_setup(run: RunFolder) -> Json:
     if run.is_foreign:
         return {name: value for name, value in run.setup.items() if name in _KEPT_OF_ANOTHERS} | {"text": False}
-    setup = run.config.model_copy(update={"text": False}, deep=True)
+    config = run.config.model_copy(update={"text": False}, deep=True)
     # The rendered example holds the template's system prompt.
-    if setup.chat and (setup.chat.rendered or setup.chat.rendered_sha256):
-        setup.chat.rendered = setup.chat.rendered_sha256 = None
-    if setup.system is not None:
-        setup.system_sha256, setup.system = text_hash(setup.system), None
-    return config_json(setup)
+    if config.chat and (config.chat.rendered or config.chat.rendered_sha256):
+        config.chat.rendered = config.chat.rendered_sha256 = None
+    if config.system is not None:
+        config.system_sha256, config.system = text_hash(config.system), None
+    return config_json(config)
 
 
 def _keyed_name(name: str) -> str:
@@ -112,24 +144,24 @@ def _keyed_setup(setup: Json, has_own_battery: bool) -> Json:
     return setup
 
 
-def _without_hashes(row: Json, has_own_battery: bool) -> Json:
+def _without_hashes(line: Json, has_own_battery: bool) -> Json:
     """A reply may repeat a system prompt, and a right one is the gold."""
     dropped = ("reply_sha256", "prompt_sha256", "doc_hash") if has_own_battery else ("reply_sha256",)
     return {
-        name: keyed(value) if name == "system_sha256" else value for name, value in row.items() if name not in dropped
+        name: keyed(value) if name == "system_sha256" else value for name, value in line.items() if name not in dropped
     }
 
 
-def _stripped(row: Result, line: Json) -> Json:
-    verdict = row.verdict.model_dump(exclude={"parsed"})
+def _stripped(result: Result, line: Json) -> Json:
+    verdict = result.verdict.model_dump(exclude={"parsed"})
     kept = {name: verdict.get(name, value) for name, value in line.items() if name in _KEPT or name in verdict}
-    if not isinstance(row.verdict, SuiteVerdict):
-        kept["thought_unclosed"] = row.thought_unclosed
-        if prompt := prompt_hash(row):
+    if not isinstance(result.verdict, SuiteVerdict):
+        kept["thought_unclosed"] = result.thought_unclosed
+        if prompt := prompt_hash(result):
             kept["prompt_sha256"] = prompt
         # A loop can be told only from the text, so the copy records it even where the run did not.
-        if row.loop_is_known:
-            kept["cause"] = row.cause
-        if row.system or row.system_sha256:
-            kept["system_sha256"] = text_hash(row.system) if row.system else row.system_sha256
-    return kept | ({"reply_sha256": reply} if (reply := reply_hash(row)) else {})
+        if result.loop_is_known:
+            kept["cause"] = result.cause
+        if result.system or result.system_sha256:
+            kept["system_sha256"] = text_hash(result.system) if result.system else result.system_sha256
+    return kept | ({"reply_sha256": reply} if (reply := reply_hash(result)) else {})

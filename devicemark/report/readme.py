@@ -1,8 +1,9 @@
 """The README that each run folder carries."""
 
 from devicemark.core.metrics import Measurement
-from devicemark.report.markdown import Table, escaped, markdown, one_line
-from devicemark.report.summary import loop_caution, loss_table, remarks, score_table, whole
+from devicemark.report.formats import rate, whole
+from devicemark.report.markdown import Lines, Table, escaped, markdown, one_line
+from devicemark.report.summary import loop_caution, loss_table, remarks, score_table
 from devicemark.store.folder import RunFolder
 from devicemark.store.speeds import read_speeds
 
@@ -31,15 +32,15 @@ _SETUP_FIELDS = ("revision", "backend", "dtype", "quantization", "max_tokens", "
 
 
 def readme(run: RunFolder, with_losses: bool = True) -> str:
-    setup = {"model": run.config.model, "battery": run.config.battery_title, "thinking": run.config.thinking}
-    setup |= {name: str(value) for name in _SETUP_FIELDS if (value := getattr(run.config, name))}
+    settings = {"model": run.config.model, "battery": run.config.battery_title, "thinking": run.config.thinking}
+    settings |= {name: str(value) for name in _SETUP_FIELDS if (value := getattr(run.config, name))}
+    lost = loss_table(run) if with_losses else []
     sections = [
         f"# {escaped(run.name)}" + (" (partial run)" if run.deviations else ""),
-        markdown(score_table(run)),
-        "\n".join(f"- {escaped(remark)}" for remark in remarks(run)),
-        _losses(run) if with_losses else "",
+        markdown(score_table(run), Lines(remarks(run))),
+        "\n\n".join([LOSSES_HEADING, markdown(lost), *loop_caution(run.results)]) if lost else "",
         "## Set-up",
-        markdown([["setting", "value"], *map(list, setup.items())]),
+        markdown([["setting", "value"], *map(list, settings.items())]),
         f"To repeat it:\n\n    {one_line(run.config.command)}" if run.config.command else "",
         f"## Speed\n\n{markdown(speed_table(speeds))}" if (speeds := read_speeds(run.path)) else "",
         "## Protocol",
@@ -60,34 +61,24 @@ def readme(run: RunFolder, with_losses: bool = True) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
-def _losses(run: RunFolder) -> str:
-    table = loss_table(run)
-    return "\n\n".join([LOSSES_HEADING, markdown(table), *loop_caution(run.results)]) if table else ""
-
-
 def _protocol(run: RunFolder) -> str:
     if run.is_likelihood:
         return _LIKELIHOOD_PROTOCOL
-    said = [_GENERATION_ELSEWHERE if run.config.backend == "replies" else _GENERATION, _CHAT_SCORING]
-    if run.config.system or run.config.system_sha256 or any(row.system or row.system_sha256 for row in run.results):
-        said.append("A system prompt came before the user message.")
+    sentences = [_GENERATION_ELSEWHERE if run.config.backend == "replies" else _GENERATION, _CHAT_SCORING]
+    if run.config.system or run.config.system_sha256 or any(one.system or one.system_sha256 for one in run.results):
+        sentences.append("A system prompt came before the user message.")
     if run.config.thinking_budget is not None:
-        said.append("A thought that reached the budget was closed, and the model went on to its answer.")
-    if any(row.check for row in run.results):
-        said.append("Each of the user's own questions is judged by the `check` in its row.")
-    return " ".join(said)
+        sentences.append("A thought that reached the budget was closed, and the model went on to its answer.")
+    if any(result.check for result in run.results):
+        sentences.append("Each of the user's own questions is judged by the `check` in its row.")
+    return " ".join(sentences)
 
 
 def speed_table(measurements: list[Measurement]) -> Table:
     def row(entry: Measurement) -> list[str]:
         rates = entry.decode_tokens_per_second, entry.prefill_tokens_per_second
         sizes = entry.time_to_first_token_ms, entry.peak_memory_mb, entry.size_on_disk_mb
-        return [
-            one_line(entry.device),
-            entry.source,
-            *(f"{rate:.1f}" if rate else "-" for rate in rates),
-            *map(whole, sizes),
-        ]
+        return [entry.device, entry.source, *map(rate, rates), *map(whole, sizes)]
 
     header = ["device", "source", "decode tok/s", "prefill tok/s", "first token ms", "peak MB", "disk MB"]
     return [header, *map(row, measurements)]

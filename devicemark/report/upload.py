@@ -10,8 +10,7 @@ from typing import Any
 from devicemark.core.config import RunConfig
 from devicemark.report.card import card
 from devicemark.report.leaks import leaks
-from devicemark.report.no_text import copy_without_text
-from devicemark.report.private import publishable, withheld
+from devicemark.report.no_text import copy_without_text, publishable, withheld
 from devicemark.report.readme import readme
 from devicemark.store import recompute
 from devicemark.store.folder import PUBLISHED_FILES, RunFolder, read_folder
@@ -34,14 +33,14 @@ def upload(
 ) -> Json:
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", repo):
         raise DevicemarkError(f"--repo is {repo!r}. Write it as OWNER/NAME.")
-    with publishable(runs, with_text) as shown:
-        check_distinct_names(shown)
+    with publishable(runs, with_text) as public:
+        check_distinct_names(public)
         files = {
             f"{one.name}/{name}": content
-            for run, one in zip(runs, shown, strict=True)
+            for run, one in zip(runs, public, strict=True)
             for name, content in _checked_files(one, run.path).items()
         }
-    result = {"repo": repo, "folders": [run.name for run in shown], "files": [*files, "README.md"]}
+    result = {"repo": repo, "folders": [run.name for run in public], "files": [*files, "README.md"]}
     result["without_text"] = withheld(runs, with_text)
     if dry_run:
         return result | {"url": None, "changed": False}
@@ -50,7 +49,7 @@ def upload(
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     api = HfApi()
     try:
-        changed = _commit(api, repo, private, shown, files, None if replace else runs)
+        changed = _commit(api, repo, private, public, files, None if replace else runs)
     except DevicemarkError:
         raise
     except Exception as error:
@@ -74,10 +73,10 @@ def _checked_files(run: RunFolder, source: Path) -> dict[str, bytes]:
         if (original := source / path.name).is_symlink() and "blobs" not in original.resolve().parts:
             raise DevicemarkError(f"{original} is a link to another file. Replace it with a copy.")
         if (path.name != "items.jsonl" or has_own_items) and (leak := next(leaks(read_text(path)), None)):
-            cure = (
+            remedy = (
                 "Remove it, or leave out --with-text" if path.name == "items.jsonl" else "Remove it, then upload again"
             )
-            raise DevicemarkError(f"{original}, line {leak[0]}, holds {leak[1]}. {cure}.")
+            raise DevicemarkError(f"{original}, line {leak[0]}, holds {leak[1]}. {remedy}.")
     check_readme(run, report := Report(run.name))
     if doubts := report.problems + report.unproven:
         raise DevicemarkError(f"{source}: {doubts[0]}. Restore the folder, or give its command again.")

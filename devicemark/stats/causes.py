@@ -1,24 +1,23 @@
 """Where a run's points go: one cause for each item that is not fully right."""
 
 import math
+import re
 from dataclasses import dataclass
 
+from devicemark.batteries.sampling import grouped
 from devicemark.core.result import Result, SuiteVerdict
-from devicemark.stats.loops import ends_in_a_loop
 from devicemark.tasks.question import QuestionVerdict
 
 # An item has the first of these that is true of it.
-CAUSES = {
-    "missing": "there was no reply",
-    "thought_unclosed": "the thought never closed",
-    "looped": "the reply looped",
-    "capped": "the reply hit the cap",
-    "no_answer": "no answer could be read",
-    "timed_out": "the check timed out",
-    "broke_instruction": "an instruction was broken",
-    "wrong_form": "the answer held the gold, but in the wrong form",
-    "wrong_answer": "the answer was wrong",
-}
+CAUSES = (
+    *("missing", "thought_unclosed", "looped", "capped", "no_answer"),
+    *("timed_out", "broke_instruction", "wrong_form", "wrong_answer"),
+)
+# In characters. A reply's tail is its last third, within these bounds.
+_SHORTEST_TAIL, _LONGEST_TAIL = 250, 1500
+_PIECE = 32
+_PIECES = 50
+_SHARE_REPEATED = 0.9
 
 
 @dataclass(frozen=True)
@@ -28,60 +27,73 @@ class Loss:
     points: float
 
 
-def cause_of(row: Result) -> str | None:
-    """From the row's other fields. Its own `cause` is believed only about a loop, and only where the text is gone."""
-    if isinstance(row.verdict, SuiteVerdict) or not any(_shortfall(row)):
+def cause_of(result: Result) -> str | None:
+    """From the result's other fields. Its own `cause` is used only for a loop, and only where the text is gone."""
+    if isinstance(result.verdict, SuiteVerdict) or not any(_shortfall(result)):
         return None
-    if row.missing:
+    if result.missing:
         return "missing"
-    if row.thought_unclosed:
+    if result.thought_unclosed:
         return "thought_unclosed"
-    if row.ended_by_runtime or _looped(row):
+    if result.ended_by_runtime or _looped(result):
         return "looped"
-    if row.capped:
+    if result.capped:
         return "capped"
-    if not row.verdict.answered:
+    if not result.verdict.answered:
         return "no_answer"
-    if row.verdict.timed_out:
+    if result.verdict.timed_out:
         return "timed_out"
-    if isinstance(row.verdict, QuestionVerdict) and row.verdict.wrong_form:
+    if isinstance(result.verdict, QuestionVerdict) and result.verdict.wrong_form:
         return "wrong_form"
-    return "broke_instruction" if row.test == "ifeval" else "wrong_answer"
+    return "broke_instruction" if result.test == "ifeval" else "wrong_answer"
 
 
-def _looped(row: Result) -> bool:
+def _looped(result: Result) -> bool:
     # Greedy decoding never leaves a loop, so a reply that the model ended is not in one.
-    if row.capped is False or not row.content_chars:
+    if result.capped is False or not result.content_chars:
         return False
-    return row.cause == "looped" if row.answer is None else ends_in_a_loop(row.answer)
+    return result.cause == "looped" if result.answer is None else ends_in_a_loop(result.answer)
 
 
-def could_be_a_loop(row: Result) -> bool:
+def ends_in_a_loop(text: str) -> bool:
+    """Whether nearly every piece of the text's tail was written before. docs/comparing.md says how often this errs."""
+    # A loop may count as it goes: "41. Check again. 42. Check again." An endless number stays long.
+    text = re.sub(r"\d{1,4}", "0", text)
+    tail = min(max(len(text) // 3, _SHORTEST_TAIL), _LONGEST_TAIL)
+    if len(text) <= tail:
+        return False
+    starts = range(len(text) - _PIECE, len(text) - tail, -((tail - _PIECE) // _PIECES))
+    return sum(text.find(text[start : start + _PIECE]) < start for start in starts) / len(starts) >= _SHARE_REPEATED
+
+
+def could_be_a_loop(result: Result) -> bool:
     """Whether only the reply's text could show that the cause is not a loop."""
-    return row.cause not in (None, "thought_unclosed", "looped") and row.capped is not False and row.content_chars != 0
+    return (
+        result.cause not in (None, "thought_unclosed", "looped")
+        and result.capped is not False
+        and result.content_chars != 0
+    )
 
 
-def blind_to_loops(row: Result) -> Result:
+def blind_to_loops(result: Result) -> Result:
     """With the cause that it would have if a loop could not be told."""
-    return row.model_copy(update={"cause": cause_of(row.model_copy(update={"answer": None, "cause": None}))})
+    return result.model_copy(update={"cause": cause_of(result.model_copy(update={"answer": None, "cause": None}))})
 
 
-def losses(rows: list[Result]) -> dict[str, Loss]:
-    """For a chat battery's rows: every cause, in order."""
-    by_test: dict[str, list[Result]] = {}
-    for row in rows:
-        by_test.setdefault(row.test, []).append(row)
+def losses(results: list[Result]) -> dict[str, Loss]:
+    """For a chat battery's results: every cause, in order."""
+    by_test = grouped(results, lambda result: result.test)
     lost: dict[str, list[float]] = {cause: [] for cause in CAUSES}
     for test in by_test.values():
-        instructions = sum(row.tally[4] for row in test)
-        for row in test:
-            if row.cause:
-                as_a_prompt, as_instructions = _shortfall(row)
-                lost[row.cause].append((as_a_prompt / len(test) + as_instructions / instructions) / 4 / len(by_test))
+        instructions = sum(result.tally[4] for result in test)
+        for result in test:
+            if result.cause:
+                as_a_prompt, as_instructions = _shortfall(result)
+                lost[result.cause].append((as_a_prompt / len(test) + as_instructions / instructions) / 4 / len(by_test))
     return {cause: Loss(len(points), round(math.fsum(points), 4)) for cause, points in lost.items()}
 
 
-def _shortfall(row: Result) -> tuple[int, int]:
+def _shortfall(result: Result) -> tuple[int, int]:
     """What the item lacks of its two counts as a prompt, and of its two counts of instructions."""
-    prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = row.tally
+    prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = result.tally
     return 2 - prompt_strict - prompt_loose, 2 * instructions - inst_strict - inst_loose

@@ -1,185 +1,120 @@
-"""Whether two runs really differ, paired on the items that both have."""
+"""How runs differ from a base run, paired on the items that both have."""
 
-import numpy as np
+from dataclasses import dataclass
 
 from devicemark.core.result import Result
-from devicemark.core.wording import words
-from devicemark.stats import pairing
-from devicemark.stats.causes import blind_to_loops, losses
-from devicemark.stats.comparison import (
-    CappedThoughts,
-    CauseChange,
-    Comparison,
-    Levels,
-    Line,
-    McNemar,
-    Side,
-    TestLine,
-)
-from devicemark.stats.losses import FALSE_ALARMS, clear_changes, scored_tests
-from devicemark.stats.notes import notes_on
-from devicemark.stats.paired import mcnemar_p, resampled_differences
-from devicemark.stats.pairing import Pairs
-from devicemark.store import recompute
+from devicemark.stats.causes import CAUSES, blind_to_loops, losses
+from devicemark.stats.difference import Scores, accuracies, composite_weights, differences
+from devicemark.stats.gate import Gate
+from devicemark.stats.pairing import by_test, pair
 from devicemark.store.folder import RunFolder
 from devicemark.store.items import reply_hash
 from devicemark.store.keyed_hashes import are_equal
 from devicemark.support.data import text_hash
+from devicemark.support.errors import DevicemarkError
 
 
-def paired_lines(a: RunFolder, b: RunFolder) -> tuple[dict[str, TestLine], Line | None]:
-    """Each test's line, and the composite's where there is one."""
-    return _lines(a.metrics.version, pairing.by_test(pairing.pair(a, b)))
+@dataclass
+class CappedThoughts:
+    """The composite's change, split between the items on which a thought hit the cap and all the others."""
+
+    n: int
+    difference: float
+    difference_elsewhere: float
 
 
-def _lines(battery: str, by_test: dict[str, Pairs], among: int = 1) -> tuple[dict[str, TestLine], Line | None]:
-    rng = np.random.default_rng(0)
-    draws = {name: resampled_differences(*pairing.tallies(rows), rng) for name, rows in by_test.items()}
-    terms = recompute.composite_terms(battery, list(by_test))
-    is_clear, clear = clear_changes(scored_tests(by_test), terms[1] if terms else {}, FALSE_ALARMS / among)
-    tests = {
-        name: TestLine(**vars(_line(rows, *_scores(rows), draws[name].tolist(), clear[name])), flipped=_flipped(rows))
-        for name, rows in by_test.items()
-    }
-    composite = None
-    if terms:
-        _, weights, constant = terms
-        composite = _line(
-            [pair for name in weights for pair in by_test[name]],
-            constant + sum(weight * tests[name].a for name, weight in weights.items()),
-            constant + sum(weight * tests[name].b for name, weight in weights.items()),
-            np.sum([weight * draws[name] for name, weight in weights.items()], axis=0).tolist(),
-            is_clear,
-        )
-    return tests, composite
+@dataclass
+class CauseChange:
+    """The items that each run lost to one cause, and that cause's part in the composite's change."""
+
+    a: int
+    b: int
+    difference: float
 
 
-def compare(a: RunFolder, b: RunFolder, *, among: int = 1) -> Comparison:
-    """`among` runs are set against A at once, and share the chance of a false alarm."""
-    pairs = pairing.pair(a, b)
-    by_test = pairing.by_test(pairs)
-    tests, composite = _lines(a.metrics.version, by_test, among)
-    terms = recompute.composite_terms(a.metrics.version, list(tests))
-    weights = terms[1] if terms else {}
-    if a.path.resolve() == b.path.resolve() and a.results == b.results:
-        # Only here is no difference certain.
-        for line in filter(None, (composite, *tests.values())):
-            line.ci = [0.0, 0.0]
-    of_a, of_b = pairing.sides(pairs)
-    loops_known = bool(all(row.loop_is_known for row in of_a + of_b))
-    result = Comparison(
-        a=_side(a, of_a),
-        b=_side(b, of_b),
-        battery=a.config.battery,
-        n=len(pairs),
-        tests=tests,
-        composite=composite,
-        identical_replies=_identical(pairs),
-        both_answered=None if a.is_likelihood else _both_answered(by_test),
-        capped_thoughts=_capped_thoughts(by_test, weights),
-        verdict=composite.verdict if composite else "The suite has no overall figure here: see each test.",
-        causes={} if a.is_likelihood else _causes(of_a, of_b, loops_known),
-        other_system_prompt=any(_other_system(a, one, b, other) for one, other in pairs),
-    )
-    result.notes = notes_on(a, b, result, loops_known)
-    return result
+class Comparison:
+    """`among` runs are compared with A at once. With a `margin`, which is a share, B is gated too."""
+
+    def __init__(self, a: RunFolder, b: RunFolder, among: int = 1, margin: float | None = None) -> None:
+        self.a, self.b, self.pairs = a, b, pair(a, b)
+        self.n = len(self.pairs)
+        self.of_a, self.of_b = [one for one, _ in self.pairs], [other for _, other in self.pairs]
+        self.loops_known = all(result.loop_is_known for result in self.of_a + self.of_b)
+        self.tests, self.composite = differences(self.pairs, a.metrics.version, among)
+        if a.path.resolve() == b.path.resolve() and a.results == b.results:
+            # Only here is no difference certain.
+            for difference in filter(None, (self.composite, *self.tests.values())):
+                difference.ci = [0.0, 0.0]
+        self.gate = None if margin is None else Gate(a, b, self.tests, self.composite, margin)
+
+    def identical_replies(self) -> int | None:
+        hashes = [(reply_hash(one), reply_hash(other)) for one, other in self.pairs]
+        return None if any(None in pair for pair in hashes) else sum(one == other for one, other in hashes)
+
+    def both_answered(self) -> Scores | None:
+        kept = [(one, other) for one, other in self.pairs if one.verdict.answered and other.verdict.answered]
+        scores = list(map(accuracies, by_test(kept).values()))
+        if self.a.is_likelihood or not kept:
+            return None
+        return Scores(len(kept), *(sum(side) / len(scores) for side in zip(*scores, strict=True)))
+
+    def capped_thoughts(self) -> CappedThoughts | None:
+        if not (count := sum(map(_has_capped_thought, self.pairs))):
+            return None
+        unchanged = by_test([(pair[0], pair[0]) if _has_capped_thought(pair) else pair for pair in self.pairs])
+        whole = rest = 0.0
+        for name, weight in composite_weights(self.a.metrics.version, list(self.tests))[0].items():
+            whole += weight * (self.tests[name].b - self.tests[name].a)
+            rest += weight * (accuracies(unchanged[name])[1] - self.tests[name].a)
+        return CappedThoughts(count, difference=round(whole - rest, 4), difference_elsewhere=round(rest, 4))
+
+    def causes(self) -> dict[str, CauseChange]:
+        if self.a.is_likelihood:
+            return {}
+        # Loops that only one side can tell would look like a change.
+        a, b = (losses(of if self.loops_known else list(map(blind_to_loops, of))) for of in (self.of_a, self.of_b))
+        return {why: CauseChange(a[why].items, b[why].items, round(a[why].points - b[why].points, 4)) for why in CAUSES}
+
+    def other_system_prompt(self) -> bool:
+        key_a, key_b = self.a.config.hash_key, self.b.config.hash_key
+        hashes = {(_system_hash(self.a, one), _system_hash(self.b, other)) for one, other in self.pairs}
+        return any(are_equal(a, key_a, b, key_b) is False if a and b else a != b for a, b in hashes)
 
 
-def _scores(pairs: Pairs) -> tuple[float, float]:
-    one, other = pairing.tallies(pairs)
-    return round(recompute.accuracy(one), 4), round(recompute.accuracy(other), 4)
+def compare_runs(runs: list[RunFolder], fail_if_worse: bool = False, margin: float | None = None) -> list[Comparison]:
+    """Each later run with the first. `margin` is in points."""
+    if len(runs) < 2:
+        raise DevicemarkError("A comparison needs two runs or more. Give the base first, then the others.")
+    if margin is not None and not fail_if_worse:
+        raise DevicemarkError("--margin is the loss that --fail-if-worse allows. Give both, or neither.")
+    if margin is not None and not 0 <= margin < 100:
+        raise DevicemarkError(f"--margin is {margin:g}. Give a number of points from 0 to under 100, such as 2.")
+    allowed = (margin or 0) / 100 if fail_if_worse else None
+    names, comparisons = distinct_names(runs), []
+    for name, run in zip(names[1:], runs[1:], strict=True):
+        try:
+            comparisons.append(Comparison(runs[0], run, len(runs) - 1, allowed))
+        except DevicemarkError as error:
+            if len(runs) == 2:
+                raise
+            raise DevicemarkError(f"{name} cannot be set against {names[0]}. {error}") from error
+    return comparisons
 
 
-def _levels(n: int, a: float, b: float) -> Levels:
-    a, b = round(a, 4), round(b, 4)
-    return Levels(n, a, b, difference=round(b - a, 4), retention=round(b / a, 4) if a > 0 else None)
+def distinct_names(runs: list[RunFolder]) -> list[str]:
+    """Folders of one name are told apart by the folders that hold them, or else by their places in the table."""
+    names = [run.name for run in runs]
+    held = [f"{run.path.absolute().parent.name}/{run.name}" if names.count(run.name) > 1 else run.name for run in runs]
+    return [name if held.count(name) == 1 else f"{name} ({place})" for place, name in enumerate(held, 1)]
 
 
-def _flipped(pairs: Pairs) -> dict[str, list[str]]:
-    return {
-        "only_a": [one.key for one, other in pairs if one.correct and not other.correct],
-        "only_b": [one.key for one, other in pairs if other.correct and not one.correct],
-    }
+def _has_capped_thought(pair: tuple[Result, Result]) -> bool:
+    return any(result.thought_unclosed and result.capped is not False for result in pair)
 
 
-def _line(pairs: Pairs, a: float, b: float, draws: list[float], is_clear: bool) -> Line:
-    only_a, only_b = map(len, _flipped(pairs).values())
-    levels, (low, high) = _levels(len(pairs), a, b), recompute.interval(draws)
-    low, high = min(low, levels.difference), max(high, levels.difference)
-    size = f"{100 * abs(b - a):.1f} points"
-    direction = "better" if b > a else "worse"
-    if all(one.tally == other.tally for one, other in pairs):
-        verdict = "No clear difference: A and B score the same on every item."
-    elif is_clear:
-        verdict = f"B is {direction} than A by {size}, which is more than chance explains."
-    elif low <= 0 <= high:
-        verdict = f"No clear difference: B - A is between {100 * low:+.1f} and {100 * high:+.1f} points."
-    else:
-        verdict = f"B may be {direction} than A by {size}, but too few items flipped to be sure."
-    mcnemar = McNemar(only_a, only_b, mcnemar_p(only_a, only_b))
-    return Line(**vars(levels), ci=[low, high], mcnemar=mcnemar, verdict=verdict, is_clear=is_clear)
-
-
-def _side(run: RunFolder, rows: list[Result]) -> Side:
-    items = list(map(run.line, rows))
-    counts = recompute.token_counts(items)
-    return Side(
-        name=run.name,
-        model=run.config.model,
-        thinking=run.config.thinking,
-        deviations=list(map(words, run.deviations)),
-        total_tokens=sum(counts) if counts else None,
-        median_tokens=recompute.median_tokens(items),
-        lost_to_thinking=sum(row.thought_unclosed for row in rows),
-    )
-
-
-def _causes(of_a: list[Result], of_b: list[Result], loops_known: bool) -> dict[str, CauseChange]:
-    # Loops that only one side can tell would look like a change.
-    a, b = (losses(rows if loops_known else list(map(blind_to_loops, rows))) for rows in (of_a, of_b))
-    return {
-        cause: CauseChange(a[cause].items, b[cause].items, round(a[cause].points - b[cause].points, 4)) for cause in a
-    }
-
-
-def _other_system(a: RunFolder, one: Result, b: RunFolder, other: Result) -> bool:
-    first, second = _system_hash(a, one), _system_hash(b, other)
-    return (
-        are_equal(first, a.config.hash_key, second, b.config.hash_key) is False if first and second else first != second
-    )
-
-
-def _system_hash(run: RunFolder, row: Result) -> str | None:
+def _system_hash(run: RunFolder, result: Result) -> str | None:
     """Of the item's own system prompt, or else the run's."""
-    for holder in (row, run.config):
+    for holder in (result, run.config):
         if holder.system or holder.system_sha256:
             return text_hash(holder.system) if holder.system else holder.system_sha256
     return None
-
-
-def _identical(pairs: Pairs) -> int | None:
-    hashes = [(reply_hash(one), reply_hash(other)) for one, other in pairs]
-    return None if any(None in pair for pair in hashes) else sum(one == other for one, other in hashes)
-
-
-def _both_answered(by_test: dict[str, Pairs]) -> Levels | None:
-    kept = [[pair for pair in pairs if all(row.verdict.answered for row in pair)] for pairs in by_test.values()]
-    scores = [_scores(pairs) for pairs in kept if pairs]
-    if not scores:
-        return None
-    return _levels(sum(map(len, kept)), *(sum(side) / len(scores) for side in zip(*scores, strict=True)))
-
-
-def _capped_thoughts(by_test: dict[str, Pairs], weights: dict[str, float]) -> CappedThoughts | None:
-    def is_capped(pair: tuple[Result, Result]) -> bool:
-        return any(row.thought_unclosed and row.capped is not False for row in pair)
-
-    count = sum(is_capped(pair) for pairs in by_test.values() for pair in pairs)
-    if not count:
-        return None
-    whole = rest = 0.0
-    for name, weight in weights.items():
-        a, b = _scores(by_test[name])
-        _, level = _scores([(pair[0], pair[0]) if is_capped(pair) else pair for pair in by_test[name]])
-        whole, rest = whole + weight * (b - a), rest + weight * (level - a)
-    return CappedThoughts(count, difference=round(whole - rest, 4), difference_elsewhere=round(rest, 4))

@@ -1,5 +1,6 @@
 """The items that two runs share, side by side. Runs that asked different things are refused."""
 
+from devicemark.batteries.sampling import grouped
 from devicemark.core.item import label
 from devicemark.core.result import Result, Tally
 from devicemark.store.folder import RunFolder
@@ -7,19 +8,20 @@ from devicemark.store.keyed_hashes import are_equal
 from devicemark.support.errors import DevicemarkError, some
 
 Pairs = list[tuple[Result, Result]]
+Tallies = tuple[list[Tally], list[Tally]]
 
 
 def pair(a: RunFolder, b: RunFolder) -> Pairs:
-    first, second = ({row.id: row for row in run.results} for run in (a, b))
-    pairs = [(row, second[key]) for key, row in first.items() if key in second]
-    told_otherwise = _differ_only_in_system_prompts(a, b, pairs)
+    first, second = ({result.id: result for result in run.results} for run in (a, b))
+    pairs = [(result, second[key]) for key, result in first.items() if key in second]
+    only_systems_differ = _differ_only_in_system_prompts(a, b, pairs)
     is_same = same_battery(a, b)
     if is_same is None:
         # Copies that two people made of a private battery can be matched only by what they show of it.
         is_same = (
             a.has_own_battery and b.has_own_battery and all(_shape(a, one) == _shape(b, other) for one, other in pairs)
         )
-    if not is_same and not told_otherwise:
+    if not is_same and not only_systems_differ:
         raise DevicemarkError(
             f"These are runs of different batteries ({a.conditions.battery} and {b.conditions.battery}), so their "
             "items cannot be paired. Run both on one battery."
@@ -28,7 +30,7 @@ def pair(a: RunFolder, b: RunFolder) -> Pairs:
         raise DevicemarkError("One of the runs repeats an item. `devicemark verify` names it.")
     if not pairs:
         raise DevicemarkError("The runs have no item in common. Give both the same --limit, or none.")
-    if not told_otherwise and (changed := [label(key) for key in a.conditions.other_prompts(b.conditions)]):
+    if not only_systems_differ and (changed := [label(key) for key in a.conditions.other_prompts(b.conditions)]):
         raise DevicemarkError(
             f"The runs' batteries differ in the prompts of {some(changed)}. `devicemark verify` says which is wrong."
         )
@@ -40,8 +42,8 @@ def same_battery(a: RunFolder, b: RunFolder) -> bool | None:
     return are_equal(a.conditions.battery, a.config.hash_key, b.conditions.battery, b.config.hash_key)
 
 
-def _shape(run: RunFolder, row: Result) -> list[object]:
-    return [run.line(row).get(name) for name in ("group", "check", "prompt_chars", "n_options", "chars", "label")]
+def _shape(run: RunFolder, result: Result) -> list[object]:
+    return [run.line(result).get(name) for name in ("group", "check", "prompt_chars", "n_options", "chars", "label")]
 
 
 def _differ_only_in_system_prompts(a: RunFolder, b: RunFolder, pairs: Pairs) -> bool:
@@ -53,20 +55,13 @@ def _differ_only_in_system_prompts(a: RunFolder, b: RunFolder, pairs: Pairs) -> 
     )
 
 
-def _without_system(run: RunFolder, row: Result) -> dict[str, object]:
-    return run.item(row).hashed_fields() | {"system": None}
+def _without_system(run: RunFolder, result: Result) -> dict[str, object]:
+    return run.item(result).hashed_fields() | {"system": None}
 
 
 def by_test(pairs: Pairs) -> dict[str, Pairs]:
-    tests: dict[str, Pairs] = {}
-    for one in pairs:
-        tests.setdefault(one[0].test, []).append(one)
-    return tests
+    return grouped(pairs, lambda pair: pair[0].test)
 
 
-def sides(pairs: Pairs) -> tuple[list[Result], list[Result]]:
-    return [one for one, _ in pairs], [other for _, other in pairs]
-
-
-def tallies(pairs: Pairs) -> tuple[list[Tally], list[Tally]]:
+def tallies(pairs: Pairs) -> Tallies:
     return [one.tally for one, _ in pairs], [other.tally for _, other in pairs]

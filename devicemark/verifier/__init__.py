@@ -7,7 +7,7 @@ from pathlib import Path
 
 from devicemark.batteries.sources import data_folder
 from devicemark.core.options import ReplayOptions
-from devicemark.report.summary import scoring_caution, whose_word
+from devicemark.report.summary import replies_caution, scoring_caution
 from devicemark.store import recompute
 from devicemark.store.folder import RunFolder, read_unchecked
 from devicemark.store.remote import find_folder, find_folders
@@ -98,7 +98,7 @@ def _check_who_wrote(run: RunFolder, report: Report, model: ReadingModel | None)
         report.not_checked.append(f"that the named model wrote these replies: to check that, {how}")
     list_unchecked(run, report)
     if not report.reading:
-        report.notes += whose_word(run)
+        report.notes += replies_caution(run)
 
 
 def _verify(run: RunFolder, report: Report, data_dir: Path | None, battery_file: str | None) -> None:

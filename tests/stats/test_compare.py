@@ -3,13 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
+from devicemark.stats.paired import mcnemar_p
 from scipy import stats
 from support.commands import CASES, as_json, devicemark, edit_json, refusal
 from support.verdicts import RIGHT, WRONG, lettered_run
 
 import devicemark as api
 from devicemark.stats.compare import paired_lines
-from devicemark.stats.paired import mcnemar_p
 from devicemark.store.folder import as_run
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from devicemark.stats.lineup import compare_runs
+from devicemark.stats.paired import edge_of_chance, mcnemar_p
 from support.commands import as_json, devicemark, edit_json, read_rows, refusal, write_rows
 from support.verdicts import RIGHT, WRONG, lettered_run, line
 
 import devicemark as api
-from devicemark.stats.lineup import compare_runs
-from devicemark.stats.paired import edge_of_chance, mcnemar_p
 from devicemark.store.folder import RunFolder, read_folder
 
 

@@ -4,12 +4,11 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+from devicemark.report.board.downloads import write_downloads
 from devicemark.report.board.items import items_of
-from devicemark.report.board.ranking import groups
-from devicemark.report.board.reference import reference_group
-from devicemark.report.board.shown import page_data
-from devicemark.report.board.tables import flat_rows, write_tables
-from devicemark.report.private import publishable
+from devicemark.report.board.page_data import page_data
+from devicemark.report.board.ranking import groups, published_group
+from devicemark.report.no_text import publishable
 from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json, text_hash
 from devicemark.support.errors import DevicemarkError
@@ -33,12 +32,10 @@ def _write_site(runs: list[RunFolder], copies: list[RunFolder], out: Path, refer
     runs = [replace(run, path=copy.path) for run, copy in zip(runs, copies, strict=True)]
     index, items = out / "index.html", out / "board-items"
     _refuse_others_files(out, items / _WRITTEN)
-    published = [reference_group(reference)] if reference else []
+    published = [published_group(reference)] if reference else []
     tables = groups(runs) + published
     items.mkdir(parents=True, exist_ok=True)
-    files = {
-        row.called.id: _write_items(by_path[row.run.path], items) for group in tables for row in group.rows if row.run
-    }
+    files = {row.id: _write_items(by_path[row.run.path], items) for group in tables for row in group.rows if row.run}
     # A board that is stopped from here on is known by its page.
     (items / _WRITTEN).unlink(missing_ok=True)
     write_whole(index, _page(page_data(tables, files)))
@@ -46,9 +43,9 @@ def _write_site(runs: list[RunFolder], copies: list[RunFolder], out: Path, refer
     for old in items.glob("run-*.js"):
         if old.name not in files.values() and old.read_bytes().startswith(b"receiveItems("):
             old.unlink()
-    write_tables(tables, out)
+    rows = write_downloads(tables, out)
     write_object(items / _WRITTEN, {name: file_hash(out / name) for name in _FILES})
-    return flat_rows(tables)
+    return rows
 
 
 def _refuse_others_files(out: Path, record: Path) -> None:
@@ -81,4 +78,4 @@ def _page(data: Json) -> str:
 
 def _script(value: object) -> str:
     """JSON in which no text can close the script element."""
-    return json.dumps(value, separators=(",", ":"), default=vars).replace("<", "\\u003c")
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")

@@ -13,7 +13,7 @@ function makeTableChoices() {
   fill(find("#tables"), BOARD.tables.map((table) => html("label", {},
     html("input", { type: "radio", name: "table", value: table.id, autocomplete: "off", change: () => chooseTable(table) }),
     html("b", {}, table.title), " ", html("span", {}, counted(table.runs.length, "run")),
-    html("small", { class: table.partial && "caution" }, table.standing))));
+    html("small", { class: table.partial && "caution" }, table.subtitle))));
 }
 
 function drawControls(view) {
@@ -25,7 +25,7 @@ function drawControls(view) {
   LIMITS.forEach((kind) => setControl(kind.name, fields.get(kind.name) ?? "", offered.includes(kind)));
   if (!run) return;
 
-  const byTable = BOARD.tables.map((one) => [`${one.title}: ${one.standing}`, runChoices(one.runs.filter((other) => partners.includes(other)))]);
+  const byTable = BOARD.tables.map((one) => [`${one.title}: ${one.subtitle}`, runChoices(one.runs.filter((other) => partners.includes(other)))]);
   setControl("run", run.id, true, runChoices(table.runs));
   setControl("beside", beside?.id ?? "", partners.length, [["", "no other run"], ...byTable.filter(([, runs]) => runs.length)]);
   const causes = [["", "any"], ...choices(BOARD.causes)];

@@ -23,14 +23,14 @@ def prompting_differences(a: RunFolder, b: RunFolder, names: tuple[str, str] = (
 
 def _how_prompted(run: RunFolder) -> dict[str, object]:
     """Only what the folder records."""
-    setup = run.config
+    config = run.config
     if run.is_likelihood:
-        return {"a BOS token before each context": setup.add_bos_token, "the length of the context": setup.context}
-    if setup.chat is None or setup.backend == "replies":
+        return {"a BOS token before each context": config.add_bos_token, "the length of the context": config.context}
+    if config.chat is None or config.backend == "replies":
         return {}
-    if setup.backend == "server-chat":
+    if config.backend == "server-chat":
         return {"its prompts built by a server, which does not show them": True}
-    return {"its prompts built by a server, which does not show them": False, **_of_template(setup.chat)}
+    return {"its prompts built by a server, which does not show them": False, **_of_template(config.chat)}
 
 
 def _of_template(chat: ChatConfig) -> dict[str, object]:
