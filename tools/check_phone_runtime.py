@@ -19,9 +19,9 @@ import transformers
 import devicemark
 from devicemark.chat.profile import Profile
 from devicemark.core.reply import Reply
+from devicemark.report.comparison import verdict
 from devicemark.runtimes.artifact import runtime_for
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.report.comparison import verdict
 from devicemark.stats.compare import Comparison
 from devicemark.store.folder import RunFolder, read_folder
 from devicemark.store.journal import read_journal

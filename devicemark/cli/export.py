@@ -30,9 +30,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Copy runs without their text, or write Small Model Board's parquet tables or the Hub's evaluation results."""
-    from devicemark.report.eval_results import export_eval_results
+    from devicemark.report.exports import export_eval_results, export_tables
     from devicemark.report.no_text import export_without_text
-    from devicemark.report.small_model_tables import export_tables
 
     if not (no_text or tables or eval_results) or (no_item_rows and not tables):
         raise DevicemarkError(

@@ -5,7 +5,6 @@ from devicemark.core.result import Result
 from devicemark.core.wording import listed, words
 from devicemark.report.formats import percent, points, signed, span
 from devicemark.report.markdown import Block, Heading, Lines, Table
-from devicemark.report.prompting import prompting_differences
 from devicemark.report.summary import CAUSE_WORDS, replies_caution, scoring_caution
 from devicemark.stats.compare import Comparison
 from devicemark.stats.difference import Difference
@@ -156,6 +155,45 @@ def _notes(comparison: Comparison, with_zero: bool) -> list[str]:
             "A loop cannot be told in a copy with neither replies nor causes, so none is counted in either run."
         )
     return notes
+
+
+def prompting_differences(a: RunFolder, b: RunFolder, names: tuple[str, str] = ("A", "B")) -> list[str]:
+    """The system prompt, thinking and a cap that departs from the protocol are reported elsewhere."""
+    one, other = _how_prompted(a), _how_prompted(b)
+    if a.config.thinking != b.config.thinking or one.get("the chat template") != other.get("the chat template"):
+        # Either would change it too.
+        one.pop("the text around each prompt", None)
+    found = []
+    if a.conditions.own_cap != b.conditions.own_cap:
+        found.append(f"their caps are {a.config.max_tokens} and {b.config.max_tokens} tokens")
+    for what in (what for what in one if what in other and one[what] != other[what]):
+        if isinstance(one[what], bool):
+            found.append(f"only {names[0] if one[what] else names[1]} had {what}")
+        else:
+            found.append(f"{what} differs")
+    return [f"{names[0]} and {names[1]} were prompted differently: {'; '.join(found)}."] if found else []
+
+
+def _how_prompted(run: RunFolder) -> dict[str, object]:
+    """Only what the folder records."""
+    config, chat, by_server = run.config, run.config.chat, "its prompts built by a server, which does not show them"
+    if run.is_likelihood:
+        return {"a BOS token before each context": config.add_bos_token, "the length of the context": config.context}
+    if chat is None or config.backend == "replies":
+        return {}
+    if config.backend == "server-chat":
+        return {by_server: True}
+    fields = chat.as_json()
+    known = {
+        by_server: False,
+        "a BOS token added before the template": bool(fields.get("bos_added")),
+        "the chat template": chat.template_sha256,
+        "the text around each prompt": chat.rendered,
+        "the date that the template was given": fields.get("pinned_date"),
+        "the set of stop tokens": sorted(chat.stop_tokens),
+        "what closes a thought at the budget": chat.closing_text,
+    }
+    return {what: value for what, value in known.items() if value is not None}
 
 
 def gate_verdict(comparison: Comparison, gate: Gate) -> str:

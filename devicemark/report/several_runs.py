@@ -2,10 +2,9 @@
 
 from devicemark.core.metrics import Measurement
 from devicemark.core.wording import listed
-from devicemark.report.comparison import gate_remarks, gate_verdict, pair_json, pair_report
+from devicemark.report.comparison import gate_remarks, gate_verdict, pair_json, pair_report, prompting_differences
 from devicemark.report.formats import decimal, percent, points, rate, signed, span, whole
 from devicemark.report.markdown import Block, Heading, Lines, Table, table_of
-from devicemark.report.prompting import prompting_differences
 from devicemark.report.summary import headline, median_seconds, replies_caution, scoring_caution
 from devicemark.stats.compare import Comparison, distinct_names
 from devicemark.stats.difference import Difference

@@ -42,10 +42,6 @@ def median_seconds(results: list[Result]) -> float | None:
     return statistics.median(seconds) if seconds else None
 
 
-def score_table(run: RunFolder) -> Table:
-    return _likelihood_table(run.metrics) if run.is_likelihood else _chat_table(run)
-
-
 def loss_table(run: RunFolder) -> Table:
     """Empty where no point was lost, and for a likelihood suite, in which there is only one way to lose."""
     lost = [
@@ -56,7 +52,7 @@ def loss_table(run: RunFolder) -> Table:
     return [["why points were lost", "items", "points"], *lost] if lost else []
 
 
-def _chat_table(run: RunFolder) -> Table:
+def score_table(run: RunFolder) -> Table:
     def row(name: str, score: Figure, part: Accuracy | Metrics, tests: list[str]) -> list[tuple[str, str]]:
         capped = [run.metrics.tests[test].capped_count for test in tests]
         return [
@@ -70,6 +66,8 @@ def _chat_table(run: RunFolder) -> Table:
             ("median seconds", decimal(median_seconds([one for one in run.results if one.test in tests]), 2)),
         ]
 
+    if run.is_likelihood:
+        return _likelihood_table(run.metrics)
     rows = [row(title(name), headline(test), test, [name]) for name, test in run.metrics.tests.items()]
     if composite := run.metrics.composite:
         rows.append(row("composite", composite, run.metrics, list(run.metrics.tests)))

@@ -7,6 +7,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
 from devicemark.core.config import RunConfig
 from devicemark.report.card import card
 from devicemark.report.leaks import leaks
@@ -44,8 +46,6 @@ def upload(
     result["without_text"] = withheld(runs, with_text)
     if dry_run:
         return result | {"url": None, "changed": False}
-    from huggingface_hub import HfApi
-
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     api = HfApi()
     try:
@@ -73,10 +73,8 @@ def _checked_files(run: RunFolder, source: Path) -> dict[str, bytes]:
         if (original := source / path.name).is_symlink() and "blobs" not in original.resolve().parts:
             raise DevicemarkError(f"{original} is a link to another file. Replace it with a copy.")
         if (path.name != "items.jsonl" or has_own_items) and (leak := next(leaks(read_text(path)), None)):
-            remedy = (
-                "Remove it, or leave out --with-text" if path.name == "items.jsonl" else "Remove it, then upload again"
-            )
-            raise DevicemarkError(f"{original}, line {leak[0]}, holds {leak[1]}. {remedy}.")
+            remedy = "or leave out --with-text" if path.name == "items.jsonl" else "then upload again"
+            raise DevicemarkError(f"{original}, line {leak[0]}, holds {leak[1]}. Remove it, {remedy}.")
     check_readme(run, report := Report(run.name))
     if doubts := report.problems + report.unproven:
         raise DevicemarkError(f"{source}: {doubts[0]}. Restore the folder, or give its command again.")
@@ -106,8 +104,6 @@ def _commit(
     originals: list[RunFolder] | None,
 ) -> bool:
     """Unless `originals` is None, a published folder is replaced only by the same run."""
-    from huggingface_hub import CommitOperationAdd, CommitOperationDelete
-
     hub.within(
         4 * hub.ANSWER_SECONDS, lambda: api.create_repo(repo, repo_type="dataset", private=private, exist_ok=True)
     )
@@ -138,12 +134,8 @@ def _commit(
             rows.append(read_folder(fetched[0].parent))
     old_card = read_text(fetch("README.md")) if "README.md" in there else ""
     files = files | {"README.md": card(old_card, repo, rows).encode("utf-8", "backslashreplace")}
-    stale = [
-        path
-        for run in runs
-        for name in PUBLISHED_FILES
-        if (path := f"{run.name}/{name}") in there and path not in files
-    ]
+    ours = [f"{run.name}/{name}" for run in runs for name in PUBLISHED_FILES]
+    stale = [path for path in ours if path in there and path not in files]
     if not stale and all(name in there and _holds(there[name], content) for name, content in files.items()):
         return False
     operations: list[Any] = [CommitOperationDelete(name) for name in stale]

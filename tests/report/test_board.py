@@ -61,3 +61,8 @@ def test_folders_of_one_name_each_have_a_row(small_run, tmp_path):
 def test_another_site_is_not_overwritten(small_run, tmp_path):
     (tmp_path / "index.html").write_text("mine")
     assert "not a board" in refusal("board", small_run, "--out", tmp_path)
+
+
+def test_a_reference_with_no_rows_is_refused(small_run, tmp_path):
+    (tmp_path / "board.json").write_text("[]")
+    assert "no rows" in refusal("board", small_run, "--out", tmp_path / "site", "--reference", tmp_path / "board.json")

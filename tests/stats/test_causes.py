@@ -1,11 +1,10 @@
 import pytest
-from devicemark.stats.loops import ends_in_a_loop
 from support.commands import as_json, devicemark, edit_json, read_rows, write_rows
 from support.folders import rewrite_readme
 from support.verdicts import LOOP, RIGHT, WRONG, lettered_run, line
 
 import devicemark as api
-from devicemark.stats.causes import losses
+from devicemark.stats.causes import ends_in_a_loop, losses
 from devicemark.store import recompute
 from devicemark.store.folder import read_folder
 from devicemark.store.items import prompt_hash, read_result

@@ -3,14 +3,13 @@ import shutil
 
 import numpy as np
 import pytest
-from devicemark.stats.paired import mcnemar_p
 from scipy import stats
 from support.commands import CASES, as_json, devicemark, edit_json, refusal
-from support.verdicts import RIGHT, WRONG, lettered_run
+from support.verdicts import RIGHT, WRONG, lettered_run, line
 
 import devicemark as api
-from devicemark.stats.compare import paired_lines
-from devicemark.store.folder import as_run
+from devicemark.stats.difference import differences, mcnemar_p
+from devicemark.store.items import read_result
 
 
 def test_a_real_difference_and_what_the_cap_cost(made_up_runs):
@@ -65,25 +64,48 @@ def test_shared_items_are_said_and_other_batteries_refused(made_up_runs, small_r
     assert "different batteries" in refusal("compare", made_up_runs / "weak", small_run)
 
 
+def test_different_caps_on_a_users_battery_are_named_and_kept_apart_on_the_board(tmp_path):
+    caps = {"short": 64, "same": 64, "long": 512, "default": None}
+    short, same, long, default = (
+        lettered_run(tmp_path, name, [RIGHT] * 3, **({"max_tokens": cap} if cap else {})) for name, cap in caps.items()
+    )
+    assert not api.load(short).deviations and "caps" not in devicemark("compare", short, same).stdout
+    assert "A and B were prompted differently: their caps are 64 and 512" in devicemark("compare", short, long).stdout
+    assert [note for note in as_json("compare", short, same, long, default)["notes"] if "caps" in note] == [
+        "short and long were prompted differently: their caps are 64 and 512 tokens.",
+        "short and default were prompted differently: their caps are 64 and 4096 tokens.",
+    ]
+    rows = as_json("board", short, same, long, default, "--out", tmp_path / "site")["rows"]
+    assert {row["name"]: row["battery"].partition(", at a cap of ")[2] for row in rows} == {
+        name: f"{cap} tokens" if cap else "" for name, cap in caps.items()
+    }
+    assert all(row["rank"] and not row["partial"] for row in rows)
+    assert (tmp_path / "site/board.md").read_text().count("## ") == 3
+    assert (tmp_path / "site/index.html").read_text().count('"is_ranked":true') == 3
+
+
+def test_a_count_of_zero_is_only_in_the_json(tmp_path):
+    a, b = lettered_run(tmp_path, "a", [RIGHT]), lettered_run(tmp_path, "b", [WRONG])
+    assert "0 of 1 replies are identical." in as_json("compare", a, b)["notes"]
+    assert "identical" not in devicemark("compare", a, b).stdout
+
+
 def test_mcnemar_is_scipys_exact_binomial_test():
     for a, b in [(0, 1), (3, 3), (2, 11), (140, 95), (700, 800)]:
         assert mcnemar_p(a, b) == pytest.approx(stats.binomtest(a, a + b).pvalue)
     assert mcnemar_p(0, 0) == 1
 
 
-def test_the_paired_interval_covers_the_truth_about_95_percent_of_the_time(tmp_path):
+@pytest.mark.slow
+def test_the_paired_interval_covers_the_truth_about_95_percent_of_the_time():
     # For each test: its size, and the chances that neither, only A, only B and both are right.
     tests = {"mmlu_pro": (196, [0.45, 0.08, 0.17, 0.3]), "math": (100, [0.6, 0.1, 0.07, 0.23])}
     truth, rng, covered = (0.09 - 0.03) / 2, np.random.default_rng(0), 0
-    scores = {"version": "any", "n": 296, "composite": None, "tests": {}}
+    results = {(test, right): read_result(line(test, 0, right)) for test in tests for right in (False, True)}
     for _ in range(600):
-        drawn = [(test, *one) for test, (n, chances) in tests.items() for one in enumerate(rng.choice(4, n, p=chances))]
-        sides = (
-            [{"test": test, "key": key, "answered": True, "correct": bool(kind & side)} for test, key, kind in drawn]
-            for side in (1, 2)
-        )
-        runs = (as_run(api.RunFolder(tmp_path, {}, scores, items)) for items in sides)
-        low, high = paired_lines(*runs)[1].ci
+        drawn = [(test, kind) for test, (n, chances) in tests.items() for kind in rng.choice(4, n, p=chances)]
+        pairs = [(results[test, bool(kind & 1)], results[test, bool(kind & 2)]) for test, kind in drawn]
+        low, high = differences(pairs, "any")[1].ci
         covered += low <= truth <= high
     print(f"coverage: {covered / 600:.1%}")
     assert 0.925 <= covered / 600 <= 0.975

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from devicemark.stats.lineup import compare_runs
-from devicemark.stats.paired import edge_of_chance, mcnemar_p
 from support.commands import as_json, devicemark, edit_json, read_rows, refusal, write_rows
 from support.verdicts import RIGHT, WRONG, lettered_run, line
 
 import devicemark as api
+from devicemark.report.comparison import gate_verdict, verdict
+from devicemark.stats.compare import compare_runs
+from devicemark.stats.difference import mcnemar_p
+from devicemark.stats.significance import edge_of_chance
 from devicemark.store.folder import RunFolder, read_folder
 
 
@@ -22,8 +24,8 @@ def compared(a, b, margin=None):
     """From two lists of lines."""
     tests = ({one["test"]: {"n": 1, "acc": 0, "ci": [0, 0]} for one in lines} for lines in (a, b))
     scores = ({"version": "any", "n": 1, "composite": None, "tests": one} for one in tests)
-    runs = [as_run(RunFolder(Path("run"), {}, *files)) for files in zip(scores, (a, b), strict=True)]
-    return compare_runs(runs, fail_if_worse=True, margin=margin)
+    runs = [RunFolder(Path("run"), {}, *files) for files in zip(scores, (a, b), strict=True)]
+    return compare_runs(runs, fail_if_worse=True, margin=margin)[0]
 
 
 def right(test, n, but=()):
@@ -93,10 +95,11 @@ def test_instructions_lost_in_prompts_that_already_failed_are_a_regression():
 
 
 def test_a_gain_in_one_test_does_not_hide_the_collapse_of_another():
-    gate = gated(
+    result = compared(
         right("refunds", 20) + right("tone", 20, range(15)), right("refunds", 20, range(15)) + right("tone", 20)
     )
-    assert gate.composite.loss == 0 and gate.verdict.startswith("FAIL: B lost 75.0 points in refunds,")
+    assert result.gate.composite.loss == 0
+    assert gate_verdict(result, result.gate).startswith("FAIL: B lost 75.0 points in refunds,")
 
 
 def test_a_whole_small_test_that_breaks_fails_whatever_the_others_do():
@@ -119,8 +122,8 @@ def test_the_words_and_the_exit_code_are_one_decision():
             result = compared(a, b)
         except api.DevicemarkError:
             continue
-        said = [one.verdict for one in (result.composite, *result.tests.values())]
-        assert result.gate.failed == any("is worse" in one and "more than chance" in one for one in said)
+        verdicts = [verdict(one) for one in (result.composite, *result.tests.values())]
+        assert result.gate.failed == any("is worse" in one and "more than chance" in one for one in verdicts)
         outcomes.add(result.gate.failed)
     assert outcomes == {True, False}
 
@@ -155,7 +158,8 @@ def test_a_test_that_had_little_to_lose_does_not_stop_the_gate():
 
 
 def test_a_pass_on_some_of_the_items_says_so():
-    assert gated(right("own", 40), right("own", 10)).verdict.startswith("PASS: on the 10 items that both have")
+    result = compared(right("own", 40), right("own", 10))
+    assert gate_verdict(result, result.gate).startswith("PASS: on the 10 items that both have")
 
 
 def test_a_folder_that_hides_losses_exits_with_2(runs, tmp_path):

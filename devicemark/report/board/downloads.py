@@ -36,10 +36,10 @@ def _section(group: Group) -> str:
     tests, devices = dict.fromkeys(test for row in group.rows for test in row.tests), devices_of(group.rows)
     table = []
     for row in group.rows:
-        cells = [("rank", row.rank_text or "-"), ("run", row.artifact), ("thinking", row.thinking or "-")]
-        cells.append(("composite", with_interval(row.composite)))
+        cells = [("rank", row.rank_text or "-"), ("run", row.artifact), ("thinking", row.config.thinking or "-")]
+        cells.append(("composite", with_interval(row.metrics.composite)))
         cells += ((title(test), with_interval(row.tests.get(test))) for test in tests)
-        cells += [("answered", percent(row.answered)), ("median tokens", whole(row.median_tokens))]
+        cells += [("answered", percent(row.metrics.answered_pct)), ("median tokens", whole(row.metrics.median_tokens))]
         cells += [("median seconds", decimal(row.median_seconds, 2)), ("size, MB", whole(row.size_on_disk_mb))]
         for key, device in devices.items():
             speed = row.speeds.get(key, Speed())
@@ -68,14 +68,18 @@ def _flat_rows(groups: list[Group]) -> list[Json]:
 
 
 def _leading(row: Row, group: Group) -> Json:
-    fields = {name: getattr(row, name) for name in ("name", "model", "thinking", "runtime", "rank", "tied", "n")}
+    runtime = " ".join(filter(None, (row.config.backend, row.config.quantization, row.config.dtype)))
+    fields: Json = {"name": row.name, "model": row.config.model, "thinking": row.config.thinking or None}
+    fields |= {"runtime": runtime, "rank": row.rank, "tied": row.tied, "n": row.n}
     fields |= {"battery": group.title, "partial": group.partial, "credit": group.credit, "caution": group.caution}
-    return fields | _figure_columns("composite", row.composite)
+    return fields | _figure_columns("composite", row.metrics.composite)
 
 
 def _trailing(row: Row, devices: dict[str, str]) -> Json:
-    plain = ("answered", "median_tokens", "median_seconds", "quantization", "thinking_budget", "size_on_disk_mb")
-    fields = {name: getattr(row, name) for name in (*plain, "lost_to_thinking")}
+    fields: Json = {"answered": row.metrics.answered_pct, "median_tokens": row.metrics.median_tokens}
+    fields |= {"median_seconds": row.median_seconds, "quantization": row.config.quantization}
+    fields |= {"thinking_budget": row.config.thinking_budget, "size_on_disk_mb": row.size_on_disk_mb}
+    fields["lost_to_thinking"] = row.lost_to_thinking
     fields |= {f"lost_{cause}": row.losses[cause].items if row.losses else None for cause in CAUSES}
     for key, device in devices.items():
         fields[whole_characters(f"decode_tokens_per_second on {device}")] = row.speeds.get(key, Speed()).decode

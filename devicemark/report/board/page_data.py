@@ -1,21 +1,21 @@
-"""All that the page shows but the items. No user's word is ever a key here, as JavaScript gives some a meaning."""
+"""All that the page shows. No user's word is ever a key here, as JavaScript gives some a meaning."""
 
 from collections.abc import Callable
 from functools import partial
 from itertools import combinations
+from urllib.parse import quote
 
 import numpy as np
 
 from devicemark.batteries import named_battery
 from devicemark.batteries.sampling import grouped
 from devicemark.core.metrics import Figure
-from devicemark.core.result import Result, SuiteVerdict
+from devicemark.core.result import Pick, Result, SuiteVerdict
 from devicemark.core.wording import listed, words
 from devicemark.report.board.ranking import Group, across_budgets, cautions
 from devicemark.report.board.rows import Row, best_first, devices_of, distinct
-from devicemark.report.comparison import verdict
+from devicemark.report.comparison import prompting_differences, verdict
 from devicemark.report.formats import decimal, points, signed, span, whole
-from devicemark.report.prompting import prompting_differences
 from devicemark.report.readme import INDEPENDENCE
 from devicemark.report.several_runs import sweep_verdict
 from devicemark.report.summary import CAUSE_WORDS
@@ -29,6 +29,7 @@ from devicemark.support.data import Json, json_hash, whole_characters
 from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.shell import pasteable
 from devicemark.tasks import title
+from devicemark.tasks.ifeval import IfevalVerdict
 
 _SMALLEST_P = 1e-6
 
@@ -101,7 +102,7 @@ def _columns(rows: list[Row], tests: list[str]) -> list[Json]:
         (f"test {whole_characters(t)}", title(t), [_figure_cell(row.tests.get(t)) for row in rows]) for t in tests
     ]
     costs = [
-        ("tokens", "Median tokens", [_cell(row.median_tokens, whole) for row in rows]),
+        ("tokens", "Median tokens", [_cell(row.metrics.median_tokens, whole) for row in rows]),
         ("seconds", "Median seconds", [_cell(row.median_seconds, partial(decimal, places=2)) for row in rows]),
         ("thinking", "Lost to thinking, %", [_cell(row.lost_to_thinking) for row in rows]),
     ]
@@ -112,7 +113,7 @@ def _columns(rows: list[Row], tests: list[str]) -> list[Json]:
 
 
 def _run(row: Row) -> Json:
-    frontier = zip(row.frontier.b, row.frontier.acc, strict=False) if row.frontier else ()
+    frontier = zip(curve.b, curve.acc, strict=False) if (curve := row.metrics.time_frontier) else ()
     return {
         "id": row.id,
         "title": row.title,
@@ -121,8 +122,8 @@ def _run(row: Row) -> Json:
         "folder": row.name,
         "deviations": listed(row.run.deviations) if row.run else "",
         "rank": row.rank_text,
-        "score": _figure_cell(row.composite),
-        "answered": _cell(row.answered),
+        "score": _figure_cell(row.metrics.composite),
+        "answered": _cell(row.metrics.answered_pct),
         "size": _cell(row.size_on_disk_mb, whole),
         "speeds": [
             {"device": key, "source": on.source, "decode": _cell(on.decode, decimal), "memory": _cell(on.memory, whole)}
@@ -205,3 +206,58 @@ def _difference(name: str, one: Difference) -> Json:
         "p": f"< {_SMALLEST_P:f}" if one.mcnemar_p < _SMALLEST_P else p,
         "is_clear": one.is_clear,
     }
+
+
+def items_of(run: RunFolder) -> list[Json]:
+    return [_item(result, run.line(result), run.config.system) for result in run.results]
+
+
+def _item(result: Result, line: Json, system: str | None) -> Json:
+    test, context = whole_characters(result.test), line.get("ctx")
+    # A likelihood question has one context, or one for each option.
+    contexts = context if isinstance(context, list) else [context]
+    fields = {
+        "id": f"{quote(test, safe='')}/{whole_characters(result.key)}",
+        "test": test,
+        "key": result.key,
+        "correct": result.correct,
+        "cause": result.cause,
+        "facts": " · ".join(_facts(result, line)),
+        "system": result.system or system,
+        "prompt": result.prompt or (None if context is None else "\n".join(map(str, contexts))),
+        "thinking": result.thinking,
+        "answer": result.answer,
+        "options": _options(result, line),
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _facts(result: Result, line: Json) -> list[str]:
+    named = {"read as": "parsed", "gold": "gold", "check:": "check"}
+    facts = [f"{words} {line[name]}" for words, name in named.items() if line.get(name) is not None]
+    if line.get("missing"):
+        facts.append("no reply was given")
+    if result.generated_tokens is not None:
+        facts.append(f"{result.generated_tokens:,} tokens")
+    if result.thinking_tokens:
+        facts.append(f"{result.thinking_tokens:,} of thought")
+    if result.thought_cut:
+        facts.append("thought cut at the budget")
+    if result.capped:
+        facts.append("capped")
+    if result.seconds is not None:
+        facts.append(f"{result.seconds:,.2f} s")
+    if isinstance(result.verdict, IfevalVerdict):
+        facts += (f"{'✓' if rule.strict else '✗'} {rule.id}" for rule in result.verdict.rules)
+    return facts
+
+
+def _options(result: Result, line: Json) -> str | None:
+    if not isinstance(result.verdict, Pick):
+        return None
+    endings = line.get("endings")
+    texts = dict(enumerate(endings)) if isinstance(endings, list) else {}
+    return "\n".join(
+        f"{'gold' if nth == result.verdict.label else '':4} {likelihood:8.2f} {texts.get(nth, '')}"
+        for nth, likelihood in enumerate(result.verdict.loglikelihoods)
+    )

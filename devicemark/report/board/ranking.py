@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from devicemark.core.metrics import Figure, Frontier
+from devicemark.core.config import RunConfig
+from devicemark.core.metrics import Accuracy, Figure, Frontier, Metrics
 from devicemark.core.record import Interval, Number, first_fault
 from devicemark.core.wording import listed
 from devicemark.report.board.rows import Row, Speed, best_first, rows_of
@@ -17,6 +18,7 @@ from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.files import read_rows
 
 T = TypeVar("T")
+_TITLE = "DeviceMark's published board"
 _CREDIT = (
     "Published by DeviceMark (Daisuke Majima, devicemark.github.io) under CC-BY-4.0. Measured there, on its own "
     "battery and runtime, so these rows are not ranked with the others."
@@ -27,14 +29,13 @@ class Group:
     """Runs with the same items, prompts and deviations, or else the published rows."""
 
     def __init__(self, rows: list[Row]) -> None:
-        run = rows[0].run if rows else None
-        self.title = run.config.battery_title if run else "DeviceMark's published board"
+        run, self.title = rows[0].run, rows[0].config.battery_title
         if run and run.conditions.own_cap:
             self.title += f", at a cap of {run.conditions.own_cap} tokens"
         self.partial, self.credit = (listed(run.deviations), "") if run else ("", _CREDIT)
         self.conditions = run.conditions.without_budget() if run else None
         self.rows, self.caution = best_first(rows), cautions(rows)
-        intervals = [row.composite.ci for row in self.rows if row.composite]
+        intervals = [row.metrics.composite.ci for row in self.rows if row.metrics.composite]
         if not (self.conditions and self.conditions.deviations) and len(intervals) == len(rows):
             ranks = [1 + sum(other[0] > own[1] for other in intervals) for own in intervals]
             for row, rank in zip(self.rows, ranks, strict=True):
@@ -50,7 +51,7 @@ def groups(runs: list[RunFolder]) -> list[Group]:
 def across_budgets(found: list[Group]) -> list[list[Group]]:
     """Groups that differ only in their thinking budget, the protocol's own first. They share a table of the page."""
     return [
-        sorted(table, key=lambda group: -1 if (budget := group.rows[0].thinking_budget) is None else budget)
+        sorted(table, key=lambda group: -1 if (budget := group.rows[0].config.thinking_budget) is None else budget)
         for table in _matching((group, group.conditions) for group in found)
     ]
 
@@ -108,27 +109,24 @@ def published_group(path: Path) -> Group:
                 f"{place}: not a row of DeviceMark's board ({first_fault(error)}). "
                 "Give --reference its site/board.json."
             ) from error
+    if not rows:
+        raise DevicemarkError(f"{path} holds no rows. Give --reference DeviceMark's site/board.json.")
     return Group(rows)
 
 
-def _published_row(row: _Published, place: int) -> Row:
-    quality, speed = row.quality, Speed("iPhone", "reported", row.iphone_tok_s, row.mem_mb)
-    return Row(
-        # No folder's name holds a slash.
-        id=f"published/{place}",
-        name=row.model,
-        model=row.model,
-        title=row.model,
-        precision=row.quant,
-        quantization=row.quant,
-        runtime=row.quant or "",
-        composite=row.composite,
-        tests={
-            "ifeval": Figure(value=quality.ifeval_mean4, ci=quality.ifeval_ci),
-            "mmlu_pro": Figure(value=quality.mmlu_acc, ci=quality.mmlu_ci),
-            "math": Figure(value=quality.math_acc, ci=quality.math_ci),
-        },
-        median_tokens=quality.gen_tokens_median,
-        frontier=quality.time_frontier,
-        speeds={"iphone": speed} if speed.decode or speed.memory else {},
-    )
+def _published_row(entry: _Published, place: int) -> Row:
+    quality = entry.quality
+    # The board shows no count of their items.
+    tests = {
+        "ifeval": Accuracy(n=0, acc=quality.ifeval_mean4, ci=quality.ifeval_ci),
+        "mmlu_pro": Accuracy(n=0, acc=quality.mmlu_acc, ci=quality.mmlu_ci),
+        "math": Accuracy(n=0, acc=quality.math_acc, ci=quality.math_ci),
+    }
+    metrics = Metrics(version="published", n=0, composite=entry.composite, tests=tests)
+    metrics.median_tokens, metrics.time_frontier = quality.gen_tokens_median, quality.time_frontier
+    config = RunConfig(model=entry.model, thinking="", battery="", battery_version="", battery_title=_TITLE)
+    # No folder's name holds a slash.
+    row = Row(f"published/{place}", config.model_copy(update={"quantization": entry.quant}), metrics)
+    if entry.iphone_tok_s or entry.mem_mb:
+        row.speeds["iphone"] = Speed("iPhone", "reported", entry.iphone_tok_s, entry.mem_mb)
+    return row

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from devicemark.report.board.downloads import write_downloads
-from devicemark.report.board.items import items_of
-from devicemark.report.board.page_data import page_data
+from devicemark.report.board.page_data import items_of, page_data
 from devicemark.report.board.ranking import groups, published_group
 from devicemark.report.no_text import publishable
 from devicemark.store.folder import RunFolder
@@ -23,22 +22,16 @@ _FILES, _WRITTEN = ("index.html", "board.md", "board.csv", "board.parquet"), "wr
 
 def write_board(runs: list[RunFolder], out: Path, reference: Path | None, with_text: bool = False) -> list[Json]:
     with publishable(runs, with_text) as copies:
-        return _write_site(runs, copies, out, reference)
-
-
-def _write_site(runs: list[RunFolder], copies: list[RunFolder], out: Path, reference: Path | None) -> list[Json]:
-    """The figures come from each run. Its name and its items come from its copy, which may lack its text."""
-    by_path = {copy.path: copy for copy in copies}
-    runs = [replace(run, path=copy.path) for run, copy in zip(runs, copies, strict=True)]
-    index, items = out / "index.html", out / "board-items"
+        # The figures come from each run. Its name and its items come from its copy, which may lack its text.
+        tables = groups([replace(run, path=copy.path) for run, copy in zip(runs, copies, strict=True)])
+        tables += [published_group(reference)] if reference else []
+    by_path, items = {copy.path: copy for copy in copies}, out / "board-items"
     _refuse_others_files(out, items / _WRITTEN)
-    published = [published_group(reference)] if reference else []
-    tables = groups(runs) + published
     items.mkdir(parents=True, exist_ok=True)
     files = {row.id: _write_items(by_path[row.run.path], items) for group in tables for row in group.rows if row.run}
     # A board that is stopped from here on is known by its page.
     (items / _WRITTEN).unlink(missing_ok=True)
-    write_whole(index, _page(page_data(tables, files)))
+    write_whole(out / "index.html", _page(page_data(tables, files)))
     # An earlier board may have held text that its owner has since taken out.
     for old in items.glob("run-*.js"):
         if old.name not in files.values() and old.read_bytes().startswith(b"receiveItems("):
