@@ -29,7 +29,7 @@ def main() -> None:
         # The last collection would spend seconds on a model's objects, which end with the process anyway.
         gc.freeze()
     if heard:
-        print("Interrupted. Finished work is kept: give the same command again to carry on.", file=sys.stderr)
+        print("Interrupted. Finished work is kept: give the same command again to resume.", file=sys.stderr)
         sys.exit(INTERRUPTED)
 
 

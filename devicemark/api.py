@@ -38,7 +38,7 @@ def run(model: object, *, thinking: Literal["off", "on"] = "off", **options: Any
 @overload
 def run(model: object, *, thinking: Literal["both"], **options: Any) -> list[RunFolder]: ...
 def run(model: object, **options: Any) -> RunFolder | list[RunFolder]:
-    """Run a battery, or carry on an unfinished run. The options are those of `devicemark run`.
+    """Run a battery, or resume an unfinished run. The options are those of `devicemark run`.
 
     `model` may also be a transformers or PEFT model in memory, given with its `tokenizer`. It is only read.
 

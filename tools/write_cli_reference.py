@@ -15,9 +15,9 @@ _INTRODUCTION = """# Commands
 |---|---|
 | 0 | done |
 | 1 | `verify` found a folder not sound, or `compare --fail-if-worse` a regression |
-| 2 | bad input or set-up. The message names the cause and the cure. |
-| 3 | something outside failed, such as a server, the disk or memory. The same command carries on. |
-| 130 | interrupted. The same command carries on. |
+| 2 | bad input or set-up. The message names the cause and the remedy. |
+| 3 | something outside failed, such as a server, the disk or memory. The same command resumes the work. |
+| 130 | interrupted. The same command resumes the work. |
 """
 
 

@@ -1,4 +1,7 @@
-"""The command line: one small file a command, which parses, calls and prints."""
+"""The command line: one small file for each command, which parses, calls and prints.
+
+A command imports what it calls only once it has started, so that `--help` and its first line come at once.
+"""
 
 import contextlib
 import sys
@@ -14,6 +17,10 @@ from devicemark.version import VERSION
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        """In the order of use, not of the alphabet."""
+        return list(self.commands)
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -28,7 +35,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            # click would call it an abort. `__main__` tells of it.
+            # click would call it an abort. `__main__` reports it.
             raise click.exceptions.Exit(130) from None
         except DevicemarkError as error:
             message, code = f"Error: {error}", error.exit_code
@@ -57,13 +64,17 @@ def _refuse_repeats(given: list[click.Parameter]) -> None:
             )
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="\b\nStart with:\n  devicemark run --model HuggingFaceTB/SmolLM2-135M-Instruct --limit 12",
+)
 @click.version_option(VERSION, prog_name="devicemark")
 def cli() -> None:
     """Benchmark language models small enough for a phone, into folders that anyone can check."""
 
 
-for _module in (run, inspect, prompts, score, speed, verify, compare, agreement, board, export, upload):
+for _module in (run, compare, verify, board, upload, export, prompts, score, speed, agreement, inspect):
     cli.add_command(_module.command)
 
 

@@ -3,12 +3,12 @@ from pathlib import Path
 import click
 
 from devicemark.cli import options
-from devicemark.cli.output import print_json
-from devicemark.store.remote import open_folders
-from devicemark.support.errors import counted
+from devicemark.cli.help import Command
+from devicemark.cli.output import print_json, say
+from devicemark.support.errors import counted, some
 
 
-@click.command("board")
+@click.command("board", cls=Command, example="runs --out site")
 @click.argument("folders", metavar="FOLDERS...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where the site is written.")
 @click.option(
@@ -20,17 +20,20 @@ from devicemark.support.errors import counted
 @options.with_text
 @options.as_json
 def command(folders: tuple[str, ...], out: Path, reference: Path | None, with_text: bool, as_json: bool) -> None:
-    """Write a static site of runs, with Markdown, CSV and parquet tables.
+    """Write a leaderboard of runs, as a static site.
 
-    Each of FOLDERS is a run, a folder of runs, or a Hub data set of them.
+    Each of FOLDERS is a run, a folder of runs, or a Hub data set of them. The site has Markdown, CSV and parquet
+    tables too.
     """
+    say(f"Reading {some(list(folders))}.")
     from devicemark.report.board.site import write_board
     from devicemark.report.no_text import withheld, withheld_notice
+    from devicemark.store.remote import open_folders
 
     runs = open_folders(folders)
     rows = write_board(runs, out, reference, with_text)
     if names := withheld(runs, with_text):
-        click.echo(withheld_notice(names), err=True)
+        say(withheld_notice(names))
     if as_json:
         print_json({"index": str(out / "index.html"), "rows": rows})
     else:

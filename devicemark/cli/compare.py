@@ -1,13 +1,13 @@
 import click
 
 from devicemark.cli import options
+from devicemark.cli.help import Command
 from devicemark.cli.output import print_blocks, print_json
 from devicemark.report.markdown import markdown as to_markdown
-from devicemark.store.remote import open_folder
 from devicemark.support.errors import DevicemarkError
 
 
-@click.command("compare")
+@click.command("compare", cls=Command, example="runs/base runs/candidate --fail-if-worse")
 @click.argument("a")
 @click.argument("b")
 @click.argument("more", metavar="[C...]", nargs=-1)
@@ -20,9 +20,13 @@ from devicemark.support.errors import DevicemarkError
 def command(
     a: str, b: str, more: tuple[str, ...], fail_if_worse: bool, margin: float | None, markdown: bool, as_json: bool
 ) -> None:
-    """Compare runs with the first, paired on the same items. Differences are B minus A."""
+    """Compare runs with the first, paired on the same items.
+
+    Differences are B minus A.
+    """
     from devicemark.report.several_runs import compare_json, compare_report
     from devicemark.stats.compare import compare_runs
+    from devicemark.store.remote import open_folder
 
     if markdown and as_json:
         raise DevicemarkError("--markdown and --json are two forms of the same output. Give one.")

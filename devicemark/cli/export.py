@@ -3,12 +3,12 @@ from pathlib import Path
 import click
 
 from devicemark.cli import options
+from devicemark.cli.help import Command
 from devicemark.cli.output import print_json
-from devicemark.store.remote import open_folders
 from devicemark.support.errors import DevicemarkError
 
 
-@click.command("export")
+@click.command("export", cls=Command, example="runs/my-run --no-text --out public")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
 @click.option(
     "--out", required=True, metavar="DIR", type=click.Path(path_type=Path), help="Where the copies or tables are made."
@@ -29,9 +29,10 @@ def command(
     eval_results: bool,
     as_json: bool,
 ) -> None:
-    """Copy runs without their text, or write Small Model Board's parquet tables or the Hub's evaluation results."""
+    """Export runs without their text, or as tables or Hub metadata."""
     from devicemark.report.exports import export_eval_results, export_tables
     from devicemark.report.no_text import export_without_text
+    from devicemark.store.remote import open_folders
 
     if not (no_text or tables or eval_results) or (no_item_rows and not tables):
         raise DevicemarkError(

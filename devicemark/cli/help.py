@@ -10,6 +10,12 @@ class Option(click.Option):
         super().__init__(*arguments, **keywords)
         self.section = section
 
+    def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
+        """Without ranges such as "x>=1". A value outside one gets its own error."""
+        extra = super().get_help_extra(ctx)
+        extra.pop("range", None)
+        return extra
+
 
 class Command(click.Command):
     def __init__(self, *arguments: Any, example: str, **keywords: Any) -> None:

@@ -2,20 +2,23 @@ from typing import Any
 
 import click
 
-from devicemark.chat.profile import chat_template, read_profile
-from devicemark.chat.template import DUMMY_MESSAGE
 from devicemark.cli import options
-from devicemark.cli.output import print_json
+from devicemark.cli.help import Command
+from devicemark.cli.output import print_json, say
 from devicemark.core.options import ModelOptions, ServerOptions
-from devicemark.runtimes import read_vocabulary
 
 
-@click.command("inspect")
+@click.command("inspect", cls=Command, example="--model HuggingFaceTB/SmolLM3-3B")
 @options.takes(ModelOptions, ServerOptions, required=["model"], without=["server", "concurrency", "route"])
 @options.as_json
 def command(as_json: bool, tokenizer: str | None, **arguments: Any) -> None:
-    """Show how a model thinks and stops, from its tokenizer's files alone."""
+    """Show how a model thinks and stops, without its weights."""
     model = ModelOptions(**arguments)
+    say(f"Reading the chat template of {model.model}.")
+    from devicemark.chat.profile import chat_template, read_profile
+    from devicemark.chat.template import DUMMY_MESSAGE
+    from devicemark.runtimes import read_vocabulary
+
     vocabulary = read_vocabulary(model, tokenizer)
     template = chat_template(vocabulary, model.model)
     profile = read_profile(template, vocabulary)

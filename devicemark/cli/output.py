@@ -5,9 +5,11 @@ import json
 import click
 
 from devicemark.report.markdown import Block, Heading, Lines, Table, one_line
-from devicemark.report.summary import run_report
-from devicemark.store.folder import RunFolder
-from devicemark.support.shell import pasteable
+
+
+def say(text: str) -> None:
+    """Progress goes to standard error, so that the results can be piped."""
+    click.echo(text, err=True)
 
 
 def print_json(value: object) -> None:
@@ -31,8 +33,3 @@ def print_blocks(blocks: list[Block]) -> None:
         else:
             lines = block if isinstance(block, Lines) else [block]
             click.secho("\n".join(map(one_line, lines)), bold=isinstance(block, Heading))
-
-
-def print_run(run: RunFolder) -> None:
-    print_blocks(run_report(run))
-    click.echo(f"Folder: {run.path}\nCheck it: {pasteable(['python', (run.path / 'recompute.py').as_posix()])}")

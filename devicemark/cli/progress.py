@@ -6,8 +6,7 @@ import time
 from datetime import timedelta
 from typing import Any, Self
 
-import click
-
+from devicemark.cli.output import say
 from devicemark.core.result import Tally
 from devicemark.store import recompute
 from devicemark.support.errors import counted
@@ -30,7 +29,7 @@ class Progress(Reporter):
             self._bar = None
 
     def say(self, text: str) -> None:
-        click.echo(text, err=True)
+        say(text)
 
     def warn(self, text: str) -> None:
         self.say(f"Warning: {text}")

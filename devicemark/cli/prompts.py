@@ -3,18 +3,20 @@ from typing import Any
 
 import click
 
+from devicemark.cli.help import Command
 from devicemark.cli.options import takes
 from devicemark.cli.progress import Progress
 from devicemark.core.options import BatteryOptions, SystemOptions
-from devicemark.runner.prompts import prompts
 
 
-@click.command("prompts")
+@click.command("prompts", cls=Command, example="--limit 24 > prompts.jsonl")
 @takes(BatteryOptions, SystemOptions)
 def command(**arguments: Any) -> None:
-    """Print a battery's prompts as JSON Lines, to carry to a phone or any other runtime.
+    """Print a battery's prompts, to ask a model elsewhere.
 
-    Each line has `test`, `key` and `prompt`, and `system` where there is a system prompt.
+    Each line is a JSON object with `test`, `key` and `prompt`, and `system` where there is a system prompt.
     """
+    from devicemark.runner.prompts import prompts
+
     for line in prompts(BatteryOptions.pick(arguments), SystemOptions.pick(arguments), Progress()):
         click.echo(json.dumps(line))

@@ -3,22 +3,25 @@ from typing import Any
 
 import click
 
+from devicemark.cli.help import Command
 from devicemark.cli.options import takes
-from devicemark.cli.output import print_run
+from devicemark.cli.output import say
 from devicemark.cli.progress import Progress
 from devicemark.core.options import BatteryOptions, ScoreOptions
 
 
-@click.command("score")
+@click.command("score", cls=Command, example="replies.jsonl --name my-phone --thinking on")
 @click.argument("replies")
 @takes(ScoreOptions, BatteryOptions)
 def command(replies: str, **arguments: Any) -> None:
-    """Make a run folder from replies made elsewhere, or score a run folder again.
+    """Score replies that were made elsewhere, or a run again.
 
     REPLIES is JSON Lines, CSV, TSV or .xlsx. Each row has `key` or `prompt`, and either `reply` (raw), or `answer`
     and perhaps `thinking`. `test`, `generated_tokens`, `capped` and `seconds` are optional. A folder is scored in
     place, unless --name or --out is given.
     """
+    say(f"Scoring {replies}.")
+    from devicemark.cli.summary import print_run
     from devicemark.runner.rescore import rescore
     from devicemark.runner.score import score_replies
 

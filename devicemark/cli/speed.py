@@ -1,19 +1,19 @@
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from devicemark.cli import options
-from devicemark.cli.output import print_json, print_table
+from devicemark.cli.help import Command, Option
+from devicemark.cli.output import print_json, print_table, say
 from devicemark.cli.progress import Progress
 from devicemark.core.metrics import Measurement
 from devicemark.core.options import ModelOptions, RuntimeOptions, ServerOptions
-from devicemark.report.readme import speed_table
-from devicemark.runner.speed import add_to_folder
-from devicemark.store.folder import read_folder
 from devicemark.support.errors import DevicemarkError
 
+_reported = partial(click.option, cls=Option, section="Figures measured elsewhere")
 _FIGURE = click.FloatRange(min=0, max=1e9, min_open=True, max_open=True)
 _REPORTED = (
     "decode_tokens_per_second",
@@ -24,7 +24,7 @@ _REPORTED = (
 )
 
 
-@click.command("speed")
+@click.command("speed", cls=Command, example="--model model-Q4_K_M.gguf --add-to runs/model-Q4_K_M")
 @options.takes(
     ModelOptions, RuntimeOptions, ServerOptions, without=["batch_size", "cache_gb", "server", "concurrency", "route"]
 )
@@ -32,16 +32,23 @@ _REPORTED = (
     "--trials", type=click.IntRange(min=1), metavar="N", default=5, show_default=True, help="The median is reported."
 )
 @click.option("--add-to", metavar="FOLDER", help="Keep the figures in this run's folder.")
-@click.option("--reported-on", metavar="DEVICE", help="Enter figures measured elsewhere, such as on a phone, instead.")
-@click.option("--decode", _REPORTED[0], type=_FIGURE, metavar="N", help="Reported: decode tokens a second.")
-@click.option("--prefill", _REPORTED[1], type=_FIGURE, metavar="N", help="Reported: prefill tokens a second.")
-@click.option("--first-token-ms", _REPORTED[2], type=_FIGURE, metavar="N", help="Reported: time to first token.")
-@click.option("--memory-mb", _REPORTED[3], type=_FIGURE, metavar="N", help="Reported: peak memory.")
-@click.option("--disk-mb", _REPORTED[4], type=_FIGURE, metavar="N", help="Reported: size on disk.")
+@_reported("--reported-on", metavar="DEVICE", help="The device that they were measured on, such as a phone.")
+@_reported("--decode", _REPORTED[0], type=_FIGURE, metavar="N", help="Decode tokens a second.")
+@_reported("--prefill", _REPORTED[1], type=_FIGURE, metavar="N", help="Prefill tokens a second.")
+@_reported("--first-token-ms", _REPORTED[2], type=_FIGURE, metavar="N", help="Time to first token.")
+@_reported("--memory-mb", _REPORTED[3], type=_FIGURE, metavar="N", help="Peak memory.")
+@_reported("--disk-mb", _REPORTED[4], type=_FIGURE, metavar="N", help="Size on disk.")
 @options.as_json
 def command(trials: int, add_to: str | None, reported_on: str | None, as_json: bool, **arguments: Any) -> None:
-    """Measure decode speed and memory: warm, one sequence, no drafts, 128 tokens in and 256 out."""
-    from devicemark.runner.speed import measure
+    """Measure a model's decode speed and memory.
+
+    It times one warm sequence with no drafts: 128 tokens in and 256 out.
+    """
+    if arguments["model"]:
+        say(f"Preparing to time {arguments['model']}.")
+    from devicemark.report.readme import speed_table
+    from devicemark.runner.speed import add_to_folder, measure
+    from devicemark.store.folder import read_folder
 
     figures = {name: arguments.pop(name) for name in _REPORTED}
     run = read_folder(Path(add_to).expanduser()) if add_to else None

@@ -1,11 +1,12 @@
 import click
 
 from devicemark.cli import options
-from devicemark.cli.output import print_json
-from devicemark.store.remote import open_folders
+from devicemark.cli.help import Command
+from devicemark.cli.output import print_json, say
+from devicemark.support.errors import some
 
 
-@click.command("upload")
+@click.command("upload", cls=Command, example="runs/my-run --repo me/my-runs")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
 @click.option("--repo", required=True, metavar="OWNER/NAME", help="A data set on the Hub. It is created if need be.")
 @click.option("--private", is_flag=True, help="Create it as private, and refuse it if it is public.")
@@ -16,13 +17,15 @@ from devicemark.store.remote import open_folders
 def command(
     folders: tuple[str, ...], repo: str, private: bool, dry_run: bool, replace: bool, with_text: bool, as_json: bool
 ) -> None:
-    """Check run folders, and publish them in a data set on the Hugging Face Hub."""
+    """Check runs, and publish them on the Hugging Face Hub."""
+    say(f"Checking {some(list(folders))}.")
     from devicemark.report.no_text import withheld_notice
     from devicemark.report.upload import upload
+    from devicemark.store.remote import open_folders
 
     result = upload(open_folders(folders), repo, private, dry_run, with_text, replace)
     if result["without_text"]:
-        click.echo(withheld_notice(result["without_text"]), err=True)
+        say(withheld_notice(result["without_text"]))
     if as_json:
         print_json(result)
     elif dry_run:

@@ -2,26 +2,31 @@ from typing import Any
 
 import click
 
-from devicemark.batteries.sources import data_folder
 from devicemark.cli import options
-from devicemark.cli.output import print_json
+from devicemark.cli.help import Command
+from devicemark.cli.output import print_json, say
 from devicemark.cli.progress import Progress
 from devicemark.core.options import BatteryOptions, ReplayOptions
 from devicemark.report.markdown import one_line
+from devicemark.support.errors import some
 
 _EXIT_CODES = {"sound": 0, "not sound": 1, "unproven": 2, "unreadable": 2}
 
 
-@click.command("verify")
+@click.command("verify", cls=Command, example="runs/my-run --model HuggingFaceTB/SmolLM3-3B")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
 @click.option("--battery", metavar="FILE", help="The user's battery file that the run was made on.")
 @options.takes(BatteryOptions, ReplayOptions, without=["battery", "battery_seed", "limit"])
 @options.as_json
 def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool, **reading: Any) -> None:
-    """Check that items, golds, verdicts and figures are what they should be, and with --model who wrote the replies.
+    """Check a run's items, golds, verdicts and figures.
+
+    With --model, it also checks that this model wrote the replies.
 
     Exit 0: sound. 1: not sound. 2: unreadable, or unproven. A FOLDER may be hf://datasets/OWNER/NAME/FOLDER.
     """
+    say(f"Verifying {some(list(folders))}.")
+    from devicemark.batteries.sources import data_folder
     from devicemark.verifier import verify_all
 
     reports = []

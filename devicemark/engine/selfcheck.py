@@ -74,4 +74,4 @@ def _check_continuation(packed: PackedModel, mixer: Any, cache: Cache, slot: Slo
             state[slot.row] = math.nan if state is with_nan else 0
         hidden = torch.ones(1, length, width, dtype=packed.model.dtype, device=packed.device)
         if not packed.run_mixer(mixer, cache, Chunk(slot, 1, [0] * length, 0), hidden).isnan().any():
-            raise Unsupported("its recurrent layers do not carry on from a stored state")
+            raise Unsupported("its recurrent layers do not resume from a stored state")

@@ -1,4 +1,4 @@
-"""The failures that a user can act on. Each message names the cause and the cure."""
+"""The failures that a user can act on. Each message names the cause and the remedy."""
 
 import re
 
@@ -10,7 +10,7 @@ class DevicemarkError(Exception):
 
 
 class RunStopped(DevicemarkError):
-    """Something outside the run failed. The same call carries on from here. The command line exits with 3."""
+    """Something outside the run failed. The same call resumes from here. The command line exits with 3."""
 
     exit_code = 3
 
@@ -26,7 +26,7 @@ def first_line(error: BaseException) -> str:
 
 
 def some(names: list[str], most: int = 8) -> str:
-    """A list for a message, cut where it would bury the cure."""
+    """A list for a message, cut where it would bury the remedy."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -97,7 +97,7 @@ def _with_nan(folder):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "cure"),
+    ("spoil", "remedy"),
     [
         (_without_template, "--battery small-model-board"),
         (_with_own_code, "--trust-remote-code"),
@@ -107,14 +107,14 @@ def _with_nan(folder):
         (lambda folder: (folder / "model.safetensors").write_bytes(b"torn"), "Check that its files are whole"),
     ],
 )
-def test_a_model_that_cannot_be_run_is_refused_with_its_cure(spoil, cure, thinkers, tiny_run, tmp_path):
+def test_a_model_that_cannot_be_run_is_refused_with_its_remedy(spoil, remedy, thinkers, tiny_run, tmp_path):
     spoil(shutil.copytree(thinkers / "plain", tmp_path / "model"))
-    assert cure in refusal(*tiny_run, "--model", tmp_path / "model")
+    assert remedy in refusal(*tiny_run, "--model", tmp_path / "model")
     assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(
-    ("words", "cure"),
+    ("words", "remedy"),
     [
         ([], "--model"),
         (["--model", "./no/such/folder"], "Check --model"),
@@ -124,8 +124,8 @@ def test_a_model_that_cannot_be_run_is_refused_with_its_cure(spoil, cure, thinke
         (["--model", "m", "--data-dir", "/no/such/folder"], "--data-dir"),
     ],
 )
-def test_a_bad_command_is_refused_with_its_cure(words, cure, tiny_run):
-    assert cure in refusal(*tiny_run, *words)
+def test_a_bad_command_is_refused_with_its_remedy(words, remedy, tiny_run):
+    assert remedy in refusal(*tiny_run, *words)
 
 
 def test_speed_is_measured_alone_and_joins_reported_figures(thinkers, tiny_run, tmp_path):
