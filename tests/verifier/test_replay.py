@@ -151,7 +151,7 @@ def test_a_long_reply_is_read_a_stretch_at_a_time():
 
 @pytest.mark.parametrize("tokens", [10_000, 1_000_000])
 def test_a_quantized_models_near_ties_seldom_accuse_a_whole_run(tokens):
-    """Their share and their mean gap are those in docs/reading.md."""
+    """Their share and their mean gap are those in docs/verifying.md."""
     ties = np.random.default_rng(0).exponential(0.12, (400, tokens // 65))
     widest, tolerance = ties.max(axis=1), quantized_tolerance(tokens)
     assert (widest > LLAMA_CPP.logits).mean() > 0.1 and (widest > tolerance.logits).mean() < 0.01
