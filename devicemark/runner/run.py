@@ -30,14 +30,14 @@ def run_one(spec: RunSpec, reporter: Reporter) -> list[RunFolder]:
 
 
 def run_in_memory(model: object, tokenizer: object, spec: RunSpec, reporter: Reporter) -> list[RunFolder]:
-    from devicemark.runtimes.in_memory import ModelInMemory, process_left_alone
+    from devicemark.runtimes.in_memory import ModelInMemory, isolated_torch_state
 
     where = "to a model in memory"
     spec.model.refuse(where)
     spec.server.refuse(where)
     if spec.runtime.backend != "transformers":
         spec.runtime.refuse(where, "backend")
-    with process_left_alone():
+    with isolated_torch_state():
         files = ModelInMemory(model, tokenizer, spec.folder.name)
         try:
             with Planner(reporter, files) as planner:

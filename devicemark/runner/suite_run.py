@@ -17,9 +17,8 @@ from devicemark.likelihood.suites import Suite
 from devicemark.runner.command import command_line
 from devicemark.runner.job import NewReplies
 from devicemark.runtimes.artifact import runtime_for
-from devicemark.runtimes.local import BackendArguments
+from devicemark.runtimes.local import BackendArguments, open_files
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.runtimes.model_sources import open_files
 from devicemark.runtimes.transformers import TransformersBackend
 from devicemark.store.items import read_result
 from devicemark.store.journal import JOURNAL, Replies

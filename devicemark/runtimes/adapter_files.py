@@ -1,10 +1,11 @@
-"""A PEFT adapter, in a folder or on the Hub. What it does not bring itself is its base model's."""
+"""A PEFT adapter, in a folder or on the Hub. Any file that it lacks comes from its base model."""
 
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from devicemark.runtimes.model_files import ModelFiles, quiet_transformers
+from devicemark.support import hub
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, first_line
 from devicemark.support.files import read_text
@@ -13,7 +14,7 @@ _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _TEMPLATE = "chat_template.jinja"
 # Not a trainer's state and results, which change while the adapter does not.
 _DECIDING_FILES = ["adapter_*", "*token*", "*template*", "*vocab*", "merges.txt", "*.model", "*_config.json", "*.py"]
-# These change each token's way through a layer, and need nothing from PEFT's wrapper around the model.
+# These act within a layer, token by token, and need nothing from PEFT's wrapper around the model.
 _WITHIN_LAYERS = {"LORA", "ADALORA", "IA3", "LOHA", "LOKR", "OFT", "VERA", "LN_TUNING", "TRAINABLE_TOKENS"}
 
 
@@ -113,10 +114,10 @@ class AdapterFiles(ModelFiles):
         return Adapter(self.name, self.folder, self._settings, self._has_tokenizer, keeps_wrapper=bool(self.why_plain))
 
     def _open_base(self, model: str) -> ModelFiles:
-        cure = f"Set `base_model_name_or_path` in its {self.INDEX} to the Hub id or folder of the base."
+        remedy = f"Set `base_model_name_or_path` in its {self.INDEX} to the Hub id or folder of the base."
         named = self._settings.get("base_model_name_or_path")
         if not named or not isinstance(named, str):
-            raise DevicemarkError(f"The adapter {model} does not name its base model. {cure}")
+            raise DevicemarkError(f"The adapter {model} does not name its base model. {remedy}")
         # A relative path is from wherever the training ran, which is most often above the adapter.
         own = self.folder.resolve()
         starts = [Path()] if self.commit else [Path(), own, *own.parents]
@@ -127,7 +128,22 @@ class AdapterFiles(ModelFiles):
             base = ModelFiles(str(path or named), revision, self.trust_remote_code)
         except DevicemarkError as error:
             cause = error.__cause__ or "it is not a model's folder"
-            raise DevicemarkError(f"Cannot get {named}, the base of the adapter {model}: {cause}. {cure}") from error
+            raise DevicemarkError(f"Cannot get {named}, the base of the adapter {model}: {cause}. {remedy}") from error
         if not base.config or base.mlx_quantization or (base.folder / self.INDEX).exists():
-            raise DevicemarkError(f"{named}, the base of the adapter {model}, is no whole transformers model. {cure}")
+            raise DevicemarkError(f"{named}, the base of the adapter {model}, is no whole transformers model. {remedy}")
         return base
+
+
+def is_adapter(model: str, revision: str | None) -> bool:
+    """Some trainers leave the base's config.json beside an adapter, so it is the weights that mark a whole model."""
+    path = Path(model).expanduser()
+    if path.exists():
+        return (path / AdapterFiles.INDEX).is_file() and not _holds_whole_model(path)
+    if hub.cached(model, AdapterFiles.INDEX, revision):
+        return True
+    config = hub.cached(model, ModelFiles.INDEX, revision)
+    return not (config and _holds_whole_model(config.parent)) and hub.serves(model, AdapterFiles.INDEX, revision)
+
+
+def _holds_whole_model(folder: Path) -> bool:
+    return any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))

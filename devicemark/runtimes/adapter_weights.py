@@ -13,7 +13,7 @@ from devicemark.engine.adapter_layers import drop_replaced_modules, precompute_a
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.model_copy import unwrap_model
 from devicemark.engine.weight_checks import weights_that_matter
-from devicemark.runtimes.artifact import missing_runtime
+from devicemark.runtimes.artifact import import_extra
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line
 
@@ -25,10 +25,7 @@ class Adapter:
     def __init__(self, name: str, folder: Path, settings: Json, has_tokenizer: bool, keeps_wrapper: bool) -> None:
         self._name, self._folder = name, str(folder)
         self._has_tokenizer, self._keeps_wrapper = has_tokenizer, keeps_wrapper
-        try:
-            import peft
-        except ImportError as error:
-            raise missing_runtime("PEFT", "peft") from error
+        self._peft = peft = import_extra("PEFT", "peft", "peft")
         try:
             self._config = peft.PeftConfig.from_pretrained(self._folder)
             weights = peft.load_peft_weights(self._folder, device="cpu")
@@ -39,14 +36,14 @@ class Adapter:
         self._shapes = {key: weight.shape for key, weight in weights.items()}
         # It was trained on a multimodal model whole, and names its layers so.
         self.knows_towers = any(".language_model." in key for key in weights)
-        # PiSSA and its like take their start out of the base's weights.
-        starts_apart = settings.get("init_lora_weights") in (True, False, "gaussian")
+        # PiSSA and similar methods subtract their initial values from the base's weights.
+        leaves_base = settings.get("init_lora_weights") in (True, False, "gaussian")
         only_lora = all(re.search(r"\.lora_(A\.weight|B\.weight|magnitude_vector)$", key) for key in weights)
-        self.writes_to_base = keeps_wrapper or not (starts_apart and only_lora)
+        self.writes_to_base = keeps_wrapper or not (leaves_base and only_lora)
 
     def apply(self, base: Any) -> Any:
         if self.writes_to_base and base.device.type == "cpu":
-            # The engine gives the pages of a mapped file back, and whatever was written to them would go too.
+            # The engine releases the pages of a mapped file, which would discard whatever was written to them.
             for weight in base.parameters():
                 weight.data = weight.data.clone()
         try:
@@ -72,14 +69,12 @@ class Adapter:
         return wrapped if self._keeps_wrapper else unwrap_model(wrapped)
 
     def _wrap(self, base: Any) -> Any:
-        import peft
-
         renamed = getattr(base, "_checkpoint_conversion_mapping", None)
-        # Its warnings are advice on training, or tell of what is refused below.
+        # Its warnings are advice on training, or concern what is refused below.
         with warnings.catch_warnings(action="ignore"):
-            wrapped = peft.get_peft_model(base, copy.deepcopy(self._config))
+            wrapped = self._peft.get_peft_model(base, copy.deepcopy(self._config))
             report = wrapped.load_adapter(self._folder, "default", torch_device=str(base.device), key_mapping=renamed)
-        # PEFT passes over these, and the base alone might be scored.
+        # PEFT ignores these, and the base alone might be scored.
         unused = (key.removeprefix("base_model.model.") for key in report.unexpected_keys)
         if spare := weights_that_matter(base, (key for key in unused if not _SAVED_TWICE.search(key))):
             raise ValueError(f"no layer takes its {spare[0]}.")

@@ -1,38 +1,101 @@
-"""Finding what a maker ships, on disk or on the Hub, and telling from the files' names which runtime it is for."""
+"""Finding a model's files on disk or on the Hub, and telling from their names which runtime they are for."""
 
 import contextlib
+import importlib
+import mmap
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
-from devicemark.runtimes.base import public_name
+from devicemark.core.options import ModelOptions
+from devicemark.runtimes.base import ModelInfo, public_name
 from devicemark.runtimes.table import RUNTIMES
 from devicemark.support import hub
-from devicemark.support.data import Json
-from devicemark.support.errors import DevicemarkError, some
+from devicemark.support.errors import DevicemarkError, first_line, some
+from devicemark.support.files import file_hash
 
 # After the colon stands any part of a file's path, to choose among several.
-HUB_ADDRESS = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(:(?P<part>[\w./-]+))?")
+_HUB_ADDRESS = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(:(?P<part>[\w./-]+))?")
 _CHECKPOINTS = ("*.safetensors", "pytorch_model*.bin")
 
 
-@dataclass(frozen=True)
 class Artifact:
-    path: Path
-    name: str
-    commit: str | None = None
-    # What chose it from its repository, where that has several.
-    part: str | None = None
+    """What --model names: a path, owner/repo or owner/repo:PART. Its reader narrows `path` to one file or folder."""
 
-    @property
-    def flags(self) -> Json:
-        return {"model": f"{self.name}:{self.part}" if self.part else self.name, "revision": self.commit}
+    def __init__(self, model: ModelOptions, ending: str, remedy: str) -> None:
+        """`remedy` is for a model that is neither a path nor an address."""
+        self.path, self.name = Path(model.model).expanduser(), public_name(model.model)
+        self.on_hub, self._revision = not self.path.exists(), model.revision
+        self.part: str | None = None
+        self.commit: str | None = None
+        if self.on_hub:
+            address = _HUB_ADDRESS.fullmatch(model.model)
+            if address is None or (not address["part"] and model.model.lower().endswith(ending)):
+                raise DevicemarkError(f"There is no file {model.model}. {remedy}")
+            self.name, self.part = address["repo"], address["part"]
+        elif model.revision:
+            raise DevicemarkError("--revision applies to a Hub id, and this model is on disk. Leave it out.")
+
+    def file_names(self, pattern: str = "*") -> list[str]:
+        """All those in a repository, or those in a folder that match the pattern."""
+        return hub_files(self.name, self._revision) if self.on_hub else _names_in(self.path, pattern)
+
+    def fetch(self, name: str) -> Path:
+        """The first file is fetched by its branch, which the cache then remembers for use offline."""
+        if not self.on_hub:
+            return self.path / name
+        try:
+            path = hub.fetch(self.name, name, self.commit or self._revision)
+        except hub.HubError as error:
+            raise DevicemarkError(f"Cannot get {name} from {self.name}: {error}.") from error
+        self.commit = hub.commit_of(path)
+        return path
+
+    def choose(self, offered: list[str], tests: list[Callable[[str], bool]], what: str) -> str:
+        """The only name that passes the first test that any passes. The tests get names in lower case."""
+        matches = next(filter(None, ([name for name in offered if test(name.lower())] for test in tests)), [])
+        if len(matches) == 1:
+            return matches[0]
+        holder = self.name if self.on_hub else self.path
+        remedy = f"Choose one as {holder}:PART_OF_ITS_PATH" if self.on_hub else f"Give --model the {what} of one"
+        raise DevicemarkError(f"{holder} has {some(sorted(matches or offered), 30)}. {remedy}.")
+
+    def model_info(
+        self, backend: str, sha256: str, dtype: str | None, quantization: str | None, variant: str | None
+    ) -> ModelInfo:
+        """`variant` goes into the folder's name."""
+        suffixes = (backend, variant) if variant else (backend,)
+        flags = {"model": f"{self.name}:{self.part}" if self.part else self.name, "revision": self.commit}
+        return ModelInfo(self.name, backend, self.commit, sha256, dtype, quantization, suffixes, flags)
+
+
+class SingleFile(Artifact):
+    """The one file with this suffix: the path itself, the only one in a folder, or the one that PART chooses."""
+
+    def __init__(self, model: ModelOptions, suffix: str) -> None:
+        super().__init__(model, suffix, f"Give a {suffix} file's path, or its owner/repo on the Hub.")
+        if not (self.on_hub or self.path.is_dir()):
+            return
+        offered = [name for name in self.file_names() if name.lower().endswith(suffix)]
+        if not offered:
+            raise DevicemarkError(f"{model.model} has no {suffix} file. Check --model and --backend.")
+        part = (self.part or "").lower()
+        whole = part.removesuffix(suffix) + suffix
+        # One name may be the start of another, as with a build for one processor.
+        tests = [lambda name: name == whole, lambda name: name.endswith(whole), lambda name: part in name]
+        self.path = self.fetch(self.choose(offered, tests, "path"))
+
+    def file_info(self, backend: str, dtype: str | None, quantization: str | None) -> ModelInfo:
+        variant = self.path.stem if self.part else quantization
+        is_new = variant and variant not in self.name
+        return self.model_info(backend, file_hash(self.path), dtype, quantization, variant if is_new else None)
 
 
 def runtime_for(model: str, revision: str | None) -> str | None:
-    """The `--backend` that the files are for. None for a checkpoint, and for whatever cannot be told."""
-    path, address = Path(model).expanduser(), HUB_ADDRESS.fullmatch(model)
+    """The `--backend` that the files are for. None for a checkpoint, and for files that are not recognised."""
+    path, address = Path(model).expanduser(), _HUB_ADDRESS.fullmatch(model)
     if path.is_dir():
         return _runtime_of([*_names_in(path, "*"), *_names_in(path, "**/genai_config.json")], None)
     named = next((runtime for runtime, ending in _endings().items() if model.lower().endswith(ending)), None)
@@ -53,7 +116,7 @@ def runtime_for(model: str, revision: str | None) -> str | None:
 
 
 def hub_files(repo: str, revision: str | None) -> list[str]:
-    """Those that were downloaded, while the Hub is away."""
+    """If the Hub does not answer, the files that are in the cache."""
     from huggingface_hub import HfApi
 
     try:
@@ -65,49 +128,35 @@ def hub_files(repo: str, revision: str | None) -> list[str]:
     return [sibling.rfilename for sibling in info.siblings or ()]
 
 
-def locate(model: str, revision: str | None, suffix: str) -> Artifact:
-    """The one file with this suffix: its path, a folder that holds no other, owner/repo, or owner/repo:PART."""
-    path, address = Path(model).expanduser(), HUB_ADDRESS.fullmatch(model)
-    if path.exists():
-        if revision:
-            raise DevicemarkError("--revision applies to a Hub id, and this model is on disk. Leave it out.")
-        if path.is_dir():
-            path /= _only(_names_in(path, "*"), suffix, model, "Give --model one file's path")
-        return Artifact(path, public_name(model))
-    if address is None or (not address["part"] and model.lower().endswith(suffix)):
-        raise DevicemarkError(f"There is no file {model}. Give a {suffix} file's path, or its owner/repo on the Hub.")
-    repo = address["repo"]
-    name = _only(hub_files(repo, revision), suffix, repo, f"Choose one as {repo}:PART_OF_ITS_NAME", address["part"])
+def import_extra(title: str, extra: str, *modules: str) -> Any:
+    """Imports the modules that one of our optional extras installs, and returns the first."""
     try:
-        path = hub.fetch(repo, name, revision)
-    except hub.HubError as error:
-        raise DevicemarkError(f"Cannot get {name} from {repo}: {error}.") from error
-    return Artifact(path, repo, hub.commit_of(path), address["part"])
+        first, *_ = map(importlib.import_module, modules)
+    except ImportError as error:
+        remedy = f'In devicemark\'s folder, run: pip install ".[{extra}]"'
+        raise DevicemarkError(f"This model needs {title}, which is not installed. {remedy}") from error
+    return first
 
 
-def missing_runtime(what: str, extra: str) -> DevicemarkError:
-    return DevicemarkError(
-        f'This model needs {what}, which is not installed. In devicemark\'s folder, run: pip install ".[{extra}]"'
-    )
+def mapped(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _only(names: list[str], suffix: str, holder: str, cure: str, part: str | None = None) -> str:
-    offered = sorted(name for name in names if name.lower().endswith(suffix))
-    if not offered:
-        raise DevicemarkError(f"{holder} has no {suffix} file. Check --model and --backend.")
-    wanted = (part or "").lower()
-    matches = [name for name in offered if wanted in name.lower()]
-    # One name may be the start of another, as with a build for one processor.
-    whole = [name for name in matches if name.lower().removesuffix(suffix) == wanted.removesuffix(suffix)]
-    ending = [name for name in matches if name.lower().removesuffix(suffix).endswith(wanted.removesuffix(suffix))]
-    chosen = whole or ending or matches
-    if len(chosen) != 1:
-        raise DevicemarkError(f"{holder} has {some(chosen or offered, 30)}. {cure}.")
-    return chosen[0]
+@contextlib.contextmanager
+def parsing(name: Path | str, kind: str, verb: str = "export") -> Iterator[None]:
+    """Reports any failure to parse a model's file as damage to it."""
+    try:
+        yield
+    except DevicemarkError:
+        raise
+    except Exception as error:
+        why = first_line(error)
+        raise DevicemarkError(f"{name} is not a whole {kind} file ({why}). Download or {verb} it again.") from error
 
 
 def _runtime_of(names: list[str], part: str | None) -> str | None:
-    """Without a part, a checkpoint is what is meant, and a GGUF never."""
+    """Without a part, a checkpoint comes first, and a GGUF is never chosen."""
     if part is None and _has_checkpoint(names):
         return None
     meant = [name.lower() for name in names if (part or "").lower() in name.lower()]

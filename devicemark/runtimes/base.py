@@ -29,7 +29,7 @@ class ModelInfo:
     suffixes: tuple[str, ...] = ()
     # The options that the recorded command needs, to run this very model again.
     flags: Json = field(default_factory=dict)
-    # The values that format 1 gave this same model, by field of `RunIdentity`, where they were others.
+    # By field of `RunIdentity`: the values that format 1 recorded for this same model, where they differ.
     format_1_values: Json = field(default_factory=dict)
     # The model's name in a server's replies. It may be a path, so it is never written down.
     served_as: str | None = None
@@ -57,7 +57,7 @@ class Server(Protocol):
         """Grows with each failure that may have been a restart."""
 
     def confirm_model(self) -> None:
-        """Stops the run if the server describes its model otherwise than it did at the start."""
+        """Stops the run if the server's description of its model has changed since the start."""
 
 
 class Runtime(Protocol):

@@ -32,7 +32,7 @@ _TRAINING_LIBRARIES = ("transformers", "peft", "trl", "accelerate", "wandb")
 
 
 class ModelInMemory(ModelFiles):
-    """It answers as the files would that `save_pretrained` wrote at this moment."""
+    """Stands in for the files that `save_pretrained` would write at this moment."""
 
     is_for_mlx = False
 
@@ -88,8 +88,8 @@ class ModelInMemory(ModelFiles):
 
 
 @contextmanager
-def process_left_alone() -> Iterator[None]:
-    """Gives torch its usual settings for a while. Then they, and the random generators, are as the caller had them."""
+def isolated_torch_state() -> Iterator[None]:
+    """Uses torch's default settings inside, and restores the caller's settings and random generators afterwards."""
     with ExitStack() as stack:
         stack.callback(random.setstate, random.getstate())
         stack.callback(numpy.random.set_state, numpy.random.get_state())

@@ -13,10 +13,10 @@ from devicemark.core.events import Failed, Finished
 from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.protocol import PROTOCOL_CAP
 from devicemark.core.request import TokenRequest
+from devicemark.runtimes.adapter_files import AdapterFiles, is_adapter
 from devicemark.runtimes.base import TokenBackend
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.runtimes.model_sources import open_files
-from devicemark.support.errors import RunStopped
+from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.reporter import Reporter
 
 
@@ -36,6 +36,15 @@ class BackendArguments:
     def checkpoint(self) -> ModelFiles:
         """The model's files, if they are in Hugging Face's layout."""
         return self.in_memory or open_files(self.model, self.runtime.backend)
+
+
+def open_files(model: ModelOptions, backend: str | None = None) -> ModelFiles:
+    """A whole model or a PEFT adapter, in Hugging Face's layout."""
+    if not is_adapter(model.model, model.revision):
+        return ModelFiles(model.model, model.revision, model.trust_remote_code)
+    if backend not in (None, "transformers"):
+        raise DevicemarkError(f"{model.model} is a PEFT adapter, which runs on transformers only. Leave out --backend.")
+    return AdapterFiles(model.model, model.revision, model.trust_remote_code)
 
 
 class Trial(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from devicemark.core.events import Events, Finished, Generated
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.artifact import missing_runtime
+from devicemark.runtimes.artifact import import_extra
 from devicemark.runtimes.local import BackendArguments, CheckpointBackend
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line, not_finite
@@ -19,12 +19,7 @@ class MlxBackend(CheckpointBackend):
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
         files, runtime = self.files, arguments.runtime
-        try:
-            import mlx.core
-            import mlx_lm  # noqa: F401
-        except ImportError as error:
-            raise missing_runtime("MLX", "mlx") from error
-        self._mx: Any = mlx.core
+        self._mx = import_extra("MLX", "mlx", "mlx.core", "mlx_lm")
         self._batch = runtime.batch_size or _BATCH
         self._cast = None if runtime.dtype == "auto" else runtime.dtype
         dtype = self._cast or files.text_config.get("dtype") or files.text_config.get("torch_dtype")

@@ -36,7 +36,7 @@ class ModelFiles:
         path = Path(model).expanduser()
         self.name, self.trust_remote_code = public_name(model), trust_remote_code
         self.commit: str | None = None
-        # Whether the Hub is to be asked for files. A downloaded model is taken as it is while the Hub is away.
+        # Whether the Hub is to be asked for files. If the Hub does not answer, a cached model is used as it is.
         self._uses_hub = False
         if path.is_file():
             raise DevicemarkError(

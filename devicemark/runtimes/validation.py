@@ -32,16 +32,16 @@ class ModelChanged(RunStopped):
 def check_context(context: int | None, prompt: int, cap: int, on_server: bool, exported: bool = False) -> None:
     if context is None or prompt + cap <= context:
         return
-    cures = [f"start the server with a context of {prompt + cap:,} or more for each request"] if on_server else []
+    remedies = [f"start the server with a context of {prompt + cap:,} or more for each request"] if on_server else []
     if exported:
-        cures.append(f"export it again with a context of {prompt + cap:,} or more, as docs/phones.md shows")
+        remedies.append(f"export it again with a context of {prompt + cap:,} or more, as docs/phones.md shows")
     if context > prompt:
-        cures.append(f"pass --max-tokens {context - prompt} or less, which marks the run as partial")
+        remedies.append(f"pass --max-tokens {context - prompt} or less, which marks the run as partial")
     elif not exported:
-        cures.append("use a model with a longer context, since no --max-tokens leaves room")
+        remedies.append("use a model with a longer context, since no --max-tokens leaves room")
     raise DevicemarkError(
         f"The context is {context:,} tokens, but the longest prompt ({prompt:,}) and the cap ({cap:,}) need "
-        f"{prompt + cap:,}. Nothing is ever truncated: {', or '.join(cures)}."
+        f"{prompt + cap:,}. Nothing is ever truncated: {', or '.join(remedies)}."
     )
 
 

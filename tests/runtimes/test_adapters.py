@@ -19,7 +19,7 @@ import devicemark as api
 from devicemark.core.options import ModelOptions
 from devicemark.engine.selfcheck import agree
 from devicemark.runtimes.in_memory import ModelInMemory
-from devicemark.runtimes.model_sources import open_files
+from devicemark.runtimes.local import open_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 TEXT = {"task_type": "CAUSAL_LM"}

@@ -3,6 +3,7 @@
 import pytest
 
 from devicemark import DevicemarkError
+from devicemark.core.options import ModelOptions
 from devicemark.runtimes import artifact
 
 MAKERS = ["gemma-E2B.litertlm", "gemma-E2B_qualcomm_sm8750.litertlm", "gemma-E2B-web.task", "gemma-E2B_q4.litertlm"]
@@ -46,11 +47,11 @@ def test_a_part_chooses_among_formats(part, runtime, monkeypatch):
 def test_a_part_chooses_one_file(part, chosen, tmp_path, monkeypatch):
     monkeypatch.setattr(artifact, "hub_files", lambda repo, revision: MAKERS)
     monkeypatch.setattr(artifact.hub, "fetch", lambda repo, name, revision: tmp_path / "snapshots/abc" / name)
-    assert artifact.locate(f"owner/repo{part}", None, ".litertlm").path.name == MAKERS[chosen]
+    assert artifact.SingleFile(ModelOptions(f"owner/repo{part}"), ".litertlm").path.name == MAKERS[chosen]
 
 
 @pytest.mark.parametrize("part", ["", ":gemma", ":q5"])
 def test_no_file_is_guessed(part, monkeypatch):
     monkeypatch.setattr(artifact, "hub_files", lambda repo, revision: MAKERS)
     with pytest.raises(DevicemarkError, match=r"gemma-E2B_q4\.litertlm.*Choose one"):
-        artifact.locate(f"owner/repo{part}", None, ".litertlm")
+        artifact.SingleFile(ModelOptions(f"owner/repo{part}"), ".litertlm")

@@ -118,9 +118,10 @@ def test_a_program_for_another_processor_is_refused(run, tmp_path):
 
 
 @pytest.mark.parametrize("length", [0, 6, 2000, -100])
-def test_a_file_that_is_cut_short_is_refused(run, tmp_path, length):
+def test_a_file_that_is_cut_short_is_refused(tmp_path, length):
     (pte := tmp_path / "model.pte").write_bytes(PTE.read_bytes()[:length])
-    assert "not a whole .pte file" in refusal(*run, "--model", pte)
+    with pytest.raises(api.DevicemarkError, match=r"not a whole \.pte file"):
+        read_program(pte)
 
 
 def test_the_tokenizer_must_be_given_whole_and_be_the_models(run, tiny_run, tmp_path):

@@ -9,6 +9,7 @@ from support.servers import free_port
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
+from devicemark.core.options import ModelOptions
 from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
 from devicemark.runtimes.llama_cpp.tuning import Shape
 
@@ -27,7 +28,7 @@ def test_a_tokens_bytes_are_what_llama_cpp_allocates(llama_server, thinker_ggufs
         found = (re.search(r"kv_cache: size = +([\d.]+) MiB", line) for line in server.stderr)
         megabytes = float(next(filter(None, found))[1])
         server.kill()
-    assert GgufFile(str(path), None).shape.token_bytes * 2048 == megabytes * 2**20
+    assert GgufFile(ModelOptions(str(path))).shape.token_bytes * 2048 == megabytes * 2**20
 
 
 def test_a_hybrid_counts_only_its_attention_and_takes_no_drafts():

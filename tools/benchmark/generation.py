@@ -10,7 +10,8 @@ from devicemark.batteries.sources import data_folder
 from devicemark.core.events import all_replies
 from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.llama_cpp.client import LlamaClient
+from devicemark.runtimes.http.pool import Pool
+from devicemark.runtimes.llama_cpp.client import LlamaClient, Props
 from devicemark.runtimes.llama_cpp.process import LlamaProcess
 from devicemark.runtimes.llama_cpp.program import Program
 from devicemark.runtimes.model_files import ModelFiles
@@ -46,13 +47,11 @@ def llama_server(workload: Json, setting: str) -> Json:
     """`setting` is the GGUF, the number of slots, and any flags."""
     gguf, slots, *flags = shlex.split(setting)
     server = LlamaProcess(Program(None, cpu_only=False), Path(gguf), int(slots), workload["max_tokens"] + 1024, flags)
+    client = LlamaClient(Pool(server.endpoint, Reporter(), server.slots), Props())
     try:
-        return _timed(
-            workload,
-            lambda requests: LlamaClient(server.endpoint, Reporter()).generate(requests, server.slots, polls=False),
-        )
+        return _timed(workload, lambda requests: client.generate(requests, polls=False))
     finally:
-        server.stop()
+        server.close()
 
 
 def lm_eval(workload: Json, setting: str) -> Json:

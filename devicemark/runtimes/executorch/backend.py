@@ -1,64 +1,54 @@
 """ExecuTorch, by a decoding loop of our own: its TextLLMRunner takes text, and miscounts."""
 
-from collections.abc import Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from devicemark.chat.template import Vocabulary
-from devicemark.core.events import Events
-from devicemark.core.request import TokenRequest
-from devicemark.runtimes.artifact import locate
-from devicemark.runtimes.base import ModelInfo
+from devicemark.runtimes.artifact import SingleFile
 from devicemark.runtimes.executorch.process import WorkerProcess, find_python
 from devicemark.runtimes.executorch.program import read_program
-from devicemark.runtimes.local import BackendArguments, LocalBackend
+from devicemark.runtimes.local import BackendArguments
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.runtimes.one_by_one import (
-    RuntimeFailed,
-    generate_one_by_one,
-    sequences_at_once,
-    thread_count,
-)
+from devicemark.runtimes.unbatched import RuntimeFailed, Tokens, UnbatchedBackend, thread_count
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
-from devicemark.support.files import file_hash
+from devicemark.support.machine import available_memory
 
 # Makers pad the output layer, and some tokenizers add a few tokens that it lacks.
 _VOCABULARY_SLACK = 0.05
 _PYTHON_BYTES = 2**29
+# Each sequence reads all the weights for each token, so memory bandwidth soon limits the speed.
+_MOST_AT_ONCE = 4
 
 
 def _tokenizer_files(arguments: BackendArguments) -> ModelFiles:
     model, tokenizer = arguments.model, arguments.tokenizer
-    cure = "Give --tokenizer the Hub id or the folder of the model that was exported."
+    remedy = "Give --tokenizer the Hub id or the folder of the model that was exported."
     if not tokenizer:
-        raise DevicemarkError(f"A .pte holds no tokenizer and no chat template. {cure}")
+        raise DevicemarkError(f"A .pte holds no tokenizer and no chat template. {remedy}")
     if Path(tokenizer).expanduser().is_file():
-        raise DevicemarkError(f"{tokenizer} is one file, and the chat template and end tokens are in others. {cure}")
+        raise DevicemarkError(f"{tokenizer} is one file, and the chat template and end tokens are in others. {remedy}")
     try:
         files = ModelFiles(tokenizer, None, model.trust_remote_code)
         _ = files.vocabulary
     except DevicemarkError as error:
         reason = str(error).partition(" Check ")[0]
-        raise DevicemarkError(f"{reason} {cure}") from error
+        raise DevicemarkError(f"{reason} {remedy}") from error
     return files
 
 
-class ExecuTorchBackend(LocalBackend):
-    context_is_exported = True
-
+class ExecuTorchBackend(UnbatchedBackend):
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
-        model, runtime = arguments.model, arguments.runtime
-        self._python = find_python(runtime.executorch_python)
-        files = _tokenizer_files(arguments)
-        artifact = locate(model.model, model.revision, ".pte")
+        self._python = find_python(arguments.runtime.executorch_python)
+        files, artifact = _tokenizer_files(arguments), SingleFile(arguments.model, ".pte")
         self._path, self.weight_files = artifact.path, [artifact.path]
         self._program = program = read_program(artifact.path)
         # Each sequence has a process, which holds the file's weights and a repacked copy.
-        self._at_once = sequences_at_once(runtime, 2 * self.bytes_on_disk() + program.working_bytes + _PYTHON_BYTES)
+        fitting = available_memory() // (2 * self.bytes_on_disk() + program.working_bytes + _PYTHON_BYTES)
+        self.sequences_at_once = arguments.runtime.batch_size or max(1, min(thread_count(), _MOST_AT_ONCE, fitting))
         self._workers: list[WorkerProcess] = []
         self._idle: list[WorkerProcess] = []
-        self._facts: Json = {}
         tokens = files.tokenizer.get_vocab()
         if abs(len(tokens) - program.vocabulary_size) > _VOCABULARY_SLACK * program.vocabulary_size:
             raise DevicemarkError(
@@ -67,34 +57,19 @@ class ExecuTorchBackend(LocalBackend):
             )
         self.vocabulary, self.context = files.vocabulary, program.context
         self.encode, self.decode = files.encode, files.decode
-        variant = artifact.path.stem if artifact.part else program.quantization
-        self.info = ModelInfo(
-            artifact.name,
-            "executorch",
-            artifact.commit,
-            file_hash(artifact.path),
-            program.dtype,
-            program.quantization,
-            ("executorch", variant) if variant and variant not in artifact.name else ("executorch",),
-            artifact.flags,
-            {"tokenizer": json_hash(tokens)},
-        )
+        info = artifact.file_info("executorch", program.dtype, program.quantization)
+        self.info = replace(info, format_1_values={"tokenizer": json_hash(tokens)})
 
     @staticmethod
     def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
         return _tokenizer_files(arguments).vocabulary
 
-    def load(self) -> None:
-        if not self._facts:
-            self.reporter.say(f"Loading {self._path.name} with ExecuTorch.")
-            self._idle.append(self._start_worker())
-            self._facts = self._idle[0].facts
+    def load_model(self) -> WorkerProcess:
+        self.reporter.say(f"Loading {self._path.name} with ExecuTorch.")
+        self._idle.append(self._start_worker())
+        return self._idle[0]
 
-    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
-        self.load()
-        return generate_one_by_one(requests, self._continuation, self._at_once)
-
-    def _continuation(self, prompt: list[int], cap: int) -> Generator[int, None, None]:
+    def greedy_tokens(self, prompt: list[int], cap: int) -> Tokens:
         worker, chunk = self._take_worker(), self._program.chunk
 
         def feed(ids: list[int], start: int) -> int:
@@ -118,9 +93,8 @@ class ExecuTorchBackend(LocalBackend):
                 self._idle.append(worker)
 
     def describe(self) -> Json:
-        self.load()
-        settings = {"threads": thread_count(), "sequences_at_once": self._at_once, "context": self.context}
-        return self._facts | {"device": "cpu"} | settings
+        settings = {"threads": thread_count(), "sequences_at_once": self.sequences_at_once, "context": self.context}
+        return {**self.model.settings, "device": "cpu", **settings}
 
     def memory_in_use(self) -> int:
         return sum(worker.memory_in_use() for worker in self._workers)
@@ -128,7 +102,8 @@ class ExecuTorchBackend(LocalBackend):
     def close(self) -> None:
         for worker in self._workers:
             worker.stop()
-        self._workers, self._idle, self._facts = [], [], {}
+        self._workers, self._idle = [], []
+        super().close()
 
     def _take_worker(self) -> WorkerProcess:
         try:
@@ -137,6 +112,6 @@ class ExecuTorchBackend(LocalBackend):
             return self._start_worker()
 
     def _start_worker(self) -> WorkerProcess:
-        worker = WorkerProcess(self._python, self._path, max(1, thread_count() // self._at_once))
+        worker = WorkerProcess(self._python, self._path, max(1, thread_count() // self.sequences_at_once))
         self._workers.append(worker)
         return worker

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from devicemark.runtimes.one_by_one import RuntimeFailed, damaged_export
+from devicemark.runtimes.unbatched import RuntimeFailed, damaged_export
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.process import Process
@@ -43,7 +43,7 @@ class WorkerProcess(Process):
         command = [python, "-E", str(Path(__file__).with_name("worker.py")), str(pte), str(threads)]
         super().__init__(command, json_lines=True)
         try:
-            self.facts = self._await_ready(python, pte)
+            self.settings = self._await_ready(python, pte)
         except BaseException:
             self.stop()
             raise

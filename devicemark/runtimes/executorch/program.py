@@ -1,10 +1,9 @@
-"""What a .pte says of itself, read with no runtime. The numbers are from ExecuTorch's program.fbs and XNNPACK's."""
+"""A .pte's metadata, read with no runtime. The numbers are from ExecuTorch's program.fbs and XNNPACK's."""
 
-import mmap
-import struct
 from dataclasses import dataclass
 from pathlib import Path
 
+from devicemark.runtimes.artifact import mapped, parsing
 from devicemark.runtimes.flatbuffer import Table, number_at
 from devicemark.support.errors import DevicemarkError
 
@@ -37,13 +36,10 @@ class Program:
 
 
 def read_program(path: Path) -> Program:
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            if data[4:6] != b"ET":
-                raise ValueError("no ExecuTorch signature")
-            return _read(Table.pointed_to(data, 0), path)
-    except (OSError, ValueError, IndexError, struct.error) as error:
-        raise DevicemarkError(f"{path} is not a whole .pte file ({error}). Download or export it again.") from error
+    with parsing(path, ".pte"), mapped(path) as data:
+        if data[4:6] != b"ET":
+            raise ValueError("no ExecuTorch signature")
+        return _read(Table.pointed_to(data, 0), path)
 
 
 def _read(root: Table, path: Path) -> Program:

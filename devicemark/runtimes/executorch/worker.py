@@ -26,7 +26,7 @@ class Model:
         fresh = self._logits([1], [0])
         self._logits([2], [1])
         self.keeps_state = not self._torch.equal(fresh, self._logits([1], [0]))
-        self.facts = {"reloaded_for_each_item": self.keeps_state, "threads_each": self._torch.get_num_threads()}
+        self.settings = {"reloaded_for_each_item": self.keeps_state, "threads_each": self._torch.get_num_threads()}
 
     def next_token(self, ids: list[int], positions: list[int]) -> int | None:
         """None if the logits are NaN or infinite."""
@@ -57,7 +57,7 @@ def main() -> None:
 
     try:
         model = Model(sys.argv[1], int(sys.argv[2]))
-        answer(executorch=metadata.version("executorch"), **model.facts)
+        answer(executorch=metadata.version("executorch"), **model.settings)
         for line in sys.stdin:
             answer(token=model.next_token(**json.loads(line)))
     except Exception as error:

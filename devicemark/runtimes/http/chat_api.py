@@ -1,43 +1,50 @@
 """What the chat APIs have in common: the request, and every form in which a thought comes back."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic import BaseModel
 
+from devicemark.chat.families import PROBE_QUESTION, Switch
 from devicemark.core.reply import Reply
 from devicemark.runtimes.http.pool import OnTokens
 from devicemark.support.data import Json, whole_characters
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
+# A template ignores an argument that it does not know, so with no template at hand both usual ones are sent.
+_USUAL_NAMES = ("enable_thinking", "thinking")
+USUAL_SWITCH = Switch("enable_thinking", dict.fromkeys(_USUAL_NAMES, True), dict.fromkeys(_USUAL_NAMES, False))
 
 
 @dataclass(frozen=True)
 class ChatCall:
     """One request to a chat API."""
 
-    # The messages after any system prompt, which is in `arguments`.
-    turns: list[Json]
+    messages: list[Json]
     max_tokens: int
     thinking: bool
-    # The template's, for a server that takes them.
-    arguments: Json
-
-    @property
-    def messages(self) -> list[Json]:
-        system = [{"role": "system", "content": self.arguments["system"]}] if "system" in self.arguments else []
-        return [*system, *self.turns]
+    # For a server that passes them to its template.
+    template_arguments: Json
 
 
-class ChatApi(Protocol):
-    def greet(self, call: ChatCall) -> Reply:
-        """The first request, which loads the model and finds out what the server takes."""
+PING = ChatCall([{"role": "user", "content": PROBE_QUESTION}], 1, False, USUAL_SWITCH.off)
 
+
+class ChatApi(ABC):
+    @abstractmethod
     def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
         """One try."""
 
-    def make_room(self, tokens: int) -> None: ...
+    @abstractmethod
     def describe(self) -> Json: ...
+
+    def ping(self) -> Reply:
+        """Asks for one token."""
+        return self.complete(PING, lambda count: None)
+
+    def reserve_context(self, tokens: int) -> None:  # noqa: B027
+        """Most servers fix their context when they start."""
 
 
 class Message(BaseModel, extra="allow"):

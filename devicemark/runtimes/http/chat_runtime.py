@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THINK, Markers, Switch
+from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THINK, Markers
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
 from devicemark.chat.system import with_system
@@ -16,20 +16,16 @@ from devicemark.core.protocol import CAP_SLACK, SILENT_TOKENS
 from devicemark.core.reply import Reply
 from devicemark.core.request import Decoding, Request
 from devicemark.runtimes.base import ModelInfo, Server
-from devicemark.runtimes.http.chat_api import ChatApi, ChatCall
+from devicemark.runtimes.http.chat_api import USUAL_SWITCH, ChatApi, ChatCall
+from devicemark.runtimes.http.errors import Transient
 from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
-from devicemark.runtimes.http.retry import Transient
 from devicemark.runtimes.validation import check_context, exceeds_cap, fewest_tokens
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
-# A template ignores an argument that it does not know, so with no template at hand both usual ones are sent.
-_USUAL_NAMES = ("enable_thinking", "thinking")
-_USUAL_SWITCH = Switch("enable_thinking", dict.fromkeys(_USUAL_NAMES, True), dict.fromkeys(_USUAL_NAMES, False))
 # A thought that the prompt opened shows only when it closes.
 _LONG_PROBE_TOKENS = 1024
 _PROMPTS_MEASURED = 3
-GREETING = ChatCall([{"role": "user", "content": PROBE_QUESTION}], 1, False, _USUAL_SWITCH.off)
 
 
 class ChatApiRuntime:
@@ -48,7 +44,7 @@ class ChatApiRuntime:
         self._api, self._pool, self._context, self._options = api, pool, context, options
         self._hides_thinking, self._fitting = False, 1
         markers = Markers(*options.markers) if options.markers else None
-        known = Profile("none", _USUAL_SWITCH, markers, None)
+        known = Profile("none", USUAL_SWITCH, markers, None)
         if vocabulary and vocabulary.template:
             known = read_profile(vocabulary.template, vocabulary, options.thinking_mode, markers)
         self.profile = self._probe_mode(known, options.thinking_mode or (known.mode if known.mode != "none" else None))
@@ -62,28 +58,25 @@ class ChatApiRuntime:
         longest = sorted(requests, key=_size, reverse=True)[: _PROMPTS_MEASURED * positions]
         calls = [_call(self.profile, one.messages, replace(one.decoding, max_tokens=1)) for one in longest]
         # A prompt that fails here is reported when its item's turn comes.
-        events = self._pool.generate(Batch(calls, self._api.complete, self._ping))
-        replies = [_within(1, event.reply) for event in list(events) if isinstance(event, Finished)]
+        events = Batch(self._pool, calls, self._api.complete, self._api.ping).run()
+        replies = [_check_cap(1, event.reply) for event in list(events) if isinstance(event, Finished)]
         prompt = max((reply.prompt_tokens or 0 for reply in replies), default=0)
         cap = max(request.max_tokens for request in requests)
         check_context(self._context, prompt, cap, on_server=True)
         self._fitting = (self._context or 0) // (prompt + cap)
-        self._api.make_room(cap + (2 * prompt if len(replies) == len(calls) else _size(longest[0])))
+        self._api.reserve_context(cap + (2 * prompt if len(replies) == len(calls) else _size(longest[0])))
 
     def configure(self, thinking: bool, stored: ChatConfig | None) -> ChatConfig:
         return ChatConfig(**self.profile.describe(), template_sha256=None, rendered=None, pinned_date=None)
 
     def generate(self, requests: Sequence[Request]) -> Events[Request]:
-        return self._pool.generate(Batch(requests, self._attempt, self._ping, fitting=self._fitting))
+        return Batch(self._pool, requests, self._attempt, self._api.ping, fitting=self._fitting).run()
 
     def describe(self) -> Json:
-        return self._api.describe() | {"concurrency": self._pool.width, "context": self._context}
+        return self._api.describe() | {"concurrency": self._pool.concurrency, "context": self._context}
 
     def close(self) -> None:
         self._pool.endpoint.close()
-
-    def _ping(self) -> Reply:
-        return self._api.complete(GREETING, lambda count: None)
 
     def _attempt(self, request: Request, on_tokens: OnTokens) -> Reply:
         call = _call(self.profile, request.messages, request.decoding)
@@ -108,15 +101,15 @@ class ChatApiRuntime:
 
     def _probe_mode(self, known: Profile, expected: str | None) -> Profile:
         """Asks with the switch on and off. `expected` is the mode that the template or the user states."""
-        asking = replace(known, mode="switchable")
+        switchable = replace(known, mode="switchable")
         if expected == "none":
             return replace(known, mode=expected)
         if expected == "always":
-            reply = self._ask(asking, Decoding(PROBE_TOKENS, thinking=True))
+            reply = self._ask(switchable, Decoding(PROBE_TOKENS, thinking=True))
             self._hides_thinking = not (reply.thinking or reply.content)
             return replace(known, mode=expected, prompt_opens_thought=not reply.thinking and known.prompt_opens_thought)
         splitter = Splitter(True, (known.markers,) if known.markers else MARKERS)
-        (on, opened), (off, _) = (self._probe(asking, splitter, thinking) for thinking in (True, False))
+        (on, opened), (off, _) = (self._probe(switchable, splitter, thinking) for thinking in (True, False))
         mode = "always" if off else "switchable" if on else "none"
         if expected and mode != expected:
             raise DevicemarkError(
@@ -154,12 +147,14 @@ class ChatApiRuntime:
                 raise Transient(f"a reply of {reply.generated_tokens} tokens with no text")
             return reply
 
-        return _within(call.max_tokens, self._pool.one(attempt))
+        return _check_cap(call.max_tokens, self._pool.require(attempt))
 
 
 def _call(profile: Profile, messages: Messages, decoding: Decoding) -> ChatCall:
     system, turns = split_system(messages)
-    arguments = with_system(profile.arguments(decoding.thinking), system)
+    arguments = dict(with_system(profile.arguments(decoding.thinking), system))
+    if "system" in arguments:
+        turns = [{"role": "system", "content": arguments.pop("system")}, *turns]
     return ChatCall(turns, decoding.max_tokens, profile.thinks(decoding.thinking), arguments)
 
 
@@ -167,10 +162,10 @@ def _size(request: Request) -> int:
     return sum(len(message.content.encode("utf-8", "surrogatepass")) for message in request.messages)
 
 
-def _within(cap: int, reply: Reply) -> Reply:
+def _check_cap(cap: int, reply: Reply) -> Reply:
     if exceeds_cap(reply, cap):
         raise DevicemarkError(
             f"The server ignores the cap: asked for at most {cap}, it wrote {fewest_tokens(reply):,} tokens or more. "
-            "Use a server that heeds `max_tokens` or `max_completion_tokens`."
+            "Use a server that respects `max_tokens` or `max_completion_tokens`."
         )
     return reply

@@ -5,27 +5,23 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.core.reply import Reply
-from devicemark.runtimes.http.chat_api import ChatCall, Message, Transcript
+from devicemark.runtimes.http.chat_api import ChatApi, ChatCall, Message, Transcript
 from devicemark.runtimes.http.endpoint import Endpoint
+from devicemark.runtimes.http.errors import Transient
 from devicemark.runtimes.http.pool import OnTokens
-from devicemark.runtimes.http.retry import Transient
 from devicemark.runtimes.llama_cpp.client import BASIC_GREEDY
 from devicemark.support.data import Json, json_hash
 
 _LOOP_ERROR = "token repeat limit reached"
 
 
-class _Details(BaseModel):
-    quantization_level: str = ""
-
-
-class _Shown(BaseModel):
+class _ShowResponse(BaseModel):
     modelfile: str | None = None
     model_info: Json | None = None
-    details: _Details = _Details()
+    quantization: str = Field("", validation_alias=AliasPath("details", "quantization_level"))
     capabilities: list[str] = ["thinking"]
 
 
@@ -37,22 +33,19 @@ class _Chunk(BaseModel):
     prompt_eval_count: NonNegativeInt | None = None
 
 
-class OllamaApi:
+class OllamaApi(ChatApi):
     def __init__(self, endpoint: Endpoint, model: str) -> None:
-        self._endpoint, self._model, self._room = endpoint, model, 4096
-        shown = endpoint.post("/api/show", {"model": model}, _Shown.model_validate)
-        facts, level = shown.model_info or {}, shown.details.quantization_level
-        context = facts.get(f"{facts.get('general.architecture')}.context_length")
+        self._endpoint, self._model, self._num_ctx = endpoint, model, 4096
+        shown = endpoint.post("/api/show", {"model": model}, _ShowResponse.model_validate)
+        metadata, level = shown.model_info or {}, shown.quantization
+        context = metadata.get(f"{metadata.get('general.architecture')}.context_length")
         self.context = context if isinstance(context, int) else None
-        # It goes into the folder's name and its set-up.
+        # It goes into the folder's name and setup.json.
         self.quantization = level if re.fullmatch(r"\w{1,16}", level, re.ASCII) else None
         # Ollama prints a model's parameters in no fixed order.
-        self.fingerprint = json_hash([sorted((shown.modelfile or "").splitlines()), facts])
-        self.former_fingerprint = json_hash([shown.modelfile, facts])
+        self.fingerprint = json_hash([sorted((shown.modelfile or "").splitlines()), metadata])
+        self.format_1_fingerprint = json_hash([shown.modelfile, metadata])
         self._can_think = "thinking" in shown.capabilities
-
-    def greet(self, call: ChatCall) -> Reply:
-        return self.complete(call, lambda count: None)
 
     def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
         reply = self._ask(call, on_tokens)
@@ -61,11 +54,11 @@ class OllamaApi:
             raise Transient("a reply that broke off")
         return reply
 
-    def make_room(self, tokens: int) -> None:
-        self._room = max(self._room, (tokens // 1024 + 1) * 1024)
+    def reserve_context(self, tokens: int) -> None:
+        self._num_ctx = max(self._num_ctx, (tokens // 1024 + 1) * 1024)
 
     def describe(self) -> Json:
-        return {"api": "ollama", "num_ctx": self._room}
+        return {"api": "ollama", "num_ctx": self._num_ctx}
 
     def _ask(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
         body = {
@@ -75,7 +68,7 @@ class OllamaApi:
             "stream": True,
             "shift": False,
             "truncate": False,
-            "options": BASIC_GREEDY | {"num_predict": call.max_tokens, "num_ctx": self._room},
+            "options": BASIC_GREEDY | {"num_predict": call.max_tokens, "num_ctx": self._num_ctx},
         }
         return self._endpoint.exchange("/api/chat", body, lambda events: _read(events, on_tokens))
 

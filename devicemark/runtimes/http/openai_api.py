@@ -9,10 +9,10 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.chat.template import DATE_STRING
 from devicemark.core.reply import Reply
-from devicemark.runtimes.http.chat_api import ChatCall, Message, Transcript
+from devicemark.runtimes.http.chat_api import PING, ChatApi, ChatCall, Message, Transcript
 from devicemark.runtimes.http.endpoint import Endpoint
+from devicemark.runtimes.http.errors import Rejected, Transient
 from devicemark.runtimes.http.pool import OnTokens
-from devicemark.runtimes.http.retry import Rejected, Transient
 from devicemark.support.data import Json
 
 # Each runtime has its own name for the same setting. A strict server names the ones that it does not take.
@@ -50,52 +50,48 @@ class _Chunk(BaseModel):
     usage: Usage | None = None
 
 
-class OpenAiApi:
+class OpenAiApi(ChatApi):
     def __init__(self, endpoint: Endpoint, model: str, sampling: Json) -> None:
         self._endpoint, self._model, self._sampling = endpoint, model, sampling
         self._refused: set[str] = set()
         self._streams = True
 
-    def greet(self, call: ChatCall) -> Reply:
-        """Fields are given up only here. Later, an error that happens to name one must not change the protocol."""
-        reply = self._negotiate(call)
+    def negotiate(self) -> Reply:
+        """The first request. Only it drops fields: a later error that names one must not change the protocol."""
+        reply = self._drop_refused_fields()
         if reply.generated_tokens is None and self._streams:
             # Some servers count tokens only in a whole answer, and the count matters more than the progress line.
             self._streams = False
             try:
-                reply = self._negotiate(call)
+                reply = self._drop_refused_fields()
             finally:
                 self._streams = reply.generated_tokens is None
         return reply
 
     def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
-        body = {"model": self._model, "messages": call.messages, "temperature": 0, "stream": False} | self._optional(
-            call
-        )
+        required = {"model": self._model, "messages": call.messages, "temperature": 0, "stream": False}
+        body = required | self._optional(call)
         path = f"{self._endpoint.api}/chat/completions"
         return self._endpoint.exchange(path, body, lambda events: _read(events, on_tokens))
-
-    def make_room(self, tokens: int) -> None:
-        """The context was fixed when the server started."""
 
     def describe(self) -> Json:
         return {"api": "openai", "fields_refused": sorted(self._refused)}
 
     def _optional(self, call: ChatCall) -> Json:
-        arguments = {name: value for name, value in call.arguments.items() if name != "system"}
-        fields = _EXTENSIONS | self._sampling | {"chat_template_kwargs": {"date_string": DATE_STRING, **arguments}}
+        arguments = {"date_string": DATE_STRING, **call.template_arguments}
+        fields = _EXTENSIONS | self._sampling | {"chat_template_kwargs": arguments}
         # Some servers read only one of the cap's two names.
         fields |= {"max_tokens": call.max_tokens, "max_completion_tokens": call.max_tokens}
         if self._streams and self._refused.isdisjoint(_STREAMING):
             fields |= _STREAMING
         return {name: value for name, value in fields.items() if name not in self._refused}
 
-    def _negotiate(self, call: ChatCall) -> Reply:
+    def _drop_refused_fields(self) -> Reply:
         while True:
             try:
-                return self.complete(call, lambda count: None)
+                return self.ping()
             except Rejected as error:
-                named = set(self._optional(call)).intersection(re.findall(r"\w+", error.why))
+                named = set(self._optional(PING)).intersection(re.findall(r"\w+", error.why))
                 if "max_completion_tokens" in named and "max_tokens" in named:
                     # An error that names both means the first, and offers the other in its place.
                     named.remove(max("max_tokens", "max_completion_tokens", key=error.why.index))
@@ -106,19 +102,19 @@ class OpenAiApi:
 
 def _read(events: Iterator[Json], on_tokens: OnTokens) -> Reply:
     transcript, usage = Transcript(on_tokens), Usage()
-    how = model = None
+    finish_reason = model = None
     for chunk in map(_Chunk.model_validate, events):
         model, usage = chunk.model or model, chunk.usage or usage
         for choice in (chunk.choices or [])[:1]:
             transcript.add(choice.message or Message())
-            how = choice.finish_reason or how
-    if how not in _ENDS:
-        raise Transient(f"a reply that ended with {how!r:.40}")
+            finish_reason = choice.finish_reason or finish_reason
+    if finish_reason not in _ENDS:
+        raise Transient(f"a reply that ended with {finish_reason!r:.40}")
     # A server that does not count may say 0.
     reply = transcript.reply(usage.completion_tokens or None)
     return replace(
         reply,
-        capped=how == "length",
+        capped=finish_reason == "length",
         thinking_tokens=(reply.thinking and usage.reasoning_tokens) or None,
         served_model=model,
         prompt_tokens=usage.prompt_tokens,

@@ -1,33 +1,66 @@
-"""Generations in flight on a server. This is where a failing item is told from a failing server."""
+"""Concurrent requests to a server. This is where a failing request is told from a failing server."""
 
 import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from devicemark.core.events import Events, Failed, Finished, Generated, R
 from devicemark.core.reply import Reply
-from devicemark.runtimes.http.endpoint import Endpoint
-from devicemark.runtimes.http.retry import ContextFull, Rejected, Transient, persist, seconds_in
+from devicemark.runtimes.http.endpoint import Endpoint, seconds_in
+from devicemark.runtimes.http.errors import ContextFull, Rejected, Transient
 from devicemark.support.errors import RunStopped
 from devicemark.support.reporter import Reporter
 
 T = TypeVar("T")
 # Takes the number of tokens that have come since it was last called.
 OnTokens = Callable[[int], None]
-_SILENCE_VARIABLE, _SILENCE_SECONDS, _NOTICES_IN_A_SILENCE = "DEVICEMARK_SILENCE_SECONDS", 900, 15
-_TRIES_ONCE_AN_ITEM_HAS_FAILED = 3
+_TIMEOUT_VARIABLE, _TIMEOUT_SECONDS, _NOTICES_BEFORE_TIMEOUT = "DEVICEMARK_SILENCE_SECONDS", 900, 15
+_TRIES_AFTER_A_FAILED_REQUEST = 3
+
+
+@dataclass
+class Pool:
+    endpoint: Endpoint
+    reporter: Reporter
+    concurrency: int = 1
+    # How long the server may send nothing.
+    timeout: float = field(default_factory=lambda: seconds_in(_TIMEOUT_VARIABLE, _TIMEOUT_SECONDS))
+    # Shared by its batches: one that starts within another may wait for a slot while the other's replies stream.
+    last_activity: float = 0.0
+
+    def require(self, attempt: Callable[[OnTokens], T]) -> T:
+        """One request that the run cannot do without, so its failure is raised."""
+        results: list[T] = []
+
+        def keep_result(request: None, on_tokens: OnTokens) -> Reply:
+            results.append(attempt(on_tokens))
+            return Reply()
+
+        list(Batch(self, [None], keep_result).run())
+        return results[0]
 
 
 @dataclass(frozen=True)
-class Batch(Generic[R, T]):
+class _Failure:
+    error: Transient | Rejected
+    server_is_healthy: bool
+
+
+class _Cancelled(Exception):
+    """Nobody waits for this reply any longer."""
+
+
+@dataclass
+class Batch(Generic[R]):
+    pool: Pool
     requests: Sequence[R]
     # One try at one request, on a thread of its own.
-    attempt: Callable[[R, OnTokens], T]
+    attempt: Callable[[R, OnTokens], Reply]
     # The smallest request, which any healthy server answers. With none, the first failure is raised.
     ping: Callable[[], object] | None = None
     # For replies that are not streamed: the new tokens, or None if the server has made no progress.
@@ -35,146 +68,110 @@ class Batch(Generic[R, T]):
     # How many of these requests fit in the context, should they turn out to share it.
     fitting: int = 1
 
-
-@dataclass(frozen=True)
-class _Failure:
-    error: Transient | Rejected
-    server_is_well: bool
-
-
-class _Abandoned(Exception):
-    """Nobody waits for this reply any longer."""
-
-
-class Pool:
-    def __init__(self, endpoint: Endpoint, width: int, reporter: Reporter) -> None:
-        self.endpoint, self.width, self.reporter = endpoint, width, reporter
-        self.longest_silence = seconds_in(_SILENCE_VARIABLE, _SILENCE_SECONDS)
-        # Shared by its batches: one that starts within another may wait for a slot while the other's replies stream.
-        self.heard = time.monotonic()
-
-    def generate(self, batch: Batch[R, Reply]) -> Events[R]:
-        with closing(_Flight(self, batch).run()) as outcomes:
-            for outcome in outcomes:
-                yield Finished(*outcome) if isinstance(outcome, tuple) else outcome
-
-    def one(self, attempt: Callable[[OnTokens], T]) -> T:
-        """A request that the run cannot do without."""
-        outcomes = list(_Flight(self, Batch([None], lambda _, on_tokens: attempt(on_tokens))).run())
-        return next(outcome[1] for outcome in outcomes if isinstance(outcome, tuple))
-
-
-class _Flight(Generic[R, T]):
-    def __init__(self, pool: Pool, batch: Batch[R, T]) -> None:
-        self._pool, self._batch = pool, batch
-        self._waiting = deque(range(len(batch.requests)))
-        # Each request in flight, with the pool's width when it set out.
+    def __post_init__(self) -> None:
+        self._waiting = deque(range(len(self.requests)))
+        # The index of each running request, with the pool's concurrency when it was sent.
         self._running: dict[int, int] = {}
-        self._events: queue.SimpleQueue[tuple[int, int | tuple[T] | _Failure | Exception]] = queue.SimpleQueue()
-        self._stop: Exception | None = None
-        self._an_item_has_failed = self._went_silent = False
-        pool.heard = self._noticed = time.monotonic()
+        # From the requests' threads. A number counts new tokens.
+        self._updates: queue.SimpleQueue[tuple[int, int | Reply | _Failure | Exception]] = queue.SimpleQueue()
+        self._fatal: Exception | None = None
+        self._a_request_failed = self._timed_out = False
 
-    def run(self) -> Generator[Generated | Failed[R] | tuple[R, T], None, None]:
-        """Once the server has failed no more requests set out, but those in flight still end and are kept."""
+    def run(self) -> Events[R]:
+        """After a fatal error no more requests are sent, but those that are running still end and are kept."""
+        self.pool.last_activity = self._last_notice = time.monotonic()
         try:
-            while self._set_out():
+            while self._send_waiting():
                 try:
-                    yield from self._receive(*self._events.get(timeout=1))
+                    index, update = self._updates.get(timeout=1)
                 except queue.Empty:
-                    if (tokens := self._batch.poll()) is None:
-                        yield from self._bear_silence()
+                    if (tokens := self.poll()) is None:
+                        yield from self._check_timeout()
                         continue
                     yield Generated(tokens)
-                self._pool.heard = self._noticed = time.monotonic()
+                else:
+                    if index in self._running:
+                        yield from [Generated(update)] if isinstance(update, int) else self._end(index, update)
+                self.pool.last_activity = time.monotonic()
         finally:
             self._running.clear()
-        if self._stop:
-            raise self._stop
+        if self._fatal:
+            raise self._fatal
 
-    def _set_out(self) -> bool:
-        while self._waiting and not self._stop and len(self._running) < self._pool.width:
+    def _send_waiting(self) -> bool:
+        """Returns whether any request is running."""
+        while self._waiting and not self._fatal and len(self._running) < self.pool.concurrency:
             index = self._waiting.popleft()
-            self._running[index] = self._pool.width
+            self._running[index] = self.pool.concurrency
             # Daemon threads, so that Ctrl-C does not wait for a long reply.
-            threading.Thread(target=self._obtain, args=(index,), daemon=True).start()
+            threading.Thread(target=self._send, args=(index,), daemon=True).start()
         return bool(self._running)
 
-    def _receive(
-        self, index: int, event: int | tuple[T] | _Failure | Exception
-    ) -> Iterator[Generated | Failed[R] | tuple[R, T]]:
-        if index not in self._running:
-            return
-        if isinstance(event, int):
-            yield Generated(event)
-            return
-        width, self._went_silent = self._running.pop(index), False
-        if isinstance(event, Exception):
-            self._stop = self._stop or event
-        elif isinstance(event, tuple):
-            self._set_out()
-            yield self._batch.requests[index], event[0]
-        elif isinstance(event.error, ContextFull) and width > 1:
+    def _end(self, index: int, outcome: Reply | _Failure | Exception) -> Events[R]:
+        pool, concurrency, self._timed_out = self.pool, self._running.pop(index), False
+        if isinstance(outcome, Exception):
+            self._fatal = self._fatal or outcome
+        elif isinstance(outcome, Reply):
+            self._send_waiting()
+            yield Finished(self.requests[index], outcome)
+        elif isinstance(outcome.error, ContextFull) and concurrency > 1:
             self._waiting.appendleft(index)
-            if width == self._pool.width:
-                self._pool.width = max(1, min(self._batch.fitting, width - 1))
-                self._pool.reporter.say(f"The server's slots share one context, so {self._pool.width} at a time now.")
+            if concurrency == pool.concurrency:
+                pool.concurrency = max(1, min(self.fitting, concurrency - 1))
+                pool.reporter.say(f"The server's slots share one context, so {pool.concurrency} at a time now.")
         else:
-            yield Failed(self._batch.requests[index], event.error.why)
-            if not event.server_is_well:
-                self._stop = self._stop or (Transient(event.error.why) if self._batch.ping else event.error)
+            yield Failed(self.requests[index], outcome.error.why)
+            if not (self.ping and outcome.server_is_healthy):
+                self._fatal = self._fatal or (Transient(outcome.error.why) if self.ping else outcome.error)
 
-    def _bear_silence(self) -> Iterator[Failed[R]]:
-        now, limit = time.monotonic(), self._pool.longest_silence
-        silence = f"nothing for {now - self._pool.heard:.0f} seconds"
-        if now - self._pool.heard >= limit:
+    def _check_timeout(self) -> Events[R]:
+        now, pool = time.monotonic(), self.pool
+        silence = f"nothing for {now - pool.last_activity:.0f} seconds"
+        if now - pool.last_activity >= pool.timeout:
             for index in self._running:
-                yield Failed(self._batch.requests[index], f"the server sent {silence}")
+                yield Failed(self.requests[index], f"the server sent {silence}")
             self._running.clear()
-            # The first silence may be one item's doing. A second with no reply between is the server's.
-            if self._went_silent or not self._batch.ping:
-                self._stop = self._stop or RunStopped(
+            # One request may cause the first timeout. A second with no reply between is the server's fault.
+            if self._timed_out or not self.ping:
+                self._fatal = self._fatal or RunStopped(
                     f"The server has sent {silence}. Every finished reply is kept. Restart it, or raise "
-                    f"{_SILENCE_VARIABLE} if it is only slow, then give the same command again."
+                    f"{_TIMEOUT_VARIABLE} if it is only slow, then give the same command again."
                 )
-            self._went_silent, self._pool.heard, self._noticed = True, now, now
-        elif now - max(self._noticed, self._pool.heard) >= limit / _NOTICES_IN_A_SILENCE:
-            self._pool.reporter.say(f"The server has sent {silence}. It is given {limit:.0f}.")
-            self._noticed = now
+            self._timed_out, pool.last_activity = True, now
+        elif now - max(self._last_notice, pool.last_activity) >= pool.timeout / _NOTICES_BEFORE_TIMEOUT:
+            pool.reporter.say(f"The server has sent {silence}. It is given {pool.timeout:.0f}.")
+            self._last_notice = now
 
-    def _obtain(self, index: int) -> None:
+    def _send(self, index: int) -> None:
         def on_tokens(count: int) -> None:
             if index not in self._running:
-                raise _Abandoned
+                raise _Cancelled
             if count:
-                self._pool.heard = time.monotonic()
-            self._events.put((index, count))
+                self.pool.last_activity = time.monotonic()
+            self._updates.put((index, count))
 
-        def attempt() -> T:
+        def attempt() -> Reply:
             on_tokens(0)
-            return self._batch.attempt(self._batch.requests[index], on_tokens)
+            return self.attempt(self.requests[index], on_tokens)
 
         try:
             try:
-                self._events.put((index, (persist(attempt, self._pool.endpoint.patience, self._is_hopeless),)))
+                self._updates.put((index, self.pool.endpoint.retry(attempt, self._should_give_up)))
             except (Transient, Rejected) as error:
-                is_well = isinstance(error, ContextFull) or self._server_is_well()
-                self._an_item_has_failed |= is_well and isinstance(error, Transient)
-                self._events.put((index, _Failure(error, is_well and self._batch.ping is not None)))
+                is_healthy = isinstance(error, ContextFull) or self._server_is_healthy()
+                self._a_request_failed |= is_healthy and isinstance(error, Transient)
+                self._updates.put((index, _Failure(error, is_healthy)))
         except Exception as error:
-            self._events.put((index, error))
+            self._updates.put((index, error))
 
-    def _is_hopeless(self, tries: int) -> bool:
-        if self._stop or not self._pool.endpoint.is_alive():
-            return True
-        # Where one item has had all the patience in vain, the next ones need less.
-        return self._an_item_has_failed and tries >= _TRIES_ONCE_AN_ITEM_HAS_FAILED and self._server_is_well()
+    def _should_give_up(self, tries: int) -> bool:
+        # Once a request has used all the retry time on a healthy server, later ones get only a few tries.
+        has_had_enough = self._a_request_failed and tries >= _TRIES_AFTER_A_FAILED_REQUEST
+        return bool(self._fatal) or (has_had_enough and self._server_is_healthy())
 
-    def _server_is_well(self) -> bool:
-        if self._batch.ping is None:
-            return False
-        try:
-            self._batch.ping()
-        except (Transient, Rejected):
-            return False
-        return True
+    def _server_is_healthy(self) -> bool:
+        with suppress(Transient, Rejected):
+            if self.ping:
+                self.ping()
+                return True
+        return False

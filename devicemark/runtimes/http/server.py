@@ -3,117 +3,114 @@
 from devicemark.core.options import ChatOptions, ModelOptions, ServerOptions
 from devicemark.runtimes.base import ModelInfo, Runtime, public_name
 from devicemark.runtimes.http.chat_api import ChatApi
-from devicemark.runtimes.http.chat_runtime import GREETING, ChatApiRuntime
+from devicemark.runtimes.http.chat_runtime import ChatApiRuntime
+from devicemark.runtimes.http.discovery import ModelEntry, ServerInfo, model_entry, read_server_info
 from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.http.ollama_api import OllamaApi
 from devicemark.runtimes.http.openai_api import OpenAiApi
-from devicemark.runtimes.http.pages import Listed, Pages, listed, read_pages
 from devicemark.runtimes.http.pool import Pool
-from devicemark.runtimes.http.token_servers import LlamaServerBackend, VllmBackend
-from devicemark.runtimes.llama_cpp.client import GREEDY
+from devicemark.runtimes.http.token_server import TokenServer
+from devicemark.runtimes.http.vllm import VllmBackend
+from devicemark.runtimes.llama_cpp.client import GREEDY, LlamaClient
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.runtimes.template_runtime import TemplateRuntime
 from devicemark.runtimes.validation import ModelChanged
 from devicemark.support.data import json_hash
 from devicemark.support.errors import DevicemarkError, RunStopped
-from devicemark.support.hub import HubError
+from devicemark.support.hub import HubError, http_status
 from devicemark.support.reporter import Reporter
 
 _CONCURRENCY, _VLLM_CONCURRENCY = 4, 64
 
 
 def open_server(model: ModelOptions, options: ServerOptions, chat: ChatOptions, reporter: Reporter) -> Runtime:
-    pool = Pool(Endpoint(options.server or ""), 1, reporter)
+    pool = Pool(Endpoint(options.server or ""), reporter)
     pool.endpoint.wait_until_up(reporter.say)
-    early = read_pages(pool, model.model)
+    early = read_server_info(pool, model.model)
     server = _Server(pool, early, model, options)
-    # A proxy may answer 404 for a server that is still starting. Only pages read after a first token are believed.
-    if (pages := read_pages(pool, model.model)).summary != early.summary:
-        server = _Server(pool, pages, model, options)
-    reporter.say(f"Using the server's {server.route.removesuffix('s')} route, {pool.width} requests at a time.")
+    # A proxy may answer 404 for a server that is still starting, so it is asked again after the first token.
+    if (later := read_server_info(pool, model.model)).summary != early.summary:
+        server = _Server(pool, later, model, options)
+    reporter.say(f"Using the server's {server.route.removesuffix('s')} route, {pool.concurrency} requests at a time.")
     return server.runtime(chat)
 
 
 class _Server:
-    def __init__(self, pool: Pool, pages: Pages, model: ModelOptions, options: ServerOptions) -> None:
+    def __init__(self, pool: Pool, found: ServerInfo, model: ModelOptions, options: ServerOptions) -> None:
         """Asks for one token, which loads the model and shows its name."""
-        self._pool, self._endpoint, self._pages, self._model = pool, pool.endpoint, pages, model.model
-        self._is_vllm = pages.entry.owned_by == "vllm" and pages.entry.id == model.model
-        self._files = _tokenizer_files(model, options, pages.entry.root if self._is_vllm else None)
-        usual = _VLLM_CONCURRENCY if self._is_vllm else pages.props.total_slots or _CONCURRENCY
-        pool.width, self.route = options.concurrency or usual, self._choose_route(options.route)
-        self._ollama = OllamaApi(self._endpoint, self._model) if pages.is_ollama else None
-        self._api = api = self._token_backend() if self.route == "tokens" else self._chat_api()
-        if isinstance(api, VllmBackend | LlamaServerBackend):
-            self._served_as = pool.one(lambda tell: api.ping())
-        else:
-            self._served_as = pool.one(lambda tell: api.greet(GREETING)).served_model
-        self._studio = self._studio_entry()
+        self._pool, self._endpoint, self._found, self._model = pool, pool.endpoint, found, model.model
+        self._is_vllm = found.entry.owned_by == "vllm" and found.entry.id == model.model
+        self._files = _tokenizer_files(model, options, found.entry.root if self._is_vllm else None)
+        usual = _VLLM_CONCURRENCY if self._is_vllm else found.props.total_slots or _CONCURRENCY
+        pool.concurrency, self.route = options.concurrency or usual, self._choose_route(options.route)
+        self._ollama = OllamaApi(self._endpoint, self._model) if found.is_ollama else None
+        self._api = api = self._open_api()
+        first_request = api.negotiate if isinstance(api, OpenAiApi) else api.ping
+        self._served_as = pool.require(lambda _: first_request()).served_model
+        self._lm_studio = self._lm_studio_entry()
 
     @property
     def interruptions(self) -> int:
         return self._endpoint.interruptions
 
     def runtime(self, chat: ChatOptions) -> Runtime:
-        if isinstance(self._api, VllmBackend | LlamaServerBackend):
+        if isinstance(self._api, TokenServer):
             self._api.info = self._info()
             return TemplateRuntime(self._api, chat, self)
-        stated = self._pages.props.context or self._pages.entry.max_model_len or self._studio.loaded_context_length
+        stated = self._found.props.context or self._found.entry.max_model_len or self._lm_studio.loaded_context_length
         context = self._ollama.context if self._ollama else stated
         vocabulary = self._files.vocabulary if self._files else None
         return ChatApiRuntime(self._api, self._pool, self._info(), context, chat, vocabulary, self)
 
     def confirm_model(self) -> None:
-        pages, ollama = read_pages(self._pool, self._model), self._ollama
-        for was, found in (
-            (self._pages.source, pages.source),
-            (self._pages.weights, pages.weights),
-            (self._studio.quantization, self._studio_entry().quantization),
+        found, ollama = read_server_info(self._pool, self._model), self._ollama
+        for before, now in (
+            (self._found.source, found.source),
+            (self._found.weights, found.weights),
+            (self._lm_studio.quantization, self._lm_studio_entry().quantization),
             (ollama and ollama.fingerprint, ollama and OllamaApi(self._endpoint, self._model).fingerprint),
         ):
-            if was and found != was:
-                raise ModelChanged(f"from {was!r} to {found!r}")
+            if before and now != before:
+                raise ModelChanged(f"from {before!r} to {now!r}")
 
     def _choose_route(self, asked: str | None) -> str:
-        pages = self._pages
-        has_token_route = self._files is not None if self._is_vllm else pages.is_llama and pages.props.chat_template
+        found = self._found
+        has_token_route = self._files is not None if self._is_vllm else found.is_llama and found.props.chat_template
         if asked == "tokens" and not has_token_route:
             raise DevicemarkError("The token route needs llama-server, or vLLM with --tokenizer. Use --route chat.")
         if asked in ("tokens", "chat"):
             return asked
-        # Runs on a router have always taken the chat route, and the same command must carry them on.
-        return "tokens" if has_token_route and pages.front.role != "router" else "chat"
+        # A router defaults to the chat route, so that the same command resumes a run that an earlier release began.
+        return "tokens" if has_token_route and found.root_props.role != "router" else "chat"
 
-    def _token_backend(self) -> VllmBackend | LlamaServerBackend:
+    def _open_api(self) -> TokenServer | ChatApi:
+        if self.route == "chat":
+            return self._ollama or OpenAiApi(self._endpoint, self._model, GREEDY if self._found.is_llama else {})
         if self._is_vllm and self._files:
-            return VllmBackend(self._pool, self._model, self._pages.entry.max_model_len, self._files)
-        return LlamaServerBackend(self._pool, self._model, self._pages.props)
+            return VllmBackend(self._pool, self._model, self._found.entry.max_model_len, self._files)
+        return LlamaClient(self._pool, self._found.props, self._model)
 
-    def _chat_api(self) -> ChatApi:
-        return self._ollama or OpenAiApi(self._endpoint, self._model, GREEDY if self._pages.is_llama else {})
-
-    def _studio_entry(self) -> Listed:
+    def _lm_studio_entry(self) -> ModelEntry:
         """LM Studio loads a model when it is first asked, and states its context only from then on."""
-        if self.route == "tokens" or self._ollama or self._pages.is_llama or self._pages.entry.max_model_len:
-            return Listed()
-        return listed(self._endpoint, self._served_as or self._model, "/api/v0/models")
+        if self.route == "tokens" or self._ollama or self._found.is_llama or self._found.entry.max_model_len:
+            return ModelEntry()
+        return model_entry(self._endpoint, self._served_as or self._model, "/api/v0/models")
 
     def _info(self) -> ModelInfo:
         """All that the server says of its model, but not its address: it may come back at another."""
-        model, pages, ollama = self._model, self._pages, self._ollama
-        source = ollama.fingerprint if ollama else pages.source
-        former = pages.front.model_path or (pages.entry.root if pages.entry.id == model else None)
+        model, found, ollama = self._model, self._found, self._ollama
+        source = ollama.fingerprint if ollama else found.source
+        path = found.root_props.model_path or (found.entry.root if found.entry.id == model else None)
+        format_1_source = ollama.format_1_fingerprint if ollama else path
         name, quantization = public_name(model), ollama.quantization if ollama else None
         return ModelInfo(
             name,
             f"server-{self.route}",
-            sha256=json_hash([model, self._served_as, source, pages.weights, self._studio.quantization]),
+            sha256=json_hash([model, self._served_as, source, found.weights, self._lm_studio.quantization]),
             quantization=quantization,
             suffixes=("server", quantization) if quantization else ("server",),
             flags={"model": name},
-            format_1_values={
-                "model_sha256": json_hash([self._endpoint.root, model, ollama.former_fingerprint if ollama else former])
-            },
+            format_1_values={"model_sha256": json_hash([self._endpoint.root, model, format_1_source])},
             served_as=self._served_as,
         )
 
@@ -125,7 +122,7 @@ def _tokenizer_files(model: ModelOptions, options: ServerOptions, vllm_root: str
         # vLLM says which model a served name stands for.
         return ModelFiles(vllm_root, model.revision, model.trust_remote_code) if vllm_root else None
     except DevicemarkError as error:
-        if options.route != "chat" and isinstance(error.__cause__, HubError) and _may_pass(error.__cause__):
+        if options.route != "chat" and isinstance(error.__cause__, HubError) and _is_temporary(error.__cause__):
             raise RunStopped(
                 f"The server holds {vllm_root}, whose tokenizer is needed for the token route, but {error.__cause__}. "
                 "Try again, give --tokenizer a local folder, or use --route chat."
@@ -133,10 +130,9 @@ def _tokenizer_files(model: ModelOptions, options: ServerOptions, vllm_root: str
         return None
 
 
-def _may_pass(error: HubError) -> bool:
+def _is_temporary(error: HubError) -> bool:
     """Whether the Hub failed to answer, as against saying that it has no such model."""
     from huggingface_hub import constants, errors
 
-    status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-    is_absent = status in (401, 403, 404) or isinstance(error.__cause__, errors.HFValidationError)
+    is_absent = http_status(error.__cause__) in (401, 403, 404) or isinstance(error.__cause__, errors.HFValidationError)
     return not (is_absent or constants.HF_HUB_OFFLINE)

@@ -11,45 +11,33 @@ from devicemark.core.events import Events, Failed, Finished, Generated
 from devicemark.core.protocol import CAP_SLACK
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.litert.file import LiteRtFile
 from devicemark.runtimes.litert.tokenizer import Prompts
 from devicemark.runtimes.litert.weight_cache import weight_cache
 from devicemark.runtimes.local import BackendArguments, LocalBackend, Trial
-from devicemark.runtimes.one_by_one import damaged_export, thread_count
+from devicemark.runtimes.unbatched import damaged_export, thread_count
 from devicemark.support import machine
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line, some
-from devicemark.support.files import file_hash
 
 # A cache that can grow is opened with this much room for a prompt, and again if that is short.
 _PROMPT_ROOM = 1280
 
 
 class LiteRtBackend(LocalBackend):
+    context: int
     context_is_exported = True
 
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
         self._file = file = LiteRtFile(arguments.model)
-        self._path, self._cap, self.weight_files = file.artifact.path, arguments.cap, [file.artifact.path]
-        self._prompts = Prompts(file.tokenizer, file.start)
+        self._litert_lm, self._prompts = file.litert_lm, Prompts(file.tokenizer, file.start)
         self._engine: Any = None
-        self._room, self._threads, self._open = 0, thread_count(), ExitStack()
-        self.vocabulary, self.context = file.vocabulary, file.context
+        self._loaded_context, self._threads, self._open = 0, thread_count(), ExitStack()
+        self.vocabulary, self.weight_files = file.vocabulary, [file.path]
         self.encode, self.decode = self._prompts.encode, file.tokenizer.decode
-        artifact, graph = file.artifact, file.graph
-        variant = self._path.stem if artifact.part else graph.quantization
-        self.info = ModelInfo(
-            artifact.name,
-            "litert",
-            artifact.commit,
-            file_hash(self._path),
-            graph.dtype,
-            graph.quantization,
-            ("litert", variant) if variant and variant not in artifact.name else ("litert",),
-            artifact.flags,
-        )
+        graph, self.context = file.read_graph_and_context()
+        self.info = file.file_info("litert", graph.dtype, graph.quantization)
 
     @staticmethod
     def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
@@ -58,17 +46,37 @@ class LiteRtBackend(LocalBackend):
     def start_token(self) -> int | None:
         return self._file.start
 
-    def load(self) -> None:
-        self._load(self._cap + _PROMPT_ROOM)
+    def load(self, longest: int = 0) -> None:
+        context = min(self.context, math.ceil(max(longest, self.arguments.cap + _PROMPT_ROOM) / 256) * 256)
+        if self._engine and self._loaded_context >= context:
+            return
+        self._unload()
+        self.reporter.say(f"Loading {self.info.model} with LiteRT-LM.")
+        try:
+            # Only a benchmarking engine tells how many tokens it wrote.
+            self._engine = self._litert_lm.Engine(
+                str(self._file.path), enable_benchmark=True, **self._settings(context)
+            )
+            self._loaded_context = context
+            with self._session(1) as session:
+                session.run_prefill(["One"])
+                [score] = session.run_text_scoring(["."]).scores
+        except RuntimeError as error:
+            raise DevicemarkError(
+                f"LiteRT-LM cannot run {self.info.model} on the CPU, for the reason above. Give the file that is "
+                "for no particular processor, or run: pip install --upgrade litert-lm-api"
+            ) from error
+        if math.isnan(score):
+            raise damaged_export()
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
-        if unheeded := requests[0].stop_ids - set(self._file.stop_ids):
-            names = some([self._file.tokenizer.name(token) for token in sorted(unheeded)])
+        if missing := requests[0].stop_ids - set(self._file.stop_ids):
+            names = some([self._file.tokenizer.name(token) for token in sorted(missing)])
             raise DevicemarkError(
                 f"{self.info.model} ends its turns with {names}, which is not among the file's stop tokens. "
                 "Add it to `eos_token_id` in the model's generation_config.json, and export it again."
             )
-        self._load(max(*(request.max_length + 1 for request in requests), self._cap + _PROMPT_ROOM))
+        self.load(max(request.max_length + 1 for request in requests))
         for request in requests:
             try:
                 reply = yield from self._stream(request)
@@ -79,15 +87,13 @@ class LiteRtBackend(LocalBackend):
 
     def trial(self, prompt: list[int], decoded: int) -> Trial:
         """On the runtime's own benchmark, since a session cannot be made to go on past an end token."""
-        import litert_lm
-
         self._unload()
-        benchmark = litert_lm.Benchmark(
-            str(self._path),
+        benchmark = self._litert_lm.Benchmark(
+            str(self._file.path),
             prompt=self.decode(prompt),
             prefill_tokens=len(prompt),
             decode_tokens=decoded,
-            **self._settings(self._room),
+            **self._settings(self._loaded_context),
         )
         with machine.PeakMemory() as memory:
             info = benchmark.run()
@@ -106,40 +112,13 @@ class LiteRtBackend(LocalBackend):
     def _cache(self) -> str:
         return self._open.enter_context(weight_cache())
 
-    def _settings(self, room: int) -> dict[str, Any]:
-        import litert_lm
-
+    def _settings(self, context: int) -> dict[str, Any]:
         return {
-            "backend": litert_lm.Backend.CPU(thread_count=self._threads),
-            "max_num_tokens": room,
+            "backend": self._litert_lm.Backend.CPU(thread_count=self._threads),
+            "max_num_tokens": context,
             "cache_dir": self._cache,
             "enable_speculative_decoding": False,
         }
-
-    def _load(self, needed: int) -> None:
-        import litert_lm
-
-        room = min(self._file.context, math.ceil(needed / 256) * 256)
-        if self._engine and self._room >= room:
-            return
-        self._unload()
-        self.reporter.say(f"Loading {self.info.model} with LiteRT-LM.")
-        try:
-            # Only a benchmarking engine tells how many tokens it wrote.
-            self._engine, self._room = (
-                litert_lm.Engine(str(self._path), enable_benchmark=True, **self._settings(room)),
-                room,
-            )
-            with self._session(1) as session:
-                session.run_prefill(["One"])
-                [score] = session.run_text_scoring(["."]).scores
-        except RuntimeError as error:
-            raise DevicemarkError(
-                f"LiteRT-LM cannot run {self.info.model} on the CPU, for the reason above. Give the file that is "
-                "for no particular processor, or run: pip install --upgrade litert-lm-api"
-            ) from error
-        if math.isnan(score):
-            raise damaged_export()
 
     def _unload(self) -> None:
         if self._engine:
@@ -147,9 +126,7 @@ class LiteRtBackend(LocalBackend):
             self._engine = None
 
     def _session(self, most_tokens: int) -> Any:
-        import litert_lm
-
-        greedy = litert_lm.SamplerConfig(top_k=1)
+        greedy = self._litert_lm.SamplerConfig(top_k=1)
         return self._engine.create_session(
             apply_prompt_template=False, sampler_config=greedy, max_output_tokens=most_tokens
         )
@@ -172,9 +149,11 @@ class LiteRtBackend(LocalBackend):
         count = info.last_decode_token_count
         if count > cap:
             return Reply(self._within_cap(pieces, cap), generated_tokens=cap, capped=True)
-        is_full = info.last_prefill_token_count + count >= self._room
+        is_full = info.last_prefill_token_count + count >= self._loaded_context
         if is_full and count < cap - CAP_SLACK:
-            raise RuntimeError(f"the context of {self._room:,} tokens was full after {count:,} of the reply's")
+            raise RuntimeError(
+                f"the context of {self._loaded_context:,} tokens was full after {count:,} of the reply's"
+            )
         return Reply("".join(pieces), generated_tokens=count, capped=is_full)
 
     def _within_cap(self, pieces: list[str], cap: int) -> str:

@@ -2,17 +2,16 @@
 
 import io
 import json
-import mmap
 from functools import cached_property
 from typing import Any
 
 from devicemark.chat.families import Markers
 from devicemark.chat.template import Template, Vocabulary
 from devicemark.core.options import ModelOptions
-from devicemark.runtimes.artifact import locate, missing_runtime
+from devicemark.runtimes.artifact import SingleFile, import_extra, mapped, parsing
 from devicemark.runtimes.litert.graph import Graph, read_graph
 from devicemark.runtimes.litert.tokenizer import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
-from devicemark.support.errors import DevicemarkError, first_line
+from devicemark.support.errors import DevicemarkError
 
 _TEXT_MODEL = "tf_lite_prefill_decode"
 # Older files hold no template, but the text that stands before and after each role's turn.
@@ -24,23 +23,17 @@ _TEMPLATE_OF_AFFIXES = (
 )
 
 
-class LiteRtFile:
+class LiteRtFile(SingleFile):
     def __init__(self, model: ModelOptions) -> None:
-        try:
-            import litert_lm
-            import litert_lm_builder  # noqa: F401
-            import sentencepiece  # noqa: F401
-        except ImportError as error:
-            raise missing_runtime("LiteRT-LM", "litert") from error
-        litert_lm.set_min_log_severity(litert_lm.LogSeverity.ERROR)
-        self.artifact = locate(model.model, model.revision, ".litertlm")
-        try:
+        self.litert_lm = import_extra("LiteRT-LM", "litert", "litert_lm", "litert_lm_builder", "sentencepiece")
+        from litert_lm_builder.runtime.proto.llm_metadata_pb2 import LlmMetadata
+
+        self.litert_lm.set_min_log_severity(self.litert_lm.LogSeverity.ERROR)
+        super().__init__(model, ".litertlm")
+        with parsing(self.name, ".litertlm"):
             self._sections = self._read_sections()
-            self._metadata, self.tokenizer = self._read_metadata(), self._read_tokenizer()
-        except DevicemarkError:
-            raise
-        except Exception as error:
-            raise self._damaged(error) from error
+            self._metadata = LlmMetadata.FromString(bytes(self._section("LlmMetadataProto")))
+            self.tokenizer = self._read_tokenizer()
         # The runtime takes only the first id of a longer start.
         self.start: int | None = next(iter(self._ids(self._metadata.start_token)), None)
         # It ends a reply on longer sequences too.
@@ -57,41 +50,26 @@ class LiteRtFile:
         markers = next((Markers(one.start, one.end) for one in thoughts if one.start and one.end), None)
         return Vocabulary(Template(source, variables) if source else None, ends, self.tokenizer.token_id, markers)
 
-    @cached_property
-    def graph(self) -> Graph:
-        try:
-            return read_graph(self._section("TFLiteModel"))
-        except DevicemarkError:
-            raise
-        except Exception as error:
-            raise self._damaged(error) from error
-
-    @cached_property
-    def context(self) -> int:
-        import litert_lm
-
-        cache_length = self.graph.cache_length
-        try:
-            with litert_lm.ModelInfo(self.artifact.path) as info:
+    def read_graph_and_context(self) -> tuple[Graph, int]:
+        with parsing(self.name, ".litertlm"):
+            graph = read_graph(self._section("TFLiteModel"))
+            with self.litert_lm.ModelInfo(self.path) as info:
                 stated, can_grow = int(info.max_context_tokens), info.is_dynamic_context
-        except RuntimeError as error:
-            raise self._damaged(error) from error
-        # A file may state more than its cache holds, and the runtime would then end replies in silence.
-        lengths = [length for length in (stated, None if can_grow else cache_length) if length and length > 0]
+        # A file may state more than its cache holds, and the runtime would then cut replies with no error.
+        lengths = [length for length in (stated, None if can_grow else graph.cache_length) if length and length > 0]
         if not lengths:
             raise DevicemarkError(
-                f"{self.artifact.name} does not show its context, so a reply that filled it would look finished. "
+                f"{self.name} does not show its context, so a reply that filled it would look finished. "
                 "Export it again with --cache_length."
             )
-        return min(lengths)
+        return graph, min(lengths)
 
     def _read_sections(self) -> dict[str, memoryview]:
         """The text model's, by kind. A file may hold models for images and sound too."""
         from litert_lm_builder import litertlm_core, litertlm_peek
 
-        with self.artifact.path.open("rb") as file:
-            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        listed = litertlm_peek.read_litertlm_header(str(self.artifact.path), io.StringIO()).SectionMetadata()
+        data = memoryview(mapped(self.path))
+        listed = litertlm_peek.read_litertlm_header(str(self.path), io.StringIO()).SectionMetadata()
         sections: dict[str, memoryview] = {}
         for section in map(listed.Objects, range(listed.ObjectsLength())):
             if section.EndOffset() > len(data):
@@ -104,15 +82,10 @@ class LiteRtFile:
     def _section(self, kind: str) -> memoryview:
         if kind not in self._sections:
             raise DevicemarkError(
-                f"{self.artifact.name} holds no language model for a CPU: it has no {kind} section for text. "
+                f"{self.name} holds no language model for a CPU: it has no {kind} section for text. "
                 "Give the file that is for no particular processor or browser."
             )
         return self._sections[kind]
-
-    def _read_metadata(self) -> Any:
-        from litert_lm_builder.runtime.proto.llm_metadata_pb2 import LlmMetadata
-
-        return LlmMetadata.FromString(bytes(self._section("LlmMetadataProto")))
 
     def _read_tokenizer(self) -> Tokenizer:
         if "SP_Tokenizer" in self._sections:
@@ -133,8 +106,3 @@ class LiteRtFile:
         roles = {"system": turns.system if turns.system.prefix else turns.user, "user": turns.user}
         affixes = {role: [turn.prefix, turn.suffix] for role, turn in (roles | {"assistant": turns.model}).items()}
         return "{% set affixes = " + json.dumps(affixes, ensure_ascii=False) + " %}" + _TEMPLATE_OF_AFFIXES
-
-    def _damaged(self, error: Exception) -> DevicemarkError:
-        return DevicemarkError(
-            f"{self.artifact.name} is not a whole .litertlm file ({first_line(error)}). Download or export it again."
-        )

@@ -1,4 +1,4 @@
-"""What a TFLite graph shows of itself: the types of its weights, and the size of its cache."""
+"""The types of a TFLite graph's weights, and the size of its KV cache."""
 
 import math
 from collections import Counter

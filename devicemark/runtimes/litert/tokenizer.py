@@ -1,14 +1,6 @@
 """The two kinds of tokenizer that a .litertlm may hold. Neither adds a token of its own."""
 
 import zlib
-from typing import Protocol
-
-
-class Tokenizer(Protocol):
-    def encode(self, text: str) -> list[int]: ...
-    def decode(self, ids: list[int]) -> str: ...
-    def token_id(self, name: str) -> int | None: ...
-    def name(self, token: int) -> str: ...
 
 
 class HuggingFaceTokenizer:
@@ -27,8 +19,7 @@ class HuggingFaceTokenizer:
         return str(self._core.decode(ids, skip_special_tokens=False))
 
     def token_id(self, name: str) -> int | None:
-        token: int | None = self._core.token_to_id(name)
-        return token
+        return self._core.token_to_id(name)
 
     def name(self, token: int) -> str:
         return self.decode([token])
@@ -54,6 +45,9 @@ class SentencePieceTokenizer:
 
     def name(self, token: int) -> str:
         return str(self._core.id_to_piece(token))
+
+
+Tokenizer = HuggingFaceTokenizer | SentencePieceTokenizer
 
 
 class Prompts:

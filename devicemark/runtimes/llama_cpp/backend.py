@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from devicemark.chat.template import Vocabulary
 from devicemark.core.events import Events
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.http.endpoint import Endpoint
+from devicemark.runtimes.http.pool import Pool
 from devicemark.runtimes.llama_cpp.client import LlamaClient, Props
 from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
 from devicemark.runtimes.llama_cpp.process import LlamaProcess
@@ -25,31 +25,25 @@ _PROMPT_ROOM = 1280
 class GgufBackend(LocalBackend):
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
-        model, runtime, drafts = arguments.model, arguments.runtime, arguments.drafts
+        runtime = arguments.runtime
         if runtime.device not in (None, "auto", "cpu"):
             raise DevicemarkError("llama-server picks its own GPU. With a GGUF, use --device cpu or leave it out.")
-        self._program = Program(runtime.llama_server, cpu_only=runtime.device == "cpu")
-        self._file = file = GgufFile(model.model, model.revision)
-        self._batch_size, self._cap, self.weight_files = runtime.batch_size, arguments.cap, file.shards
-        if gpu := self._program.unused_gpu:
+        self._program = program = Program(runtime.llama_server, cpu_only=runtime.device == "cpu")
+        self._file = file = GgufFile(arguments.model)
+        self.vocabulary, self.context, self.weight_files = file.vocabulary, file.context, file.shards
+        if gpu := program.unused_gpu:
             self.reporter.say(f"This run is on the CPU. To use the {gpu}, install a CUDA or Vulkan build of llama.cpp.")
-        gpus = self._program.gpus
-        self._free_bytes = (sum(free for _, free in gpus) if gpus else available_memory()) - self.bytes_on_disk()
-        self._flags = file.shape.fast_flags(not gpus, drafts, self._program.usage)
-        # Only a timing goes without drafts, and polling would disturb it.
-        self._polls = drafts
+        free = sum(free for _, free in program.gpus) if program.gpus else available_memory()
+        self._free_bytes = free - self.bytes_on_disk()
+        self._flags = file.shape.fast_flags(not program.gpus, arguments.drafts, program.usage)
         self._process: LlamaProcess | None = None
-        self.vocabulary, self.context = file.vocabulary, file.context
         self.encode = lambda text: self._client().encode(text)
         self.decode = lambda ids: self._client().decode(ids)
-        named = file.quantization.lower() in file.name.lower()
-        suffixes = ("gguf",) if named else ("gguf", file.quantization)
-        flags = {"model": f"{file.name}:{file.quantization}" if file.commit else file.name, "revision": file.commit}
-        self.info = ModelInfo(file.name, "gguf", file.commit, file.sha256(), None, file.quantization, suffixes, flags)
+        self.info = file.info()
 
     @staticmethod
     def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
-        return GgufFile(arguments.model.model, arguments.model.revision).vocabulary
+        return GgufFile(arguments.model).vocabulary
 
     def start_token(self) -> int | None:
         return self._client().start_token()
@@ -58,14 +52,15 @@ class GgufBackend(LocalBackend):
         self._server()
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
-        slots = self._server(max(request.max_length for request in requests), len(requests)).slots
-        return self._client().generate(requests, slots, polls=self._polls)
+        self._server(max(request.max_length for request in requests), len(requests))
+        # Only a timing goes without drafts, and polling would disturb it.
+        return self._client().generate(requests, polls=self.arguments.drafts)
 
     def describe(self) -> Json:
         server = self._server()
         props = server.endpoint.look_up("/props", Props.model_validate)
         build = props.build_info if props and _BUILD.fullmatch(props.build_info) else None
-        settings = {"slots": server.slots, "context_per_slot": server.room, "flags": self._flags}
+        settings = {"slots": server.slots, "context_per_slot": server.context, "flags": self._flags}
         return {"llama_cpp": build, "device": server.device, **settings}
 
     def memory_in_use(self) -> int:
@@ -77,20 +72,21 @@ class GgufBackend(LocalBackend):
 
     def close(self) -> None:
         if self._process:
-            self._process.stop()
+            self._process.close()
             self._process = None
 
     def _client(self) -> LlamaClient:
-        return LlamaClient(self._server().endpoint, self.reporter)
+        server = self._server()
+        return LlamaClient(Pool(server.endpoint, self.reporter, server.slots), Props())
 
     def _server(self, longest: int = 0, prompts: int = 1) -> LlamaProcess:
         """It starts with one slot, to count tokens, and again when a job can fill more."""
-        needed = max(longest, min(self._cap + _PROMPT_ROOM, self.context or 2**31))
-        room = (needed // 256 + 1) * 256
-        most = self._batch_size or self._file.shape.slots(room, self._free_bytes, on_cpu=not self._program.gpus)
-        slots = min(most, prompts)
-        if self._process is None or self._process.room <= longest or self._process.slots < slots:
+        needed = max(longest, min(self.arguments.cap + _PROMPT_ROOM, self.context or 2**31))
+        context = (needed // 256 + 1) * 256
+        fitting = self._file.shape.slots(context, self._free_bytes, on_cpu=not self._program.gpus)
+        slots = min(self.arguments.runtime.batch_size or fitting, prompts)
+        if self._process is None or self._process.context <= longest or self._process.slots < slots:
             self.close()
             self.reporter.say(f"Starting llama-server on {self._file.path.name}, with {counted(slots, 'slot')}.")
-            self._process = LlamaProcess(self._program, self._file.shards[0], slots, room, self._flags)
+            self._process = LlamaProcess(self._program, self.weight_files[0], slots, context, self._flags)
         return self._process

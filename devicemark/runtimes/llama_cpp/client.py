@@ -4,20 +4,19 @@ import functools
 import json
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Literal
 from urllib.parse import urlencode
 
-from pydantic import BaseModel, Field, NonNegativeInt
+from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter
 
+from devicemark.chat.template import Template, Vocabulary
 from devicemark.core.events import Events, Finished, Generated
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
-from devicemark.runtimes.http.token_api import TokenIds, Tokenized, served_reply
-from devicemark.runtimes.llama_cpp.progress import LiveCount
+from devicemark.runtimes.http.token_server import TokenIds, Tokenized, TokenServer, served_reply
 from devicemark.support.data import Json
-from devicemark.support.reporter import Reporter
 
 # A GGUF or the server's flags may carry other defaults, so every sampler is named.
 BASIC_GREEDY: Json = {
@@ -45,7 +44,7 @@ class _SlotSettings(BaseModel):
 
 
 class Props(BaseModel):
-    """The page `/props`. A router's own has only the role: each of its models has another."""
+    """The page `/props`. A router's holds only its role, and each of its models has a page of its own."""
 
     default_generation_settings: _SlotSettings | None = None
     role: str = ""
@@ -71,50 +70,88 @@ class _Completion(BaseModel):
     model: str | None = None
 
 
-class LlamaClient:
-    def __init__(self, endpoint: Endpoint, reporter: Reporter, model: str | None = None) -> None:
+class _SlotState(BaseModel):
+    n_decoded: int
+
+
+class _Slot(BaseModel):
+    is_processing: bool
+    # Newer builds wrap the state in a list.
+    next_token: list[_SlotState] | _SlotState = []
+
+    @property
+    def decoded(self) -> int:
+        states = self.next_token if isinstance(self.next_token, list) else [self.next_token]
+        return sum(state.n_decoded for state in states) if self.is_processing else 0
+
+
+_SLOTS = TypeAdapter(list[_Slot])
+
+
+class LlamaClient(TokenServer):
+    kind = "llama-server"
+
+    def __init__(self, pool: Pool, props: Props, model: str | None = None) -> None:
         """`model` chooses among a router's."""
-        self._endpoint, self._reporter, self._model = endpoint, reporter, {"model": model} if model else {}
-        self.token_id = functools.cache(self._token_id)
+        super().__init__(pool, props.context)
+        self._model = {"model": model} if model else {}
+        variables = {"bos_token": props.bos_token, "eos_token": props.eos_token}
+        template = Template(props.chat_template, {name: token for name, token in variables.items() if token})
+        ends = (props.eos_token,) if props.eos_token else ()
+        self.vocabulary = Vocabulary(template, ends, functools.cache(self._token_id))
 
     def encode(self, text: str, add_special: bool = False) -> list[int]:
         body = self._model | {"content": text, "add_special": add_special, "parse_special": True}
-        return self._endpoint.post("/tokenize", body, Tokenized.model_validate).tokens
+        return self.endpoint.post("/tokenize", body, Tokenized.model_validate).tokens
 
     def decode(self, ids: list[int]) -> str:
-        return self._endpoint.post("/detokenize", self._model | {"tokens": ids}, _Text.model_validate).content
+        return self.endpoint.post("/detokenize", self._model | {"tokens": ids}, _Text.model_validate).content
 
     def start_token(self) -> int | None:
         """The server is asked, since it adds a BOS for some tokenizers whose header says nothing of one."""
         first = self.encode("a", add_special=True)[0]
         return None if first == self.encode("a")[0] else first
 
-    def ping(self) -> str | None:
-        """One token. Returns the model's name."""
-        return self._complete({"prompt": "a", "n_predict": 1}).model
+    def ping(self) -> Reply:
+        return Reply(served_model=self._complete({"prompt": "a", "n_predict": 1}).model)
 
-    def generate(
-        self, requests: Sequence[TokenRequest], concurrency: int, context: int | None = None, polls: bool = True
-    ) -> Events[TokenRequest]:
+    def generate(self, requests: Sequence[TokenRequest], polls: bool = True) -> Events[TokenRequest]:
+        """Its streams leave out the ids inside a character, so replies come whole, and progress is polled."""
         stops = [self.decode([token]) for token in requests[0].stop_ids]
         ending = {"stop": stops, "preserved_tokens": stops, "ignore_eos": not stops}
-        count = LiveCount(self._endpoint, f"/slots?{urlencode(self._model)}".removesuffix("?"))
+        # Tokens, for the progress line only.
+        finished = running = reported = 0
 
         def attempt(request: TokenRequest, on_tokens: OnTokens) -> Reply:
             done = self._complete(ending | {"prompt": request.prompt, "n_predict": request.max_tokens})
             return served_reply(request, done.tokens, done.stop_type == "limit", done.model)
 
-        fitting = (context or 0) // max(request.max_length for request in requests)
-        batch = Batch(requests, attempt, self.ping, count.poll if polls else lambda: None, fitting)
-        with closing(Pool(self._endpoint, concurrency, self._reporter).generate(batch)) as events:
+        def unreported(total: int) -> int:
+            nonlocal reported
+            # The total dips between a slot's end and its reply's arrival.
+            before, reported = reported, max(total, reported)
+            return reported - before
+
+        def poll() -> int | None:
+            nonlocal running
+            page = f"/slots?{urlencode(self._model)}".removesuffix("?")
+            if not polls or (slots := self.endpoint.peek(page, _SLOTS.validate_python)) is None:
+                return None
+            before, running = running, sum(slot.decoded for slot in slots)
+            return None if running == before else unreported(finished + running)
+
+        fitting = (self.context or 0) // max(request.max_length for request in requests)
+        # A copy of the pool, since a batch may lower its concurrency to fit its own requests.
+        with closing(Batch(replace(self.pool), requests, attempt, self.ping, poll, fitting).run()) as events:
             for event in events:
                 if isinstance(event, Finished):
-                    yield Generated(count.reply_ended(event.reply.generated_tokens or 0))
+                    finished += event.reply.generated_tokens or 0
+                    yield Generated(unreported(finished))
                 yield event
 
     def _complete(self, body: Json) -> _Completion:
         body = _OPTIONS | self._model | body
-        return self._endpoint.exchange("/completion", body, lambda events: _Completion.model_validate(next(events)))
+        return self.endpoint.exchange("/completion", body, lambda events: _Completion.model_validate(next(events)))
 
     def _token_id(self, token: str) -> int | None:
         ids = self.encode(token)

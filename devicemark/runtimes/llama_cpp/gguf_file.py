@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from devicemark.chat.template import Template, Vocabulary
-from devicemark.runtimes.artifact import hub_files
-from devicemark.runtimes.base import public_name
+from devicemark.core.options import ModelOptions
+from devicemark.runtimes.artifact import Artifact, mapped, parsing
+from devicemark.runtimes.base import ModelInfo
 from devicemark.runtimes.llama_cpp.tuning import Shape
-from devicemark.support import hub
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.files import file_hash
 
-_HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+):(?P<tag>[\w.-]+)")
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 # What makes a tag another quantization's: Q4_K is not Q4_K_M, nor Q4_0 Q4_0_4_8.
 _REST_OF_A_TAG = r"_(\d+|x*[sml]|k|nl)(?![a-z0-9])"
@@ -34,27 +33,19 @@ _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: 
 _STRING, _ARRAY = 8, 9
 
 
-class GgufFile:
-    def __init__(self, model: str, revision: str | None) -> None:
-        self.commit: str | None = None
-        self.path, self.name, tag = Path(model).expanduser(), public_name(model), None
-        if not self.path.is_file():
-            address = _HUB_ADDRESS.fullmatch(model)
-            if address is None:
-                raise DevicemarkError(f"There is no file {model}. Give a GGUF's path, or owner/repo:Q4_K_M.")
-            self.path, self.name, tag = (
-                _download(address["repo"], address["tag"], revision),
-                address["repo"],
-                address["tag"],
-            )
-            self.commit = hub.commit_of(self.path)
-        elif revision:
-            raise DevicemarkError("--revision applies to a Hub id, and this model is a file. Leave it out.")
+class GgufFile(Artifact):
+    def __init__(self, model: ModelOptions) -> None:
+        remedy = "Give a GGUF's path, or owner/repo:Q4_K_M."
+        super().__init__(model, ".gguf", remedy)
+        if self.part and "/" not in self.part:
+            self.path, self.part = self._download(self.part), self.part.upper()
+        elif not self.path.is_file():
+            raise DevicemarkError(f"There is no file {model.model}. {remedy}")
         header = read_header(self.path)
         for key in ("general.type", "general.architecture"):
             if kind := _SIDE_KINDS.get(str(header.get(key))):
                 raise DevicemarkError(f"{self.path.name} is {kind}, and no whole model. Give the model's own GGUF.")
-        self.quantization = tag.upper() if tag else _quantization(header.get("general.file_type", -1))
+        self.quantization = self.part or _quantization(header.get("general.file_type", -1))
         self.context: int | None = header.get(f"{header.get('general.architecture')}.context_length")
         self.vocabulary, self.shape = _vocabulary(header), Shape.from_header(header)
 
@@ -65,9 +56,21 @@ class GgufFile:
             raise DevicemarkError(f"The GGUF is split, and lacks {some(missing)}. Put every part in one folder.")
         return paths
 
-    def sha256(self) -> str:
+    def info(self) -> ModelInfo:
         hashes = [file_hash(path) for path in self.shards]
-        return hashes[0] if len(hashes) == 1 else json_hash(hashes)
+        sha256 = hashes[0] if len(hashes) == 1 else json_hash(hashes)
+        variant = None if self.quantization.lower() in self.name.lower() else self.quantization
+        return self.model_info("gguf", sha256, None, self.quantization, variant)
+
+    def _download(self, tag: str) -> Path:
+        """Fetches every shard, and returns the first."""
+        files = self.file_names()
+        if not (names := choose_file(files, tag)):
+            offered = some(_models_among(files, tag), 30) or "no GGUF of a model"
+            remedy = "Name one's quantization after the colon."
+            raise DevicemarkError(f"{self.name} has no {tag} file. It has {offered}. {remedy}")
+        first, *_ = map(self.fetch, names)
+        return first
 
 
 def _quantization(file_type: int) -> str:
@@ -108,31 +111,12 @@ def _models_among(files: list[str], tag: str) -> list[str]:
     return [name for name, count in counts.items() if count <= min(surely_no_matrix or counts.values())]
 
 
-def _download(repo: str, tag: str, revision: str | None) -> Path:
-    files = hub_files(repo, revision)
-    names = choose_file(files, tag)
-    if not names:
-        offered = some(_models_among(files, tag), 30) or "no GGUF of a model"
-        raise DevicemarkError(f"{repo} has no {tag} file. It has {offered}. Name one's quantization after the colon.")
-    try:
-        # Asked for by its branch, which the cache then remembers for use offline.
-        first = hub.fetch(repo, names[0], revision)
-        for name in names[1:]:
-            hub.fetch(repo, name, hub.commit_of(first))
-    except hub.HubError as error:
-        raise DevicemarkError(f"Cannot get {names[0]} from {repo}: {error}.") from error
-    return first
-
-
 def read_header(path: Path) -> Json:
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            if data.read(4) != b"GGUF" or _read(data, 4) < 2:
-                raise ValueError("no GGUF signature")
-            _, count = _read(data, 10), _read(data, 10)
-            return {_read(data, _STRING): _read(data, _read(data, 4)) for _ in range(count)}
-    except (OSError, ValueError, KeyError, OverflowError, struct.error) as error:
-        raise DevicemarkError(f"{path} is not a whole GGUF file ({error}). Download or convert it again.") from error
+    with parsing(path, "GGUF", "convert"), mapped(path) as data:
+        if data.read(4) != b"GGUF" or _read(data, 4) < 2:
+            raise ValueError("no GGUF signature")
+        _, count = _read(data, 10), _read(data, 10)
+        return {_read(data, _STRING): _read(data, _read(data, 4)) for _ in range(count)}
 
 
 def _read(data: mmap.mmap, kind: int) -> Any:

@@ -33,8 +33,8 @@ class Shape:
         has_state = any(name.startswith(("ssm.", "shortconv.", "wkv.", "attention.sliding_window")) for name in fields)
         return cls(sum(key_heads) * widths * _CACHE_VALUE_BYTES, is_plain=not has_state)
 
-    def slots(self, room: int, free_bytes: int, on_cpu: bool) -> int:
-        fitting = int(free_bytes * _SHARE_OF_FREE_MEMORY) // max(1, room * self.token_bytes)
+    def slots(self, context: int, free_bytes: int, on_cpu: bool) -> int:
+        fitting = int(free_bytes * _SHARE_OF_FREE_MEMORY) // max(1, context * self.token_bytes)
         return max(1, min(fitting, _MOST_SLOTS_ON_A_CPU if on_cpu else _MOST_SLOTS_ON_A_GPU))
 
     def fast_flags(self, on_cpu: bool, drafts: bool, usage: str) -> list[str]:

@@ -3,22 +3,13 @@
 import json
 import math
 import os
-from collections.abc import Generator, Sequence
 from typing import Any
 
 from devicemark.chat.template import Vocabulary
-from devicemark.core.events import Events
-from devicemark.core.request import TokenRequest
-from devicemark.runtimes.artifact import missing_runtime
-from devicemark.runtimes.base import ModelInfo
-from devicemark.runtimes.local import BackendArguments, LocalBackend
-from devicemark.runtimes.one_by_one import (
-    RuntimeFailed,
-    damaged_export,
-    generate_one_by_one,
-    thread_count,
-)
+from devicemark.runtimes.artifact import import_extra
+from devicemark.runtimes.local import BackendArguments
 from devicemark.runtimes.onnx.folder import CONFIG, OnnxFolder
+from devicemark.runtimes.unbatched import RuntimeFailed, Tokens, UnbatchedBackend, damaged_export, thread_count
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, first_line
 from devicemark.support.files import file_hash
@@ -35,44 +26,32 @@ _GREEDY = {
 }
 
 
-class OnnxBackend(LocalBackend):
-    context_is_exported = True
+class OnnxBackend(UnbatchedBackend):
+    """One sequence at a time: several on threads measure slower than one on all the cores."""
 
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
         # Otherwise it reports to Microsoft, from the moment that it is imported.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        try:
-            import onnxruntime_genai
-
-            from devicemark.runtimes.onnx.graphs import read_weights
-        except ImportError as error:
-            raise missing_runtime("ONNX Runtime GenAI", "onnx") from error
+        self._genai = import_extra("ONNX Runtime GenAI", "onnx", "onnxruntime_genai", "onnx")
         # For a program that imported it before we did.
-        onnxruntime_genai.disable_telemetry_events()
-        self._genai: Any = onnxruntime_genai
+        self._genai.disable_telemetry_events()
+        from devicemark.runtimes.onnx.graphs import read_weights
+
         self._folder = folder = OnnxFolder(arguments.model)
-        if folder.named("custom_ops_library") and not arguments.model.trust_remote_code:
+        if folder.values_of("custom_ops_library") and not arguments.model.trust_remote_code:
             raise DevicemarkError(
-                f"{folder.artifact.name} loads a library of its own. If you trust it, add --trust-remote-code."
+                f"{folder.name} loads a library of its own. If you trust it, add --trust-remote-code."
             )
         self.vocabulary, self.context = folder.vocabulary, folder.settings.context_length
         self.encode, self.decode = folder.tokenizer_files.encode, folder.tokenizer_files.decode
         weights = read_weights(folder)
-        self.weight_files = list(weights.files.values())
-        artifact, hashes = folder.artifact, {name: file_hash(path) for name, path in weights.files.items()}
-        unnamed = weights.quantization and weights.quantization not in artifact.name.lower()
-        variant = artifact.path.name if artifact.part else weights.quantization if unnamed else None
-        self.info = ModelInfo(
-            artifact.name,
-            "onnx",
-            artifact.commit,
-            json_hash([hashes, folder.tokenizer_files.sha256]),
-            weights.dtype,
-            weights.quantization,
-            ("onnx", variant) if variant else ("onnx",),
-            artifact.flags,
-        )
+        self.weight_files, quantization = list(weights.files.values()), weights.quantization
+        hashes = {name: file_hash(path) for name, path in weights.files.items()}
+        sha256 = json_hash([hashes, folder.tokenizer_files.sha256])
+        is_new = quantization and quantization not in folder.name.lower()
+        variant = folder.path.name if folder.part else quantization if is_new else None
+        self.info = folder.model_info("onnx", sha256, weights.dtype, quantization, variant)
 
     @staticmethod
     def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
@@ -91,12 +70,7 @@ class OnnxBackend(LocalBackend):
                 "Choose the variant for the CPU, or export it again with `-e cpu`."
             ) from error
 
-    def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
-        self.load()
-        # Several sequences on threads measure slower than one on all the cores.
-        return generate_one_by_one(requests, self._continuation, at_once=1)
-
-    def _continuation(self, prompt: list[int], cap: int) -> Generator[int, None, None]:
+    def greedy_tokens(self, prompt: list[int], cap: int) -> Tokens:
         parameters = self._genai.GeneratorParams(self.model)
         try:
             parameters.set_search_options(max_length=len(prompt) + cap)

@@ -10,11 +10,10 @@ from pydantic import BaseModel, PositiveInt, ValidationError
 
 from devicemark.chat.template import Vocabulary
 from devicemark.core.options import ModelOptions
-from devicemark.runtimes.artifact import HUB_ADDRESS, Artifact, hub_files
+from devicemark.runtimes.artifact import Artifact
 from devicemark.runtimes.base import public_name
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.support import hub
-from devicemark.support.errors import DevicemarkError, some
+from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import read_object
 
 CONFIG = "genai_config.json"
@@ -28,11 +27,19 @@ class _Settings(BaseModel):
     eos_token_id: int | list[int] = []
 
 
-class OnnxFolder:
+class OnnxFolder(Artifact):
     def __init__(self, model: ModelOptions) -> None:
-        on_disk = Path(model.model).expanduser().exists()
-        self.artifact = _find_on_disk(model) if on_disk else self._fetch_small_files(model)
-        self.path, self._trust = self.artifact.path, model.trust_remote_code
+        super().__init__(model, CONFIG, "Give an export's folder, or its owner/repo.")
+        if self.path.is_file():
+            self.path, self.name = self.path.parent, public_name(str(self.path.parent))
+        names = [PurePosixPath(name) for name in self.file_names(f"**/{CONFIG}")]
+        self._variant = variant = self._choose_variant([str(name.parent) for name in names if name.name == CONFIG])
+        self.path, self._trust = self.fetch(str(variant / CONFIG)).parent, model.trust_remote_code
+        if self.on_hub:
+            self.part = str(variant) if variant.name else None
+            for name in names:
+                if name.parent == variant and name.suffix in _SMALL_FILES:
+                    self.fetch(str(name))
         self._described = read_object(self.path / CONFIG).get("model")
         try:
             self.settings = _Settings.model_validate(self._described)
@@ -53,68 +60,32 @@ class OnnxFolder:
         names = filter(None, tokenizer.convert_ids_to_tokens(ids))
         return replace(own, end_tokens=(*names, *own.end_tokens))
 
-    def named(self, key: str) -> list[str]:
+    def values_of(self, key: str) -> list[str]:
         """Each part of the model has its own settings, at any depth."""
         return list(_values_of(key, self._described))
 
     def file(self, name: str) -> Path:
         """Downloaded now, if the export is on the Hub."""
-        if self.artifact.commit:
-            _fetch(self.artifact.name, str(self._variant / name), self.artifact.commit)
+        if self.on_hub:
+            self.fetch(str(self._variant / name))
         if not (self.path / name).is_file():
             raise DevicemarkError(f"{self.path} lacks {name}. Copy the whole folder, or export the model again.")
         return self.path / name
 
-    def _fetch_small_files(self, model: ModelOptions) -> Artifact:
-        address = HUB_ADDRESS.fullmatch(model.model)
-        if address is None:
-            raise DevicemarkError(f"There is no folder {model.model}. Give an export's folder, or its owner/repo.")
-        repo, part = address["repo"], address["part"]
-        names = [PurePosixPath(name) for name in hub_files(repo, model.revision)]
-        variants = [name.parent for name in names if name.name == CONFIG]
-        self._variant = _choose(variants, part, repo, f"Choose one as {repo}:PART_OF_ITS_PATH")
-        config = _fetch(repo, str(self._variant / CONFIG), model.revision)
-        commit = hub.commit_of(config)
-        for name in names:
-            if name.parent == self._variant and name.suffix in _SMALL_FILES:
-                _fetch(repo, str(name), commit)
-        return Artifact(config.parent, repo, commit, str(self._variant) if self._variant.name else None)
-
-
-def _find_on_disk(model: ModelOptions) -> Artifact:
-    if model.revision:
-        raise DevicemarkError("--revision applies to a Hub id, and this model is on disk. Leave it out.")
-    path = Path(model.model).expanduser()
-    folder = path.parent if path.is_file() else path
-    name = public_name(str(folder))
-    if not (folder / CONFIG).is_file():
-        variants = [PurePosixPath(one.parent.relative_to(folder).as_posix()) for one in folder.rglob(CONFIG)]
-        folder /= _choose(variants, None, str(folder), "Give --model the folder of one")
-    return Artifact(folder, name)
-
-
-def _choose(variants: list[PurePosixPath], part: str | None, holder: str, cure: str) -> PurePosixPath:
-    if not variants:
-        raise DevicemarkError(
-            f"{holder} has no {CONFIG}, so it is no export for ONNX Runtime GenAI. "
-            "Make one with `python -m onnxruntime_genai.models.builder`."
-        )
-    wanted = (part or ".").strip("/").lower()
-    # One variant's name is often the start of another's.
-    whole = [one for one in variants if str(one).lower() == wanted]
-    by_name = [one for one in variants if one.name.lower() == wanted]
-    matches = whole or by_name or [one for one in variants if not part or wanted in str(one).lower()]
-    if len(matches) != 1:
-        offered = some(sorted(map(str, matches or variants)), 30)
-        raise DevicemarkError(f"{holder} has these exports: {offered}. {cure}.")
-    return matches[0]
-
-
-def _fetch(repo: str, name: str, revision: str | None) -> Path:
-    try:
-        return hub.fetch(repo, name, revision)
-    except hub.HubError as error:
-        raise DevicemarkError(f"Cannot get {name} from {repo}: {error}.") from error
+    def _choose_variant(self, variants: list[str]) -> PurePosixPath:
+        if not variants:
+            raise DevicemarkError(
+                f"{self.name} has no {CONFIG}, so it is no export for ONNX Runtime GenAI. "
+                "Make one with `python -m onnxruntime_genai.models.builder`."
+            )
+        wanted = (self.part or ".").strip("/").lower()
+        # One variant's name is often the start of another's.
+        tests = [
+            lambda path: path == wanted,
+            lambda path: PurePosixPath(path).name == wanted,
+            lambda path: not self.part or wanted in path,
+        ]
+        return PurePosixPath(self.choose(variants, tests, "folder"))
 
 
 def _values_of(key: str, tree: Any) -> Iterator[str]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import onnx
 
+from devicemark.runtimes.artifact import parsing
 from devicemark.runtimes.onnx.folder import CONFIG, OnnxFolder
-from devicemark.support.errors import DevicemarkError, first_line
+from devicemark.support.errors import DevicemarkError
 
 _FLOATS = {"FLOAT": "float32", "FLOAT16": "float16", "BFLOAT16": "bfloat16"}
 _NARROW = ("INT2", "INT4", "INT8", "FLOAT4", "FLOAT8")
@@ -25,16 +26,17 @@ class Weights:
 
 
 def read_weights(folder: OnnxFolder) -> Weights:
-    files = {name: folder.file(name) for name in folder.named("filename")}
+    files = {name: folder.file(name) for name in folder.values_of("filename")}
     if not files:
         raise DevicemarkError(f"{folder.path / CONFIG} names no .onnx file. Export the model again.")
     graphs = {name: _read_graph(path) for name, path in files.items()}
     for name, graph in graphs.items():
-        for location, end in _outside_data(graph).items():
+        for location, end in _external_data(graph).items():
             beside = (Path(name).parent / location).as_posix()
             files[beside] = folder.file(beside)
-            if files[beside].stat().st_size < end:
-                raise _not_whole(files[beside], "it is cut short")
+            with parsing(files[beside], "ONNX"):
+                if files[beside].stat().st_size < end:
+                    raise ValueError("it is cut short")
     floats = [one for graph in graphs.values() for one in graph.initializer if _type_of(one) in _FLOATS]
     largest = max(floats, key=lambda one: math.prod(one.dims), default=None)
     kinds = set().union(*map(_quantized_types, graphs.values()))
@@ -42,16 +44,14 @@ def read_weights(folder: OnnxFolder) -> Weights:
 
 
 def _read_graph(path: Path) -> Any:
-    try:
+    with parsing(path, "ONNX"):
         graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-    except Exception as error:
-        raise _not_whole(path, first_line(error)) from error
-    if not graph.node:
-        raise _not_whole(path, "it holds no graph")
+        if not graph.node:
+            raise ValueError("it holds no graph")
     return graph
 
 
-def _outside_data(graph: Any) -> dict[str, int]:
+def _external_data(graph: Any) -> dict[str, int]:
     """How long each file of weights must be."""
     ends: dict[str, int] = {}
     for tensor in graph.initializer:
@@ -75,7 +75,3 @@ def _quantized_types(graph: Any) -> set[str]:
 
 def _type_of(tensor: Any) -> str:
     return str(onnx.TensorProto.DataType.Name(tensor.data_type))
-
-
-def _not_whole(path: Path, why: str) -> DevicemarkError:
-    return DevicemarkError(f"{path} is not a whole ONNX file ({why}). Download or export it again.")

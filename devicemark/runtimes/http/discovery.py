@@ -1,9 +1,9 @@
-"""The pages on which servers say what they are and which models they hold."""
+"""Asking a server which kind it is and which model it holds."""
 
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.http.pool import Pool
@@ -15,7 +15,7 @@ class _Weights(BaseModel):
     size: int | None = None
 
 
-class Listed(BaseModel):
+class ModelEntry(BaseModel):
     """A model in a list of OpenAI's form, with the fields that each server adds."""
 
     id: str = ""
@@ -31,15 +31,11 @@ class Listed(BaseModel):
 
 
 class _Listing(BaseModel):
-    data: list[Listed] | None = None
-
-
-class _Details(BaseModel):
-    format: str = ""
+    data: list[ModelEntry] | None = None
 
 
 class _Tag(BaseModel):
-    details: _Details = _Details()
+    format: str = Field("", validation_alias=AliasPath("details", "format"))
 
 
 class _Tags(BaseModel):
@@ -47,11 +43,11 @@ class _Tags(BaseModel):
 
 
 @dataclass(frozen=True)
-class Pages:
-    # llama-server's `/props`. Only on a router does the model have another than the front page.
-    front: Props
+class ServerInfo:
+    # llama-server's `/props`. These two differ only on a router, where the second is the model's.
+    root_props: Props
     props: Props
-    entry: Listed
+    entry: ModelEntry
     is_ollama: bool
 
     @property
@@ -64,37 +60,39 @@ class Pages:
 
     @property
     def weights(self) -> dict[str, int | None] | None:
-        return self.entry.meta.model_dump() if self.entry.meta and self.front.role != "router" else None
+        return self.entry.meta.model_dump() if self.entry.meta and self.root_props.role != "router" else None
 
     @property
     def summary(self) -> tuple[object, ...]:
-        """All that a run takes from them."""
+        """All that a run uses."""
         return self.props, self.source, self.weights, self.entry.max_model_len, self.is_ollama
 
 
-def read_pages(pool: Pool, model: str) -> Pages:
+def read_server_info(pool: Pool, model: str) -> ServerInfo:
     endpoint = pool.endpoint
-    front = props = endpoint.look_up("/props", Props.model_validate) or Props()
-    if front.role == "router":
+    root_props = props = endpoint.look_up("/props", Props.model_validate) or Props()
+    if root_props.role == "router":
         # This loads the model, which may take minutes.
         page = f"/props?{urlencode({'model': model})}"
-        props = pool.one(lambda tell: endpoint.exchange(page, None, lambda events: Props.model_validate(next(events))))
-    entry = listed(endpoint, model)
-    return Pages(front, props, entry, props.default_generation_settings is None and _is_ollama(endpoint, entry))
+        props = pool.require(lambda _: endpoint.exchange(page, None, lambda events: Props.model_validate(next(events))))
+    entry = model_entry(endpoint, model)
+    return ServerInfo(
+        root_props, props, entry, props.default_generation_settings is None and _is_ollama(endpoint, entry)
+    )
 
 
-def listed(endpoint: Endpoint, model: str, page: str | None = None) -> Listed:
+def model_entry(endpoint: Endpoint, model: str, page: str | None = None) -> ModelEntry:
     """A server that holds one model answers to any name."""
     listing = endpoint.look_up(page or f"{endpoint.api}/models", _Listing.model_validate)
     entries = (listing.data if listing else None) or []
-    return next((entry for entry in entries if entry.id == model), entries[0] if len(entries) == 1 else Listed())
+    return next((entry for entry in entries if entry.id == model), entries[0] if len(entries) == 1 else ModelEntry())
 
 
-def _is_ollama(endpoint: Endpoint, entry: Listed) -> bool:
+def _is_ollama(endpoint: Endpoint, entry: ModelEntry) -> bool:
     """SGLang copies Ollama's pages, but there it ignores the thinking switch and never says that it hit the cap."""
     if entry.owned_by in ("sglang", "vllm", "llamacpp"):
         return False
     tags = endpoint.look_up("/api/tags", _Tags.model_validate)
     if tags is None or "models" not in tags.model_fields_set:
         return False
-    return not any(tag.details.format == "sglang" for tag in tags.models or ())
+    return not any(tag.format == "sglang" for tag in tags.models or ())
