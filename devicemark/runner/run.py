@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devicemark.core.spec import RunSpec
+from devicemark.runner.command import public_row_name
 from devicemark.runner.execute import execute_all
 from devicemark.runner.plan import Planner
 from devicemark.store.folder import RunFolder
@@ -38,7 +39,7 @@ def run_in_memory(model: object, tokenizer: object, spec: RunSpec, reporter: Rep
     if spec.runtime.backend != "transformers":
         spec.runtime.refuse(where, "backend")
     with isolated_torch_state():
-        files = ModelInMemory(model, tokenizer, spec.folder.name)
+        files = ModelInMemory(model, tokenizer, spec.folder.name and public_row_name(spec.folder.name))
         try:
             with Planner(reporter, files) as planner:
                 return _run(planner, spec.with_options(model=files.name, backend="transformers"), reporter)

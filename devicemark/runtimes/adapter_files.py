@@ -10,53 +10,39 @@ from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, first_line
 from devicemark.support.files import read_text
 
-_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _TEMPLATE = "chat_template.jinja"
-# Not a trainer's state and results, which change while the adapter does not.
-_DECIDING_FILES = ["adapter_*", "*token*", "*template*", "*vocab*", "merges.txt", "*.model", "*_config.json", "*.py"]
-# These act within a layer, token by token, and need nothing from PEFT's wrapper around the model.
-_WITHIN_LAYERS = {"LORA", "ADALORA", "IA3", "LOHA", "LOKR", "OFT", "VERA", "LN_TUNING", "TRAINABLE_TOKENS"}
-
-
-def why_adapter_is_plain(settings: Json) -> str | None:
-    """`settings` are those of adapter_config.json."""
-    if settings["peft_type"] not in _WITHIN_LAYERS:
-        return "its kind of adapter is run by PEFT itself"
-    special = next((name for name in ("alora_invocation_tokens", "target_parameters") if settings.get(name)), None)
-    return special and f"an adapter with `{special}` is run by PEFT itself"
+# A trainer's state and results are left out, since they change while the adapter does not.
+_HASHED_FILES = ["adapter_*", "*token*", "*template*", "*vocab*", "merges.txt", "*.model", "*_config.json", "*.py"]
 
 
 class AdapterFiles(ModelFiles):
-    INDEX = "adapter_config.json"
+    CONFIG = "adapter_config.json"
+    WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
     is_for_mlx = False
 
     def __init__(self, model: str, revision: str | None, trust_remote_code: bool) -> None:
         super().__init__(model, revision, trust_remote_code)
-        self._settings = settings = self._json(self.INDEX)
+        self._settings = settings = self.config
         if not isinstance(settings.get("peft_type"), str):
-            raise DevicemarkError(f"{model} is not PEFT's kind of adapter. Merge it into its base, and give that.")
+            raise DevicemarkError(f"{model} is not a PEFT adapter. Merge it into its base, and give that.")
         if settings.get("task_type") not in (None, "CAUSAL_LM"):
             raise DevicemarkError(
                 f"{model} is an adapter for {settings['task_type']}, and writes no text. Give one for CAUSAL_LM."
             )
-        if not any(map(self._has, _WEIGHTS)):
-            raise DevicemarkError(f"{model} has no {_WEIGHTS[0]}. Save or download the adapter again.")
+        if not any(map(self._has, self.WEIGHTS)):
+            raise DevicemarkError(f"{model} has no {self.WEIGHTS[0]}. Save or download the adapter again.")
         self._base = self._open_base(model)
-        self.config, self.why_plain = self._base.config, why_adapter_is_plain(settings)
+        self.config, self.adapters = self._base.config, [settings]
         self._has_tokenizer = self._has("tokenizer_config.json") or self._has("tokenizer.json")
 
     @cached_property
     def generation_config(self) -> Json:
-        return self._base.generation_config | self._optional_json("generation_config.json")
+        return self._base.generation_config | self.read_json("generation_config.json")
 
     @cached_property
     def sha256(self) -> str:
-        """Of the adapter and its base together."""
-        return json_hash([self.commit or self._hash_of(_DECIDING_FILES), self._base.commit or self._base.sha256])
-
-    @cached_property
-    def context(self) -> int | None:
-        return self._base.context and self._base.context - (self._settings.get("num_virtual_tokens") or 0)
+        """Covers both the adapter and its base."""
+        return json_hash([self.commit or self._hash_of(_HASHED_FILES), self._base.commit or self._base.sha256])
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -64,7 +50,7 @@ class AdapterFiles(ModelFiles):
             return self._base.tokenizer
         self._base.check_runnable()
         try:
-            # The config has a say in the tokenizer's class.
+            # transformers picks the tokenizer's class from the base's config.
             config = quiet_transformers().AutoConfig.from_pretrained(self._base.source, **self._base.options)
         except Exception as error:
             raise DevicemarkError(
@@ -87,10 +73,10 @@ class AdapterFiles(ModelFiles):
         from devicemark.engine.loading import load_model
 
         base, adapter = self._base, self._adapter
-        # What an adapter writes into its base would be rounded, were that held in the 16 bits that it has on disk.
+        # If the adapter changes the base's weights, keeping them in the checkpoint's 16 bits would round the change.
         folder = None if adapter.writes_to_base else base.folder
         base.download_weights()
-        return load_model(base.source, base.options, dtype, device, folder, adapter.apply, adapter.knows_towers)
+        return load_model(base.source, base.options, dtype, device, folder, adapter.apply, adapter.is_multimodal)
 
     def describe(self) -> Json:
         base = self._base
@@ -103,10 +89,6 @@ class AdapterFiles(ModelFiles):
     def bytes_on_disk(self) -> int:
         return super().bytes_on_disk() + self._base.bytes_on_disk()
 
-    @staticmethod
-    def _weights_in(folder: Path) -> list[Path]:
-        return [folder / name for name in _WEIGHTS if (folder / name).is_file()][:1]
-
     @cached_property
     def _adapter(self) -> Any:
         from devicemark.runtimes.adapter_weights import Adapter
@@ -114,36 +96,36 @@ class AdapterFiles(ModelFiles):
         return Adapter(self.name, self.folder, self._settings, self._has_tokenizer, keeps_wrapper=bool(self.why_plain))
 
     def _open_base(self, model: str) -> ModelFiles:
-        remedy = f"Set `base_model_name_or_path` in its {self.INDEX} to the Hub id or folder of the base."
+        remedy = f"Set `base_model_name_or_path` in its {self.CONFIG} to the Hub id or folder of the base."
         named = self._settings.get("base_model_name_or_path")
         if not named or not isinstance(named, str):
             raise DevicemarkError(f"The adapter {model} does not name its base model. {remedy}")
-        # A relative path is from wherever the training ran, which is most often above the adapter.
+        # A relative path starts where the training ran, which is usually a parent of the adapter's folder.
         own = self.folder.resolve()
         starts = [Path()] if self.commit else [Path(), own, *own.parents]
         paths = (start / Path(named).expanduser() for start in starts)
-        path = next((path for path in paths if (path / ModelFiles.INDEX).is_file() and path.resolve() != own), None)
+        path = next((path for path in paths if (path / ModelFiles.CONFIG).is_file() and path.resolve() != own), None)
         try:
             revision = None if path else self._settings.get("revision")
             base = ModelFiles(str(path or named), revision, self.trust_remote_code)
         except DevicemarkError as error:
             cause = error.__cause__ or "it is not a model's folder"
             raise DevicemarkError(f"Cannot get {named}, the base of the adapter {model}: {cause}. {remedy}") from error
-        if not base.config or base.mlx_quantization or (base.folder / self.INDEX).exists():
-            raise DevicemarkError(f"{named}, the base of the adapter {model}, is no whole transformers model. {remedy}")
+        if not base.config or base.mlx_quantization or (base.folder / self.CONFIG).exists():
+            raise DevicemarkError(f"{named}, the base of the adapter {model}, is not a transformers model. {remedy}")
         return base
 
 
 def is_adapter(model: str, revision: str | None) -> bool:
-    """Some trainers leave the base's config.json beside an adapter, so it is the weights that mark a whole model."""
+    """Some trainers leave the base's config.json beside an adapter, so only weights show that it is a full model."""
     path = Path(model).expanduser()
     if path.exists():
-        return (path / AdapterFiles.INDEX).is_file() and not _holds_whole_model(path)
-    if hub.cached(model, AdapterFiles.INDEX, revision):
+        return (path / AdapterFiles.CONFIG).is_file() and not _has_model_weights(path)
+    if hub.cached(model, AdapterFiles.CONFIG, revision):
         return True
-    config = hub.cached(model, ModelFiles.INDEX, revision)
-    return not (config and _holds_whole_model(config.parent)) and hub.serves(model, AdapterFiles.INDEX, revision)
+    config = hub.cached(model, ModelFiles.CONFIG, revision)
+    return not (config and _has_model_weights(config.parent)) and hub.serves(model, AdapterFiles.CONFIG, revision)
 
 
-def _holds_whole_model(folder: Path) -> bool:
+def _has_model_weights(folder: Path) -> bool:
     return any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))

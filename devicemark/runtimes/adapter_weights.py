@@ -1,4 +1,4 @@
-"""Putting a saved PEFT adapter on its base. It is never merged, so no rounding takes its small changes away."""
+"""Applying a saved PEFT adapter to its base. It is never merged, since rounding would lose its small changes."""
 
 import copy
 import math
@@ -17,7 +17,7 @@ from devicemark.runtimes.artifact import import_extra
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line
 
-# With the embeddings, PEFT saves a second copy of what it trained in them, under a name that it never reads.
+# PEFT saves trained embeddings twice, and never reads the copy with these names.
 _SAVED_TWICE = re.compile(r"\.(modules_to_save|token_adapter)\.")
 
 
@@ -34,12 +34,12 @@ class Adapter:
                 f"PEFT cannot read the adapter {name}: {first_line(error)} Save or download it again, or upgrade peft."
             ) from error
         self._shapes = {key: weight.shape for key, weight in weights.items()}
-        # It was trained on a multimodal model whole, and names its layers so.
-        self.knows_towers = any(".language_model." in key for key in weights)
+        # Its layers' names then need the whole multimodal model, not only the text model.
+        self.is_multimodal = any(".language_model." in key for key in weights)
         # PiSSA and similar methods subtract their initial values from the base's weights.
-        leaves_base = settings.get("init_lora_weights") in (True, False, "gaussian")
+        init_keeps_base = settings.get("init_lora_weights") in (True, False, "gaussian")
         only_lora = all(re.search(r"\.lora_(A\.weight|B\.weight|magnitude_vector)$", key) for key in weights)
-        self.writes_to_base = keeps_wrapper or not (leaves_base and only_lora)
+        self.writes_to_base = keeps_wrapper or not (init_keeps_base and only_lora)
 
     def apply(self, base: Any) -> Any:
         if self.writes_to_base and base.device.type == "cpu":
@@ -61,7 +61,7 @@ class Adapter:
         drop_replaced_modules(wrapped)
         if not self._keeps_wrapper:
             precompute_adapter(wrapped)
-        if resized and any(table.weight.isnan().any() for table in _tables(base)):
+        if resized and any(layer.weight.isnan().any() for layer in _embedding_layers(base)):
             raise DevicemarkError(
                 f"The adapter {self._name} lacks its added tokens' embeddings. "
                 "Save it again with `save_embedding_layers=True`."
@@ -70,21 +70,21 @@ class Adapter:
 
     def _wrap(self, base: Any) -> Any:
         renamed = getattr(base, "_checkpoint_conversion_mapping", None)
-        # Its warnings are advice on training, or concern what is refused below.
+        # PEFT's warnings are about training, or about problems that are raised below.
         with warnings.catch_warnings(action="ignore"):
             wrapped = self._peft.get_peft_model(base, copy.deepcopy(self._config))
             report = wrapped.load_adapter(self._folder, "default", torch_device=str(base.device), key_mapping=renamed)
-        # PEFT ignores these, and the base alone might be scored.
+        # PEFT ignores unused weights, so the base model could be scored in the adapter's place.
         unused = (key.removeprefix("base_model.model.") for key in report.unexpected_keys)
-        if spare := weights_that_matter(base, (key for key in unused if not _SAVED_TWICE.search(key))):
-            raise ValueError(f"no layer takes its {spare[0]}.")
+        if needed := weights_that_matter(base, (key for key in unused if not _SAVED_TWICE.search(key))):
+            raise ValueError(f"no layer takes its {needed[0]}.")
         if report.missing_keys:
             raise ValueError(f"it lacks {report.missing_keys[0]}.")
         return wrapped
 
     def _resize(self, base: Any) -> bool:
-        """To the size of the embeddings that the adapter holds. New rows are NaN until it fills them."""
-        names = [name for name, module in base.named_modules() if any(module is table for table in _tables(base))]
+        """Resizes the base's embeddings to the adapter's. New rows are NaN until the adapter fills them."""
+        names = [name for name, module in base.named_modules() if module in _embedding_layers(base)]
         ends = "|".join(re.escape(name.rpartition(".")[2]) for name in names)
         pattern = re.compile(rf"\.({ends})(\.token_adapter)?(\.base_layer|\.original_module)?\.weight$")
         own = len(base.get_input_embeddings().weight)
@@ -97,10 +97,10 @@ class Adapter:
                 "to say which. Save the tokenizer into its folder, with `tokenizer.save_pretrained`."
             )
         base.resize_token_embeddings(rows, mean_resizing=False)
-        for table in _tables(base):
-            table.weight.data[own:] = math.nan
+        for layer in _embedding_layers(base):
+            layer.weight.data[own:] = math.nan
         return True
 
 
-def _tables(model: Any) -> list[torch.nn.Embedding | torch.nn.Linear]:
+def _embedding_layers(model: Any) -> list[torch.nn.Embedding | torch.nn.Linear]:
     return [model.get_input_embeddings(), model.get_output_embeddings()]

@@ -16,13 +16,13 @@ from devicemark.support import hub
 from devicemark.support.errors import DevicemarkError, first_line, some
 from devicemark.support.files import file_hash
 
-# After the colon stands any part of a file's path, to choose among several.
+# The text after the colon is any part of a file's path, and chooses among several files.
 _HUB_ADDRESS = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(:(?P<part>[\w./-]+))?")
 _CHECKPOINTS = ("*.safetensors", "pytorch_model*.bin")
 
 
 class Artifact:
-    """What --model names: a path, owner/repo or owner/repo:PART. Its reader narrows `path` to one file or folder."""
+    """What --model names: a path, owner/repo or owner/repo:PART. A subclass narrows `path` to one file or folder."""
 
     def __init__(self, model: ModelOptions, ending: str, remedy: str) -> None:
         """`remedy` is for a model that is neither a path nor an address."""
@@ -54,7 +54,7 @@ class Artifact:
         return path
 
     def choose(self, offered: list[str], tests: list[Callable[[str], bool]], what: str) -> str:
-        """The only name that passes the first test that any passes. The tests get names in lower case."""
+        """Tries the tests in order, on names in lower case. The first with any match must have exactly one."""
         matches = next(filter(None, ([name for name in offered if test(name.lower())] for test in tests)), [])
         if len(matches) == 1:
             return matches[0]
@@ -83,7 +83,7 @@ class SingleFile(Artifact):
             raise DevicemarkError(f"{model.model} has no {suffix} file. Check --model and --backend.")
         part = (self.part or "").lower()
         whole = part.removesuffix(suffix) + suffix
-        # One name may be the start of another, as with a build for one processor.
+        # One name may be the start of another, as in model.litertlm and model_npu.litertlm.
         tests = [lambda name: name == whole, lambda name: name.endswith(whole), lambda name: part in name]
         self.path = self.fetch(self.choose(offered, tests, "path"))
 

@@ -25,7 +25,7 @@ class ModelInfo:
     sha256: str | None = None
     dtype: str | None = None
     quantization: str | None = None
-    # What the folder's name gets after the model's.
+    # Appended to the model's name in the folder's name.
     suffixes: tuple[str, ...] = ()
     # The options that the recorded command needs, to run this very model again.
     flags: Json = field(default_factory=dict)
@@ -50,7 +50,7 @@ class ModelInfo:
 
 
 class Server(Protocol):
-    """Someone else's server, whose weights may change while it keeps its address and the model's name."""
+    """A server that we did not start. Its weights may change while its address and model name stay the same."""
 
     @property
     def interruptions(self) -> int:
@@ -75,7 +75,7 @@ class Runtime(Protocol):
         """Raises if a request does not fit the context, or the template cannot render it."""
 
     def configure(self, thinking: bool, stored: ChatConfig | None) -> ChatConfig:
-        """Call it before `generate`. A folder that has replies keeps to what was `stored` with them."""
+        """Call it before `generate`. A resumed run keeps the settings that were `stored` with its replies."""
 
     def generate(self, requests: Sequence[Request]) -> Events[Request]: ...
 
@@ -108,7 +108,7 @@ class TokenBackend(ABC):
     def close(self) -> None: ...
 
     def load(self) -> None:  # noqa: B027
-        """A server has loaded its model already."""
+        """Loads the weights, unless a server holds them."""
 
     def start_token(self) -> int | None:
         """The BOS that the runtime's own chat route puts before a prompt, where the template writes none."""

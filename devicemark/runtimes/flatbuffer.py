@@ -1,4 +1,4 @@
-"""As much of the FlatBuffers format as a .pte or a TFLite graph needs. A field is known by its place in its schema."""
+"""As much of the FlatBuffers format as a .pte or a TFLite graph needs. Fields are numbered as in the schema."""
 
 import mmap
 import struct

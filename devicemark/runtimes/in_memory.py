@@ -1,4 +1,4 @@
-"""A model that the caller has loaded, perhaps in the middle of its training, and the process that it lives in."""
+"""A model that the caller has loaded, perhaps during training. Neither it nor torch's global state is changed."""
 
 import copy
 import hashlib
@@ -19,15 +19,13 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from devicemark.engine.loading import DTYPES
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.model_copy import copy_modules, inference_copy, unwrap_model
-from devicemark.runner.command import public_row_name
-from devicemark.runtimes.adapter_files import why_adapter_is_plain
 from devicemark.runtimes.base import public_name
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, first_line
 
 _SAVE_IT = "Save it with `save_pretrained`, and give that folder."
-# Their hooks serve training, and change no reply.
+# These libraries' hooks are for training, and change no reply.
 _TRAINING_LIBRARIES = ("transformers", "peft", "trl", "accelerate", "wandb")
 
 
@@ -39,30 +37,23 @@ class ModelInMemory(ModelFiles):
     def __init__(self, model: Any, tokenizer: Any, name: str | None) -> None:
         model = _unwrapped(model)
         bare = unwrap_model(model)
-        self._adapters = [config.to_dict() for config in getattr(model, "peft_config", {}).values()]
-        self.why_plain = next(filter(None, map(why_adapter_is_plain, self._adapters)), None)
+        self.adapters = [config.to_dict() for config in getattr(model, "peft_config", {}).values()]
         self._model = model if self.why_plain else bare
-        usual = f"{public_name(bare.name_or_path or bare.config.model_type)}-in-memory"
-        self.name, self.commit = public_row_name(name) if name else usual, None
+        self.name, self.commit = name or f"{public_name(bare.name_or_path or bare.config.model_type)}-in-memory", None
         self.config, self.device, self.trust_remote_code = bare.config.to_dict(), str(bare.device), True
         self.generation_config = bare.generation_config.to_dict()
-        self.tokenizer, self._template = _own_tokenizer(tokenizer), getattr(tokenizer, "chat_template", None)
+        self.tokenizer, self._template = _copy_tokenizer(tokenizer), getattr(tokenizer, "chat_template", None)
         _warn_of_hooks(model)
 
     @cached_property
     def sha256(self) -> str:
-        """Of the weights and of every plain setting, such as an adapter's scale or its being switched off."""
-        parts: list[object] = [self.config, self.generation_config, self._adapters, self.template]
+        """Covers the weights and the modules' attributes, such as an adapter's scale and whether it is enabled."""
+        parts: list[object] = [self.config, self.generation_config, self.adapters, self.template]
         core = getattr(self.tokenizer, "backend_tokenizer", None)
         parts += [self.tokenizer.special_tokens_map, core.to_str() if core else self.tokenizer.get_vocab()]
         for name, module in copy_modules(self._model).named_modules():
             parts.append([name, type(module).__name__, vars(module)])
-        return json_hash(json.dumps(parts, default=_as_plain_data, skipkeys=True))
-
-    @cached_property
-    def context(self) -> int | None:
-        positions = super().context
-        return positions and positions - max((one.get("num_virtual_tokens") or 0 for one in self._adapters), default=0)
+        return json_hash(json.dumps(parts, default=_as_json, skipkeys=True))
 
     @property
     def template(self) -> Any:
@@ -70,7 +61,7 @@ class ModelInMemory(ModelFiles):
 
     def load(self, dtype: str, device: Any) -> Any:
         try:
-            # On a CPU the kernels lay the weights out anew, and give up each copy as they do, so copies cost little.
+            # On a CPU the kernels repack the weights and free each copy as they go, so copying costs little.
             return inference_copy(self._model, DTYPES[dtype], device, shares=device.type != "cpu")
         except Exception as error:
             if is_out_of_memory(error):
@@ -121,16 +112,16 @@ def _unwrapped(model: Any) -> Any:
     is_known = bare is model or type(model).__module__.startswith("peft.")
     if bare is None or not is_known or not bare.can_generate() or bare.config.is_encoder_decoder:
         raise DevicemarkError(
-            f"A {type(model).__name__} cannot be run. Give a model of `AutoModelForCausalLM`'s kind, or PEFT's of one."
+            f"A {type(model).__name__} cannot be run. Give a causal language model, with or without a PEFT adapter."
         )
-    # ZeRO-3 and FSDP keep a weight's parts in other processes.
+    # ZeRO-3 and FSDP shard the weights across processes.
     if any(one.is_meta or hasattr(one, "ds_id") or hasattr(one, "device_mesh") for one in model.parameters()):
         raise DevicemarkError(f"Some of the model's weights are offloaded, or in other processes. {_SAVE_IT}")
     return model
 
 
-def _own_tokenizer(given: Any) -> Any:
-    """A copy, since encoding resets the padding and truncation that a trainer has set."""
+def _copy_tokenizer(given: Any) -> Any:
+    """Encoding resets the padding and truncation that a trainer has set."""
     if isinstance(given, transformers.ProcessorMixin):
         given = given.tokenizer
     if not isinstance(given, transformers.PreTrainedTokenizerBase):
@@ -149,7 +140,7 @@ def _warn_of_hooks(model: Any) -> None:
                 return
 
 
-def _as_plain_data(value: object) -> object:
+def _as_json(value: object) -> object:
     if isinstance(value, set):
         return sorted(map(str, value))
     if not isinstance(value, torch.Tensor):

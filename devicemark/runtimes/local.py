@@ -37,6 +37,11 @@ class BackendArguments:
         """The model's files, if they are in Hugging Face's layout."""
         return self.in_memory or open_files(self.model, self.runtime.backend)
 
+    @property
+    def first_context(self) -> int:
+        """The context to start a runtime with before the prompts' lengths are known."""
+        return self.cap + 1280
+
 
 def open_files(model: ModelOptions, backend: str | None = None) -> ModelFiles:
     """A whole model or a PEFT adapter, in Hugging Face's layout."""
@@ -48,8 +53,8 @@ def open_files(model: ModelOptions, backend: str | None = None) -> ModelFiles:
 
 
 class Trial(NamedTuple):
-    seconds_to_first_token: float
-    seconds_for_the_rest: float
+    prefill_seconds: float
+    decode_seconds: float
     memory_bytes: int
 
 
@@ -83,24 +88,21 @@ class LocalBackend(TokenBackend):
         return sum(path.stat().st_size for path in self.weight_files)
 
     def memory_in_use(self) -> int:
-        """Of the process or the device that holds the model."""
+        """In bytes, of the process or the device that holds the model."""
         return int(psutil.Process().memory_info().rss)
 
     def trial(self, prompt: list[int], decoded: int) -> Trial:
         """Times the first token after the prompt, and `decoded` more."""
-        memory = [0]
-
-        def seconds_for(tokens: int) -> float:
+        seconds, memory = [], 0
+        for request in (TokenRequest(prompt, 1), TokenRequest(prompt, 1 + decoded)):
             start = time.perf_counter()
-            for event in self.generate([TokenRequest(prompt, tokens)]):
+            for event in self.generate([request]):
                 if isinstance(event, Failed):
                     raise RunStopped(f"The runtime gave no reply: {event.reason}")
                 if isinstance(event, Finished):
-                    memory.append(self.memory_in_use())
-            return time.perf_counter() - start
-
-        first = seconds_for(1)
-        return Trial(first, max(seconds_for(1 + decoded) - first, 1e-6), max(memory))
+                    memory = max(memory, self.memory_in_use())
+            seconds.append(time.perf_counter() - start)
+        return Trial(seconds[0], max(seconds[1] - seconds[0], 1e-6), memory)
 
 
 class CheckpointBackend(LocalBackend):

@@ -24,9 +24,12 @@ class MlxBackend(CheckpointBackend):
         self._cast = None if runtime.dtype == "auto" else runtime.dtype
         dtype = self._cast or files.text_config.get("dtype") or files.text_config.get("torch_dtype")
         settings = files.mlx_quantization
-        label = _label(settings, files.weight_names()) if settings else None
-        info = files.model_info("mlx", dtype, label, ("mlx", label) if label else ("mlx",), {"backend": "mlx"})
-        self.info = replace(info, format_1_values={"quantization": f"{settings['bits']}bit"}) if settings else info
+        label = _label(settings, files.read_json("model.safetensors.index.json")) if settings else None
+        self.info = replace(
+            files.model_info("mlx", dtype, label, {"backend": "mlx"}),
+            suffixes=("mlx", label) if label else ("mlx",),
+            format_1_values={"quantization": f"{settings['bits']}bit"} if settings else {},
+        )
 
     def load_model(self) -> Any:
         from mlx_lm.utils import load_model
@@ -52,7 +55,7 @@ class MlxBackend(CheckpointBackend):
             self._forward,
             stop_tokens=[[token] for token in requests[0].stop_ids],
             completion_batch_size=self._batch,
-            # Prompts that are read together are padded, and padding changes the state of Nemotron-H's layers.
+            # A prefill batch is padded, and padding changes the state of Nemotron-H's layers.
             prefill_batch_size=1,
         )
         try:
@@ -63,7 +66,7 @@ class MlxBackend(CheckpointBackend):
             while steps := generator.next_generated():
                 yield Generated(len(steps))
                 for step in steps:
-                    # Read from memory: an MLX operation would wait in line behind the step that is already running.
+                    # Read through a memoryview, since an MLX operation would wait for the next step, already queued.
                     if not math.isfinite(memoryview(step.logprobs)[step.token]):
                         raise not_finite()
                     replies[step.uid].append(step.token)
@@ -78,7 +81,7 @@ class MlxBackend(CheckpointBackend):
         mx = self._mx
         # mlx-lm picks from log-probabilities, where 16 bits would round different logits into a tie.
         logits = self.model(tokens, cache=cache).astype(mx.float32)
-        # A counter that no layer reads, as the position in a layer without RoPE, would grow a node at every step.
+        # A counter that no layer reads, such as the offset without RoPE, would grow the lazy graph at every step.
         state = tree_flatten([layer.state for layer in cache])
         counters = [value for _, value in state if isinstance(value, mx.array) and value.ndim <= 1]
         return mx.depends(logits, counters)
@@ -90,9 +93,9 @@ class MlxBackend(CheckpointBackend):
         return int(self._mx.get_peak_memory())
 
 
-def _label(settings: Json, weight_names: list[str]) -> str:
+def _label(settings: Json, index: Json) -> str:
     """Such as 4bit, mxfp4, or 3bit+6bit where layers have settings of their own."""
-    layers = (name.removesuffix(".scales") for name in weight_names if name.endswith(".scales"))
+    layers = (name.removesuffix(".scales") for name in index.get("weight_map", ()) if name.endswith(".scales"))
     used = [own if isinstance(own, dict) else settings for own in map(settings.get, layers)] or [settings]
     kinds = {one["mode"] if one.get("mode", "affine") != "affine" else f"{one.get('bits', 4)}bit" for one in used}
     return "+".join(sorted(kinds))

@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import os
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,24 +20,30 @@ from devicemark.support.errors import DevicemarkError, RunStopped, first_line
 from devicemark.support.files import file_hash, read_object
 
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model", "*.tiktoken", "*.py"]
+# In transformers' order of preference.
 _WEIGHT_FILES = [name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", ".index.json")]
 _PROCESSOR_FILES = ("chat_template.json", "processor_config.json")
 _CONTEXT_FIELDS = ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len", "seq_length")
+# These adapters act inside a layer, token by token, and need nothing from PEFT's wrapper around the model.
+_LAYER_ADAPTERS = {"LORA", "ADALORA", "IA3", "LOHA", "LOKR", "OFT", "VERA", "LN_TUNING", "TRAINABLE_TOKENS"}
 
 
 class ModelFiles:
-    # The file that makes a folder or a repository one of this kind.
-    INDEX = "config.json"
+    # The file that identifies such a folder or repository.
+    CONFIG = "config.json"
+    # Only the first pattern that matches counts: Mistral ships its weights twice, once as `consolidated`.
+    WEIGHTS: tuple[str, ...] = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
     # Where the weights are, if they are loaded already.
     device: str | None = None
-    # Why only `generate()` can run it.
-    why_plain: str | None = None
+    # The adapter_config.json of each PEFT adapter on the model.
+    adapters: Sequence[Json] = ()
+    extra_eos_token_id: int | list[int] | None = None
 
     def __init__(self, model: str, revision: str | None, trust_remote_code: bool) -> None:
         path = Path(model).expanduser()
         self.name, self.trust_remote_code = public_name(model), trust_remote_code
         self.commit: str | None = None
-        # Whether the Hub is to be asked for files. If the Hub does not answer, a cached model is used as it is.
+        # Whether files are fetched from the Hub. If the Hub does not answer, a cached model is used as it is.
         self._uses_hub = False
         if path.is_file():
             raise DevicemarkError(
@@ -47,12 +54,12 @@ class ModelFiles:
                 raise DevicemarkError("--revision applies to a Hub id, and this model is a folder. Leave it out.")
             self.source, self.folder = str(path), path
         else:
-            config = hub.cached(model, self.INDEX, revision)
-            if not config or not self._weights_in(config.parent) or hub.serves(model, self.INDEX, revision):
-                config, self._uses_hub = _fetch_config(model, self.INDEX, revision), True
+            config = hub.cached(model, self.CONFIG, revision)
+            if not config or not self._weights_in(config.parent) or hub.serves(model, self.CONFIG, revision):
+                config, self._uses_hub = _fetch_config(model, self.CONFIG, revision), True
             self.folder, self.commit = config.parent, hub.commit_of(config)
             self.source = model if self._uses_hub else str(self.folder)
-        self.config = self._json("config.json")
+        self.config = self.read_json(self.CONFIG)
         self.options = {"revision": self.commit, "trust_remote_code": trust_remote_code}
 
     @property
@@ -64,14 +71,20 @@ class ModelFiles:
         settings = self.config.get("quantization")
         return settings if isinstance(settings, dict) and settings.get("bits") else {}
 
+    @property
+    def why_plain(self) -> str | None:
+        """Why it must take the plain path, transformers' `generate()`."""
+        for adapter in self.adapters:
+            if adapter["peft_type"] not in _LAYER_ADAPTERS:
+                return "its kind of adapter is run by PEFT itself"
+            if special := next(filter(adapter.get, ("alora_invocation_tokens", "target_parameters")), None):
+                return f"an adapter with `{special}` is run by PEFT itself"
+        return None
+
     @cached_property
     def is_for_mlx(self) -> bool:
-        """MLX renames and reorders some weights. Unless they are quantized, only their file's header says so."""
+        """MLX renames and reorders some weights. If they are not quantized, only the safetensors header shows it."""
         return bool(self.mlx_quantization) or self._weights_metadata().get("format") == "mlx"
-
-    def weight_names(self) -> list[str]:
-        """Empty if the weights have no index."""
-        return list(self._optional_json("model.safetensors.index.json").get("weight_map", ()))
 
     def safetensors_names(self) -> list[str]:
         names = hub_files(self.source, self.commit) if self._uses_hub else [one.name for one in self.folder.iterdir()]
@@ -79,14 +92,12 @@ class ModelFiles:
 
     @cached_property
     def generation_config(self) -> Json:
-        return self._optional_json("generation_config.json")
+        return self.read_json("generation_config.json")
 
     @cached_property
     def sha256(self) -> str | None:
-        """Of a local model's files. A Hub model is known by its commit."""
-        if self.commit:
-            return None
-        return self._hash_of([*_SMALL_FILES, "*.safetensors", "pytorch_model*.bin"])
+        """None for a Hub model, which its commit identifies."""
+        return None if self.commit else self._hash_of([*_SMALL_FILES, "*.safetensors", "pytorch_model*.bin"])
 
     @cached_property
     def context(self) -> int | None:
@@ -97,7 +108,8 @@ class ModelFiles:
             # A saved config may leave out what equals its class's default.
             if fields["model_type"] in CONFIG_MAPPING:
                 fields = CONFIG_MAPPING[fields["model_type"]]().get_text_config().to_dict()
-        return next((int(fields[name]) for name in _CONTEXT_FIELDS if fields.get(name)), None)
+        positions = next((int(fields[name]) for name in _CONTEXT_FIELDS if fields.get(name)), None)
+        return positions and positions - max((one.get("num_virtual_tokens") or 0 for one in self.adapters), default=0)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -106,7 +118,7 @@ class ModelFiles:
     @property
     def template(self) -> Any:
         """A multimodal model may keep its template with its processor, where the tokenizer does not look."""
-        templates = (self._optional_json(name).get("chat_template") for name in _PROCESSOR_FILES)
+        templates = (self.read_json(name).get("chat_template") for name in _PROCESSOR_FILES)
         return self.tokenizer.chat_template or next(filter(None, templates), None)
 
     @cached_property
@@ -115,7 +127,8 @@ class ModelFiles:
         if isinstance(source, dict):
             source = source.get("default")
         ends = [fields.get("eos_token_id") for fields in (self.generation_config, self.config, self.text_config)]
-        ids = [one for end in (*ends, tokenizer.eos_token_id) for one in (end if isinstance(end, list) else [end])]
+        ends = [self.extra_eos_token_id, *ends, tokenizer.eos_token_id]
+        ids = [one for end in ends for one in (end if isinstance(end, list) else [end])]
         names = (tokenizer.convert_ids_to_tokens(one) for one in ids if one is not None and 0 <= one < len(tokenizer))
         variables = {name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
         template = Template(source, variables) if source else None
@@ -128,11 +141,9 @@ class ModelFiles:
     def decode(self, ids: list[int]) -> str:
         return str(self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
-    def model_info(
-        self, backend: str, dtype: str | None, quantization: str | None, suffixes: tuple[str, ...], flags: Json
-    ) -> ModelInfo:
-        flags = {"model": self.name, "revision": self.commit} | flags
-        return ModelInfo(self.name, backend, self.commit, self.sha256, dtype, quantization, suffixes, flags)
+    def model_info(self, backend: str, dtype: str | None, quantization: str | None, flags: Json) -> ModelInfo:
+        recorded = {"model": self.name, "revision": self.commit} | flags
+        return ModelInfo(self.name, backend, self.commit, self.sha256, dtype, quantization, flags=recorded)
 
     def check_runnable(self) -> None:
         if not self.config:
@@ -149,12 +160,12 @@ class ModelFiles:
                 raise self._needs_trust()
         if self.mlx_quantization:
             raise self._only_for_mlx()
-        # A model's own code may apply a method of its own. If it does not, the scales are found unused.
+        # Remote code may implement its own quantization. If it does not, loading reports the scales as unused.
         if not ("auto_map" in self.config and self.trust_remote_code):
             check_quantization(self.name, self.config)
 
     def load(self, dtype: str, device: Any) -> Any:
-        """A fresh model, which the engine may change as it likes."""
+        """A new copy of the model, which the engine may modify."""
         from devicemark.engine.loading import load_model
 
         folder = self.download_weights()
@@ -166,14 +177,18 @@ class ModelFiles:
             raise
 
     def describe(self) -> Json:
-        """What there is to add to the runtime's description."""
+        """More fields for the `runtime` of setup.json."""
         return {}
 
+    def read_json(self, name: str) -> Json:
+        """Empty if the model has no such file."""
+        return read_object(self.folder / name) if self._has(name) else {}
+
     def download_weights(self) -> Path:
-        """The files that transformers would choose. It would fetch them with no sign of progress."""
+        """Fetches the files that transformers would choose, because it would show no progress."""
         found = next(filter(self._has, _WEIGHT_FILES), "") if self._uses_hub else ""
         if found.endswith(".json"):
-            self.download(sorted(set(self._json(found).get("weight_map", {}).values())))
+            self.download(sorted(set(self.read_json(found).get("weight_map", {}).values())))
         return self.folder
 
     def download(self, names: list[str]) -> None:
@@ -193,14 +208,11 @@ class ModelFiles:
     def bytes_on_disk(self) -> int:
         return sum(path.stat().st_size for path in self._weights_in(self.folder))
 
-    @staticmethod
-    def _weights_in(folder: Path) -> list[Path]:
-        """Mistral ships its weights twice, the second time as `consolidated`."""
-        patterns = ("model*.safetensors", "*.safetensors", "pytorch_model*.bin")
-        return next(filter(None, (list(folder.glob(pattern)) for pattern in patterns)), [])
+    def _weights_in(self, folder: Path) -> list[Path]:
+        return next(filter(None, (list(folder.glob(pattern)) for pattern in self.WEIGHTS)), [])
 
     def _weights_metadata(self) -> Json:
-        """Read without downloading the weights. Whatever keeps it from being read is reported when they are loaded."""
+        """Downloads no weights. Errors are ignored here, since loading the weights reports them."""
         from huggingface_hub import HfApi
         from safetensors import safe_open
 
@@ -234,22 +246,16 @@ class ModelFiles:
             ) from error
         return tokenizer
 
-    def _optional_json(self, name: str) -> Json:
-        return self._json(name) if self._has(name) else {}
-
     def _has(self, name: str) -> bool:
-        """If so, the file is now in `folder`."""
+        """Fetches the file into `folder` if it is on the Hub."""
         if self._uses_hub and self.commit:
             try:
                 hub.fetch(self.source, name, self.commit)
             except hub.HubError as error:
-                # It may change the replies, so only its absence is acceptable.
+                # The file may change the replies, so it is skipped only if it does not exist.
                 if not hub.is_known_absent(self.source, name, self.commit, error):
                     raise DevicemarkError(f"Cannot get {self.name}'s {name}: {error}.") from error
         return (self.folder / name).is_file()
-
-    def _json(self, name: str) -> Json:
-        return read_object(self.folder / name) if (self.folder / name).is_file() else {}
 
     def _only_for_mlx(self) -> DevicemarkError:
         return DevicemarkError(

@@ -49,7 +49,7 @@ class TemplateRuntime:
 
     def configure(self, thinking: bool, stored: ChatConfig | None) -> ChatConfig:
         needed = self._needed_bos(thinking)
-        # A run that was begun without the BOS token goes on without it, so that its prompts are all alike.
+        # A run that was started without the BOS token resumes without it, so that all its prompts match.
         self._bos = needed if stored is None or stored.bos_added else []
         if self.profile.needs_probe:
             probed = Profile.from_config(stored) if stored else None
@@ -69,7 +69,7 @@ class TemplateRuntime:
         return config
 
     def generate(self, requests: Sequence[Request]) -> Events[Request]:
-        asked = {self._in_tokens(request): request for request in requests}
+        asked = {self._token_request(request): request for request in requests}
         with closing(self.backend.generate(list(asked))) as events:
             for event in events:
                 if isinstance(event, Finished):
@@ -79,7 +79,7 @@ class TemplateRuntime:
                 elif isinstance(event, Partial):
                     partial = Partial(asked[event.request], [*asked[event.request].prefill, *event.token_ids])
                     yield partial
-                    branches = {self._in_tokens(request): request for request in partial.branches}
+                    branches = {self._token_request(request): request for request in partial.branches}
                     asked |= branches
                     event.branches.extend(branches)
                 else:
@@ -107,7 +107,7 @@ class TemplateRuntime:
     def close(self) -> None:
         self.backend.close()
 
-    def _in_tokens(self, request: Request) -> TokenRequest:
+    def _token_request(self, request: Request) -> TokenRequest:
         forced = len(request.prefill)
         return TokenRequest(
             [*self.prompt_ids(request.messages, request.decoding.thinking), *request.prefill],
@@ -124,7 +124,7 @@ class TemplateRuntime:
             return replace(reply, text=text, generated_tokens=len(prefill) + (reply.generated_tokens or 0))
         ids = [*prefill, *reply.token_ids]
         text = self.backend.decode(ids)
-        # llama.cpp ends on tokens of its own choosing too, which the splitter would not know to cut.
+        # llama.cpp also stops on end tokens that are not in the profile, which the splitter would not remove.
         if not reply.capped and not any(token in text for token in self.profile.stop_tokens):
             text = self.backend.decode(ids[:-1])
         return replace(reply, text=text, generated_tokens=len(ids), token_ids=ids)

@@ -1,4 +1,4 @@
-"""transformers' models, on our engine."""
+"""A transformers model, run by the engine."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -27,12 +27,12 @@ class TransformersBackend(CheckpointBackend):
         super().__init__(arguments)
         self._wanted_device = runtime.device or files.device
         self._device = pick_device(self._wanted_device)
-        self._dtype = pick_dtype(runtime.dtype, self._device, _rough_parameters(files.text_config))
+        self._dtype = pick_dtype(runtime.dtype, self._device, _estimate_parameters(files.text_config))
         cache_bytes = int(runtime.cache_gb * 2**30) if runtime.cache_gb else None
         plain, kernels = runtime.plain or bool(files.why_plain), not runtime.no_kernels
         self._options = EngineOptions(runtime.batch_size, cache_bytes, plain, arguments.drafts, kernels=kernels)
         quantization = (files.config.get("quantization_config") or {}).get("quant_method")
-        self.info = files.model_info("transformers", self._dtype, quantization, (), {"dtype": self._dtype})
+        self.info = files.model_info("transformers", self._dtype, quantization, {"dtype": self._dtype})
 
     @property
     def engine(self) -> Engine:
@@ -98,7 +98,7 @@ class TransformersBackend(CheckpointBackend):
         return Numerals(digits, lambda number: [token for token in self.encode(number) if token in digits])
 
 
-def _rough_parameters(config: Json) -> float:
+def _estimate_parameters(config: Json) -> float:
     width = config.get("hidden_size") or config.get("n_embd") or 0
     depth = config.get("num_hidden_layers") or config.get("n_layer") or len(config.get("layers_block_type") or ())
     return float(12 * depth * width**2 + config.get("vocab_size", 0) * width)

@@ -1,4 +1,4 @@
-"""Decoding with no batch, as a phone does. A runtime may take several sequences in parallel, to use the cores."""
+"""A decoding loop for runtimes that cannot batch. Several sequences may run in parallel, to use all the cores."""
 
 import os
 from abc import abstractmethod
@@ -11,10 +11,14 @@ import psutil
 from devicemark.core.events import Events, Failed, Finished, Generated
 from devicemark.core.request import TokenRequest
 from devicemark.runtimes.local import LocalBackend
-from devicemark.support.errors import DevicemarkError, RunStopped
+from devicemark.support.errors import DevicemarkError, RunStopped, not_finite
 from devicemark.support.machine import allowed_cores
 
-_MOST_FAILURES_IN_A_ROW = 3
+_MAX_FAILURES_IN_A_ROW = 3
+_KEEPS_FAILING = (
+    f"The runtime failed {_MAX_FAILURES_IN_A_ROW} times in a row. Every reply so far is kept, and nothing was "
+    "scored as wrong. Fix the cause, or pass --batch-size 1 if memory is short, and run it again."
+)
 Tokens = Generator[int, None, None]
 
 
@@ -27,43 +31,36 @@ class UnbatchedBackend(LocalBackend):
     sequences_at_once = 1
 
     @abstractmethod
-    def greedy_tokens(self, prompt: list[int], cap: int) -> Tokens:
-        """It does not stop at an end token. Each step runs on a worker thread."""
+    def greedy_tokens(self, request: TokenRequest, slot: int) -> Tokens:
+        """It does not stop at an end token. Each step runs on a thread. Parallel sequences have different slots."""
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         self.load()
-        waiting, failures = deque(requests), 0
-        steps: dict[Future[int], tuple[TokenRequest, Tokens, list[int]]] = {}
+        waiting, failures, free_slots = deque(requests), 0, list(reversed(range(self.sequences_at_once)))
+        steps: dict[Future[int], tuple[TokenRequest, int, Tokens, list[int]]] = {}
         with ThreadPoolExecutor(self.sequences_at_once) as pool:
             while waiting or steps:
-                while waiting and len(steps) < self.sequences_at_once:
-                    request = waiting.popleft()
-                    tokens = self.greedy_tokens(request.prompt, request.max_tokens)
-                    steps[pool.submit(next, tokens)] = request, tokens, []
+                while waiting and free_slots:
+                    request, slot = waiting.popleft(), free_slots.pop()
+                    tokens = self.greedy_tokens(request, slot)
+                    steps[pool.submit(next, tokens)] = request, slot, tokens, []
                 for step in wait(steps, return_when=FIRST_COMPLETED).done:
-                    request, tokens, ids = steps.pop(step)
+                    request, slot, tokens, ids = steps.pop(step)
                     try:
                         ids.append(step.result())
                     except RuntimeFailed as failure:
                         yield Failed(request, str(failure))
-                        failures += 1
-                        if failures == _MOST_FAILURES_IN_A_ROW:
-                            raise _keeps_failing() from failure
-                        continue
-                    yield Generated(1)
-                    if request.is_finished(ids):
+                        if (failures := failures + 1) == _MAX_FAILURES_IN_A_ROW:
+                            raise RunStopped(_KEEPS_FAILING) from failure
+                    else:
+                        yield Generated(1)
+                        if not request.is_finished(ids):
+                            steps[pool.submit(next, tokens)] = request, slot, tokens, ids
+                            continue
                         failures = 0
                         tokens.close()
                         yield Finished(request, request.reply(ids))
-                    else:
-                        steps[pool.submit(next, tokens)] = request, tokens, ids
-
-
-def _keeps_failing() -> RunStopped:
-    return RunStopped(
-        f"The runtime failed {_MOST_FAILURES_IN_A_ROW} times in a row. Every reply so far is kept, and nothing was "
-        "scored as wrong. Fix the cause, or pass --batch-size 1 if memory is short, and run it again."
-    )
+                    free_slots.append(slot)
 
 
 def thread_count() -> int:
@@ -72,7 +69,4 @@ def thread_count() -> int:
 
 
 def damaged_export() -> DevicemarkError:
-    return DevicemarkError(
-        "The model gave NaN or infinite logits, so nothing was scored from them. "
-        "Export it again from whole weights, in float32 if it is in float16."
-    )
+    return not_finite("Export it again from undamaged weights, in float32 if it is in float16.")

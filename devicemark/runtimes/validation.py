@@ -1,4 +1,4 @@
-"""The checks that every runtime shares: that a request fits, and that a reply is whole before it is journalled."""
+"""The checks that every runtime shares: that a request fits, and that a reply is valid before it is journalled."""
 
 import json
 from dataclasses import replace
@@ -51,29 +51,29 @@ def validate_reply(request: Request, reply: Reply, served_as: str | None) -> Rep
         raise ModelChanged(f"from {served_as!r} to {reply.served_model!r}")
     cap = request.max_tokens
     if exceeds_cap(reply, cap):
-        raise InvalidReply(f"it has {fewest_tokens(reply):,} tokens or more, so the server ignored the cap of {cap}")
+        raise InvalidReply(f"it has {min_tokens(reply):,} tokens or more, so the server ignored the cap of {cap}")
     _check_size(request, reply)
     capped = _is_capped(reply, cap)
     _check_text(reply, capped)
     return replace(reply, capped=capped, ended_by_runtime=(reply.ended_by_runtime and not capped) or None)
 
 
-def fewest_tokens(reply: Reply) -> int:
-    """With no count: every word takes a token at least."""
+def min_tokens(reply: Reply) -> int:
+    """The count or, if there is none, a lower bound of one token for each word."""
     if reply.generated_tokens is not None:
         return reply.generated_tokens
     return len(f"{reply.thinking or ''} {reply.content}".split())
 
 
 def exceeds_cap(reply: Reply, cap: int) -> bool:
-    return fewest_tokens(reply) > cap + CAP_SLACK
+    return min_tokens(reply) > cap + CAP_SLACK
 
 
 def _is_capped(reply: Reply, cap: int) -> bool:
     if not reply.capped:
         # Some servers say "stop" whatever happened. Only ids can show that the cap's last token was the model's end.
-        return reply.token_ids is None and fewest_tokens(reply) >= cap
-    if fewest_tokens(reply) >= cap - CAP_SLACK:
+        return reply.token_ids is None and min_tokens(reply) >= cap
+    if min_tokens(reply) >= cap - CAP_SLACK:
         return True
     tokens = reply.generated_tokens
     where = "with no count to show that it reached" if tokens is None else f"at {tokens} tokens, short of"
@@ -85,7 +85,7 @@ def _is_capped(reply: Reply, cap: int) -> bool:
 
 def _check_size(request: Request, reply: Reply) -> None:
     text = (reply.thinking or "") + reply.content
-    # A line holds the text, and again whatever a box in it holds.
+    # A line holds the text, and may hold it again as the extracted answer.
     size = 2 * len(json.dumps(text)) + len(json.dumps([request.messages[-1].content, reply.token_ids])) + _LINE_OVERHEAD
     if size > MAX_ROW_CHARS:
         raise InvalidReply(f"it has {len(text):,} characters, which is more than a folder's row can hold")

@@ -35,8 +35,5 @@ def counted(number: int, one: str, many: str = "") -> str:
     return f"{number} {one if number == 1 else many or one + 's'}"
 
 
-def not_finite() -> DevicemarkError:
-    return DevicemarkError(
-        "The model gave NaN or infinite logits, so nothing was scored from them. "
-        "Use --dtype float32; if it is already that, the weights are damaged."
-    )
+def not_finite(remedy: str = "Use --dtype float32; if it is already that, the weights are damaged.") -> DevicemarkError:
+    return DevicemarkError(f"The model gave NaN or infinite logits, so nothing was scored from them. {remedy}")

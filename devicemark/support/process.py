@@ -62,7 +62,11 @@ class Process(subprocess.Popen[bytes]):
                 except RuntimeError as error:
                     raise OSError("no memory for a thread") from error
                 self.stdout = None
+            self.wait_until_ready()
             self._cleanup = stack.pop_all()
+
+    def wait_until_ready(self) -> None:
+        """The last step of starting. If a subclass raises here, the process is killed."""
 
     def send(self, message: object) -> None:
         """If the process has ended, the next `receive` says so."""

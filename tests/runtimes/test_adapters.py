@@ -217,7 +217,7 @@ def test_a_base_on_the_hub_is_pinned_and_a_suite_gets_pefts_figures(asked, tmp_p
         ({"base_model_name_or_path": "/gone/base"}, "base_model_name_or_path"),
         ({"base_model_name_or_path": None}, "does not name its base"),
         ({"task_type": "SEQ_CLS"}, "writes no text"),
-        ({"peft_type": None}, "not PEFT's"),
+        ({"peft_type": None}, "not a PEFT adapter"),
         ({"peft_type": "LATER"}, "upgrade peft"),
         ({"r": 2}, "does not fit"),
         ({"target_modules": ["q_proj"]}, "does not fit"),

@@ -68,4 +68,4 @@ def test_a_side_file_under_a_models_name_is_refused_by_its_header(architecture, 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
-    assert "no whole model" in refusal("inspect", "--model", tmp_path / "m-Q4_0.gguf")
+    assert "not a model" in refusal("inspect", "--model", tmp_path / "m-Q4_0.gguf")

@@ -32,7 +32,7 @@ def test_a_tokens_bytes_are_what_llama_cpp_allocates(llama_server, thinker_ggufs
 
 
 def test_a_hybrid_counts_only_its_attention_and_takes_no_drafts():
-    assert shape_of(QWEN3) == Shape(114_688, is_plain=True)
+    assert shape_of(QWEN3) == Shape(114_688, full_attention=True)
     assert shape_of(QWEN3 | {"full_attention_interval": 4, "ssm.state_size": 128}) == Shape(28_672, False)
     assert shape_of(QWEN3 | {"attention.head_count_kv": [0, 0, 8], "shortconv.l_cache": 3}) == Shape(4096, False)
 

@@ -10,8 +10,6 @@ from devicemark.batteries.sources import data_folder
 from devicemark.core.events import all_replies
 from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.http.pool import Pool
-from devicemark.runtimes.llama_cpp.client import LlamaClient, Props
 from devicemark.runtimes.llama_cpp.process import LlamaProcess
 from devicemark.runtimes.llama_cpp.program import Program
 from devicemark.runtimes.model_files import ModelFiles
@@ -46,10 +44,10 @@ def devicemark(workload: Json, _: str) -> Json:
 def llama_server(workload: Json, setting: str) -> Json:
     """`setting` is the GGUF, the number of slots, and any flags."""
     gguf, slots, *flags = shlex.split(setting)
-    server = LlamaProcess(Program(None, cpu_only=False), Path(gguf), int(slots), workload["max_tokens"] + 1024, flags)
-    client = LlamaClient(Pool(server.endpoint, Reporter(), server.slots), Props())
+    context = workload["max_tokens"] + 1024
+    server = LlamaProcess(Program(None, cpu_only=False), Path(gguf), int(slots), context, flags, Reporter())
     try:
-        return _timed(workload, lambda requests: client.generate(requests, polls=False))
+        return _timed(workload, lambda requests: server.client.generate(requests, polls=False))
     finally:
         server.close()
 

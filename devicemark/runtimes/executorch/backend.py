@@ -1,24 +1,26 @@
-"""ExecuTorch, by a decoding loop of our own: its TextLLMRunner takes text, and miscounts."""
+"""ExecuTorch, with our own decoding loop, because its TextLLMRunner takes only text and miscounts tokens."""
 
+import itertools
 from dataclasses import replace
 from pathlib import Path
 
 from devicemark.chat.template import Vocabulary
+from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import SingleFile
 from devicemark.runtimes.executorch.process import WorkerProcess, find_python
 from devicemark.runtimes.executorch.program import read_program
 from devicemark.runtimes.local import BackendArguments
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.runtimes.unbatched import RuntimeFailed, Tokens, UnbatchedBackend, thread_count
+from devicemark.runtimes.unbatched import Tokens, UnbatchedBackend, thread_count
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.machine import available_memory
 
-# Makers pad the output layer, and some tokenizers add a few tokens that it lacks.
+# Output layers are often padded, and some tokenizers have a few extra tokens.
 _VOCABULARY_SLACK = 0.05
 _PYTHON_BYTES = 2**29
 # Each sequence reads all the weights for each token, so memory bandwidth soon limits the speed.
-_MOST_AT_ONCE = 4
+_MAX_WORKERS = 4
 
 
 def _tokenizer_files(arguments: BackendArguments) -> ModelFiles:
@@ -46,9 +48,8 @@ class ExecuTorchBackend(UnbatchedBackend):
         self._program = program = read_program(artifact.path)
         # Each sequence has a process, which holds the file's weights and a repacked copy.
         fitting = available_memory() // (2 * self.bytes_on_disk() + program.working_bytes + _PYTHON_BYTES)
-        self.sequences_at_once = arguments.runtime.batch_size or max(1, min(thread_count(), _MOST_AT_ONCE, fitting))
-        self._workers: list[WorkerProcess] = []
-        self._idle: list[WorkerProcess] = []
+        self.sequences_at_once = arguments.runtime.batch_size or max(1, min(thread_count(), _MAX_WORKERS, fitting))
+        self._workers: dict[int, WorkerProcess] = {}
         tokens = files.tokenizer.get_vocab()
         if abs(len(tokens) - program.vocabulary_size) > _VOCABULARY_SLACK * program.vocabulary_size:
             raise DevicemarkError(
@@ -66,52 +67,33 @@ class ExecuTorchBackend(UnbatchedBackend):
 
     def load_model(self) -> WorkerProcess:
         self.reporter.say(f"Loading {self._path.name} with ExecuTorch.")
-        self._idle.append(self._start_worker())
-        return self._idle[0]
+        return self._worker(0)
 
-    def greedy_tokens(self, prompt: list[int], cap: int) -> Tokens:
-        worker, chunk = self._take_worker(), self._program.chunk
-
-        def feed(ids: list[int], start: int) -> int:
+    def greedy_tokens(self, request: TokenRequest, slot: int) -> Tokens:
+        worker, prompt, chunk = self._worker(slot), request.prompt, self._program.chunk
+        for start in range(0, len(prompt), chunk):
+            ids = prompt[start : start + chunk]
             count = len(ids) if self._program.all_positions else 1
-            return worker.next_token(ids, list(range(start, start + count)))
-
-        try:
-            for start in range(0, len(prompt), chunk):
-                token = feed(prompt[start : start + chunk], start)
+            token = worker.next_token(ids, list(range(start, start + count)))
+        for position in itertools.count(len(prompt)):
             yield token
-            for position in range(len(prompt), len(prompt) + cap - 1):
-                token = feed([token], position)
-                yield token
-        except RuntimeFailed:
-            # The next prompt gets a new process.
-            self._workers.remove(worker)
-            worker.stop()
-            raise
-        finally:
-            if worker in self._workers:
-                self._idle.append(worker)
+            token = worker.next_token([token], [position])
 
     def describe(self) -> Json:
         settings = {"threads": thread_count(), "sequences_at_once": self.sequences_at_once, "context": self.context}
         return {**self.model.settings, "device": "cpu", **settings}
 
     def memory_in_use(self) -> int:
-        return sum(worker.memory_in_use() for worker in self._workers)
+        return sum(worker.memory_in_use() for worker in self._workers.values())
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.stop()
-        self._workers, self._idle = [], []
+        while self._workers:
+            self._workers.popitem()[1].stop()
         super().close()
 
-    def _take_worker(self) -> WorkerProcess:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return self._start_worker()
-
-    def _start_worker(self) -> WorkerProcess:
-        worker = WorkerProcess(self._python, self._path, max(1, thread_count() // self.sequences_at_once))
-        self._workers.append(worker)
-        return worker
+    def _worker(self, slot: int) -> WorkerProcess:
+        """A worker that has failed is replaced."""
+        if slot not in self._workers or self._workers[slot].returncode is not None:
+            threads = max(1, thread_count() // self.sequences_at_once)
+            self._workers[slot] = WorkerProcess(self._python, self._path, threads)
+        return self._workers[slot]

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 from devicemark.runtimes.unbatched import RuntimeFailed, damaged_export
-from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.process import Process
 
@@ -39,46 +38,42 @@ def find_python(given: str | None) -> str:
 
 class WorkerProcess(Process):
     def __init__(self, python: str, pte: Path, threads: int) -> None:
+        self._python, self._pte = python, pte
         # -E keeps our PYTHONPATH out of its environment.
         command = [python, "-E", str(Path(__file__).with_name("worker.py")), str(pte), str(threads)]
         super().__init__(command, json_lines=True)
+
+    def wait_until_ready(self) -> None:
         try:
-            self.settings = self._await_ready(python, pte)
-        except BaseException:
-            self.stop()
-            raise
+            self.settings = answer = self.receive()
+        except EOFError:
+            raise RunStopped(
+                f"While loading {self._pte.name}, ExecuTorch's process {self.describe_exit()}. No reply is lost. Free "
+                "some memory if it is short, or else use the version of ExecuTorch that exported the file, then give "
+                "the same command again."
+            ) from None
+        if answer.get("on_import"):
+            raise DevicemarkError(f"ExecuTorch does not start in {self._python}: {answer['error']}. {_INSTALL}")
+        if "error" in answer:
+            raise DevicemarkError(
+                f"ExecuTorch cannot run {self._pte.name}: {self._cause(answer['error'])}. "
+                "Export it for XNNPACK, with its weights in the one file and with this version of ExecuTorch."
+            )
 
     def next_token(self, ids: list[int], positions: list[int]) -> int:
+        """If it raises `RuntimeFailed`, the process has been stopped."""
         self.send({"ids": ids, "positions": positions})
-        answer = self._answer()
-        if "error" in answer:
-            raise RuntimeFailed(f"ExecuTorch failed: {self._cause(answer)}")
+        try:
+            answer = self.receive()
+            failure = f"ExecuTorch failed: {self._cause(answer['error'])}" if "error" in answer else None
+        except EOFError:
+            failure = f"ExecuTorch's process {self.describe_exit()}"
+        if failure:
+            self.stop()
+            raise RuntimeFailed(failure)
         if answer["token"] is None:
             raise damaged_export()
         return int(answer["token"])
 
-    def _await_ready(self, python: str, pte: Path) -> Json:
-        try:
-            answer = self._answer()
-        except RuntimeFailed as failure:
-            raise RunStopped(
-                f"While loading {pte.name}, {failure}. No reply is lost. Free some memory if it is short, or else "
-                "use the version of ExecuTorch that exported the file, then give the same command again."
-            ) from failure
-        if answer.get("on_import"):
-            raise DevicemarkError(f"ExecuTorch does not start in {python}: {answer['error']}. {_INSTALL}")
-        if "error" in answer:
-            raise DevicemarkError(
-                f"ExecuTorch cannot run {pte.name}: {self._cause(answer)}. "
-                "Export it for XNNPACK, with its weights in the one file and with this version of ExecuTorch."
-            )
-        return answer
-
-    def _answer(self) -> Json:
-        try:
-            return self.receive()
-        except EOFError:
-            raise RuntimeFailed(f"ExecuTorch's process {self.describe_exit()}") from None
-
-    def _cause(self, answer: Json) -> str:
-        return "; ".join([*_LOGGED.findall(self.log())[:1], answer["error"]])[:400]
+    def _cause(self, error: str) -> str:
+        return "; ".join([*_LOGGED.findall(self.log())[:1], error])[:400]

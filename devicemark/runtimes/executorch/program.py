@@ -1,4 +1,4 @@
-"""A .pte's metadata, read with no runtime. The numbers are from ExecuTorch's program.fbs and XNNPACK's."""
+"""A .pte's metadata, read without ExecuTorch. The field numbers are from its program.fbs and XNNPACK's schema."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +31,7 @@ class Program:
     vocabulary_size: int
     dtype: str
     quantization: str | None
-    # What it needs beside its weights, which is mostly the KV cache.
+    # The memory that it needs besides its weights, mostly for the KV cache.
     working_bytes: int
 
 
@@ -63,7 +63,7 @@ def _read(root: Table, path: Path) -> Program:
             kinds |= _xnnpack_types(root, delegate.table(_CONTENT), segments)
     dtype = _FLOATS.get(outputs[0].number(_TYPE, "b"))
     if dtype is None:
-        raise DevicemarkError(f"{path} gives whole numbers, and not logits. Export it again, with no sampler in it.")
+        raise DevicemarkError(f"{path} returns token ids instead of logits. Export it again, with no sampler in it.")
     quantization, working_bytes = "+".join(sorted(kinds)) or None, sum(forward.numbers(_BUFFERS, "q"))
     return Program(context, tokens[1], positions[0] > 1, logits[-1], dtype, quantization, working_bytes)
 
@@ -88,7 +88,7 @@ def _constant(plan: Table | None) -> int | None:
 
 
 def _quantized_types(plan: Table) -> set[str]:
-    """Of the weights that no delegate took."""
+    """The types of the quantized weights outside any delegate."""
     operators = {operator.text(_NAME).rpartition("::")[2] for operator in plan.tables(_OPERATORS)}
     kinds = {kind for name, kind in _EMBEDDINGS.items() if name in operators}
     tensors = (value.table(_CONTENT) for value in plan.tables(_VALUES) if value.number(_KIND, "B") == _TENSOR)

@@ -1,26 +1,25 @@
-"""What the chat APIs have in common: the request, and every form in which a thought comes back."""
+"""What the chat APIs have in common: the request, and the fields in which a thought is returned."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from abc import abstractmethod
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
 
 from devicemark.chat.families import PROBE_QUESTION, Switch
 from devicemark.core.reply import Reply
+from devicemark.runtimes.http.client import Client
 from devicemark.runtimes.http.pool import OnTokens
 from devicemark.support.data import Json, whole_characters
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
-# A template ignores an argument that it does not know, so with no template at hand both usual ones are sent.
-_USUAL_NAMES = ("enable_thinking", "thinking")
-USUAL_SWITCH = Switch("enable_thinking", dict.fromkeys(_USUAL_NAMES, True), dict.fromkeys(_USUAL_NAMES, False))
+# A template ignores unknown arguments, so when we cannot read it, both common names of the switch are sent.
+_SWITCH_NAMES = ("enable_thinking", "thinking")
+DEFAULT_SWITCH = Switch("enable_thinking", dict.fromkeys(_SWITCH_NAMES, True), dict.fromkeys(_SWITCH_NAMES, False))
 
 
 @dataclass(frozen=True)
-class ChatCall:
-    """One request to a chat API."""
-
+class ChatRequest:
     messages: list[Json]
     max_tokens: int
     thinking: bool
@@ -28,27 +27,23 @@ class ChatCall:
     template_arguments: Json
 
 
-PING = ChatCall([{"role": "user", "content": PROBE_QUESTION}], 1, False, USUAL_SWITCH.off)
+PING = ChatRequest([{"role": "user", "content": PROBE_QUESTION}], 1, False, DEFAULT_SWITCH.off)
 
 
-class ChatApi(ABC):
+class ChatApi(Client):
     @abstractmethod
-    def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
-        """One try."""
-
-    @abstractmethod
-    def describe(self) -> Json: ...
+    def complete(self, call: ChatRequest, on_tokens: OnTokens) -> Reply:
+        """One attempt, with no retry."""
 
     def ping(self) -> Reply:
-        """Asks for one token."""
         return self.complete(PING, lambda count: None)
 
-    def reserve_context(self, tokens: int) -> None:  # noqa: B027
+    def reserve_context(self, tokens: int) -> None:
         """Most servers fix their context when they start."""
 
 
 class Message(BaseModel, extra="allow"):
-    """A whole message, or the next piece of one."""
+    """A whole message, or a streamed delta."""
 
     content: str | list[Json] | None = None
 
@@ -63,7 +58,7 @@ class Message(BaseModel, extra="allow"):
 
 
 class Transcript:
-    """A message as its pieces arrive. Each counts as a token until the server gives its own count."""
+    """Collects a message's deltas. Each counts as one token until the server gives its own count."""
 
     def __init__(self, on_tokens: OnTokens) -> None:
         self._on_tokens = on_tokens
@@ -74,13 +69,11 @@ class Transcript:
             self.pieces.append(parts)
         self._on_tokens(int(any(parts)))
 
-    def reply(self, tokens: int | None) -> Reply:
-        """`tokens` is the server's count."""
-        self._on_tokens(max((tokens or 0) - len(self.pieces), 0))
+    def reply(self, end: Reply) -> Reply:
+        """Adds the text to `end`, which holds the server's counts and finish reason."""
+        self._on_tokens(max((end.generated_tokens or 0) - len(self.pieces), 0))
         thought, text = (whole_characters("".join(piece[part] for piece in self.pieces)) for part in (0, 1))
-        if thought:
-            return Reply(answer=text, thinking=thought, generated_tokens=tokens)
-        return Reply(text, generated_tokens=tokens)
+        return replace(end, answer=text, thinking=thought) if thought else replace(end, text=text, thinking_tokens=None)
 
 
 def _text(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""Asking a server which kind it is and which model it holds."""
+"""Asking a server which kind it is and which model it serves."""
 
 from dataclasses import dataclass
 from urllib.parse import urlencode
@@ -16,7 +16,7 @@ class _Weights(BaseModel):
 
 
 class ModelEntry(BaseModel):
-    """A model in a list of OpenAI's form, with the fields that each server adds."""
+    """An entry of OpenAI's `/models`, with the fields that each server adds."""
 
     id: str = ""
     owned_by: str | None = None
@@ -39,20 +39,18 @@ class _Tag(BaseModel):
 
 
 class _Tags(BaseModel):
-    models: list[_Tag] | None = None
+    models: list[_Tag] | None
 
 
 @dataclass(frozen=True)
 class ServerInfo:
-    # llama-server's `/props`. These two differ only on a router, where the second is the model's.
-    root_props: Props
+    # llama-server's `/props` for this model. It is empty for other servers.
     props: Props
+    is_router: bool
+    # The `model_path` of the top-level `/props`, which is not the model's on a router.
+    root_path: str
     entry: ModelEntry
     is_ollama: bool
-
-    @property
-    def is_llama(self) -> bool:
-        return self.props.default_generation_settings is not None
 
     @property
     def source(self) -> str | None:
@@ -60,39 +58,30 @@ class ServerInfo:
 
     @property
     def weights(self) -> dict[str, int | None] | None:
-        return self.entry.meta.model_dump() if self.entry.meta and self.root_props.role != "router" else None
-
-    @property
-    def summary(self) -> tuple[object, ...]:
-        """All that a run uses."""
-        return self.props, self.source, self.weights, self.entry.max_model_len, self.is_ollama
+        return self.entry.meta.model_dump() if self.entry.meta and not self.is_router else None
 
 
 def read_server_info(pool: Pool, model: str) -> ServerInfo:
     endpoint = pool.endpoint
-    root_props = props = endpoint.look_up("/props", Props.model_validate) or Props()
-    if root_props.role == "router":
+    root = props = endpoint.get("/props", Props.model_validate) or Props()
+    if is_router := root.role == "router":
         # This loads the model, which may take minutes.
-        page = f"/props?{urlencode({'model': model})}"
-        props = pool.require(lambda _: endpoint.exchange(page, None, lambda events: Props.model_validate(next(events))))
-    entry = model_entry(endpoint, model)
-    return ServerInfo(
-        root_props, props, entry, props.default_generation_settings is None and _is_ollama(endpoint, entry)
-    )
+        path = f"/props?{urlencode({'model': model})}"
+        props = pool.require(lambda _: endpoint.request(path, None, Props.model_validate))
+    entry = model_entry(endpoint, model, f"{endpoint.api}/models")
+    return ServerInfo(props, is_router, root.model_path, entry, not props.is_llama and _is_ollama(endpoint, entry))
 
 
-def model_entry(endpoint: Endpoint, model: str, page: str | None = None) -> ModelEntry:
-    """A server that holds one model answers to any name."""
-    listing = endpoint.look_up(page or f"{endpoint.api}/models", _Listing.model_validate)
+def model_entry(endpoint: Endpoint, model: str, path: str) -> ModelEntry:
+    """A server with only one model accepts any name for it."""
+    listing = endpoint.get(path, _Listing.model_validate)
     entries = (listing.data if listing else None) or []
     return next((entry for entry in entries if entry.id == model), entries[0] if len(entries) == 1 else ModelEntry())
 
 
 def _is_ollama(endpoint: Endpoint, entry: ModelEntry) -> bool:
-    """SGLang copies Ollama's pages, but there it ignores the thinking switch and never says that it hit the cap."""
+    """SGLang also serves Ollama's API, but there it ignores the thinking switch and never reports hitting the cap."""
     if entry.owned_by in ("sglang", "vllm", "llamacpp"):
         return False
-    tags = endpoint.look_up("/api/tags", _Tags.model_validate)
-    if tags is None or "models" not in tags.model_fields_set:
-        return False
-    return not any(tag.format == "sglang" for tag in tags.models or ())
+    tags = endpoint.get("/api/tags", _Tags.model_validate)
+    return tags is not None and not any(tag.format == "sglang" for tag in tags.models or ())

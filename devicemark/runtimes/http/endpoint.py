@@ -1,4 +1,4 @@
-"""HTTP with a server: its answers as JSON, whole or streamed, and its failures sorted by kind."""
+"""An HTTP client for one server. It parses JSON responses and streams, and classifies failures."""
 
 import contextlib
 import itertools
@@ -20,14 +20,14 @@ from devicemark.support.errors import DevicemarkError, RunStopped, first_line
 from devicemark.support.retry import retry
 
 T = TypeVar("T")
-# No other variable is read: a key that was set for another program is not meant for whatever host --server names.
+# No other variable is read, so that another program's key is never sent to the host that --server names.
 KEY_VARIABLE = "DEVICEMARK_API_KEY"
 _RETRY_VARIABLE = "DEVICEMARK_RETRY_SECONDS"
-# A closed port is more often a wrong address than a late server, so it gets less than the whole retry time.
+# A closed port is more often a wrong address than a slow start, so it gets less than the whole retry time.
 _START_SECONDS = 10
-_PAGE_TIMEOUT, _POST_TIMEOUT, _LONGEST_RETRY_AFTER = 10, 120, 600.0
-# A stream spends some hundreds of bytes on each token.
-_MOST_BYTES = 128 * 2**20
+_GET_TIMEOUT, _POST_TIMEOUT, _MAX_RETRY_AFTER = 10, 120, 600.0
+# A stream takes a few hundred bytes for each token.
+_MAX_BYTES = 128 * 2**20
 _REDIRECT_REMEDY = "Redirects are not followed. If you trust that address, give it to --server."
 
 
@@ -53,7 +53,7 @@ class Endpoint:
         self.interruptions = 0
         self._key = (key or os.environ.get(KEY_VARIABLE, "")).strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise DevicemarkError(f"The API key holds characters that no key has. Set {KEY_VARIABLE} again.")
+            raise DevicemarkError(f"The API key has characters that are not printable ASCII. Set {KEY_VARIABLE} again.")
         self._client = httpx.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             follow_redirects=False,
@@ -66,59 +66,70 @@ class Endpoint:
         self._client.close()
 
     def wait_until_up(self, say: Callable[[str], None]) -> None:
-        """A forwarded port takes connections before its server has started, and a server answers 503 as it loads."""
-        page, tries = f"{self.api}/models", itertools.count()
-        deadline = time.monotonic() + min(self._retry_seconds, _START_SECONDS)
+        """A forwarded port accepts connections before its server starts, and a loading server answers 503."""
+        deadline, tries = time.monotonic() + min(self._retry_seconds, _START_SECONDS), itertools.count()
 
-        def attempt() -> None:
+        def on_failure(failure: Transient) -> None:
+            if isinstance(failure, Unreachable) and time.monotonic() >= deadline:
+                raise DevicemarkError(
+                    f"No server answers at {self.address} ({failure.why}). Start it, or correct --server."
+                ) from failure
+            if next(tries) == 0:
+                say(f"Waiting for the server at {self.address} ({failure.why}).")
+
+        self.get(f"{self.api}/models", lambda listing: None, on_failure)
+
+    def get(
+        self, path: str, parse: Callable[[Any], T], on_failure: Callable[[Transient], None] = lambda _: None
+    ) -> T | None:
+        """With retries. None means that the server has no such path, never that a request failed."""
+
+        def attempt() -> T | None:
             try:
-                self._page(page, lambda listing: None)
+                return self.request(path, None, parse, _GET_TIMEOUT)
+            except (Rejected, Malformed):
+                # Some servers answer 200 to any path: LM Studio with an error, and others with their web page.
+                return None
             except Transient as failure:
-                if isinstance(failure, Unreachable) and time.monotonic() >= deadline:
-                    raise DevicemarkError(
-                        f"No server answers at {self.address} ({failure.why}). Start it, or correct --server."
-                    ) from failure
-                if next(tries) == 0:
-                    say(f"Waiting for the server at {self.address} ({failure.why}).")
+                on_failure(failure)
                 raise
 
-        self._until_answered(page, attempt)
+        try:
+            return self.retry(attempt, pause=1)
+        except Transient as failure:
+            raise RunStopped(
+                f"The server at {self.address} keeps failing on {path} ({failure.why}). Give the same command once it "
+                f"is ready, or raise {_RETRY_VARIABLE} to wait longer."
+            ) from failure
 
-    def look_up(self, path: str, read: Callable[[Any], T]) -> T | None:
-        """A page that only some servers have. None means that the server lacks it, never that a request failed."""
-        return self._until_answered(path, lambda: self._page(path, read))
-
-    def peek(self, path: str, read: Callable[[Any], T]) -> T | None:
-        """One try, for a caller that polls. None may be a failure."""
-        with contextlib.suppress(Transient):
-            return self._page(path, read)
+    def poll(self, path: str, parse: Callable[[Any], T]) -> T | None:
+        """One GET, which returns None on any failure."""
+        with contextlib.suppress(Transient, Rejected):
+            return self.request(path, None, parse, _GET_TIMEOUT)
         return None
 
-    def post(self, path: str, body: Json, read: Callable[[Any], T]) -> T:
-        """For what a server answers at once. A generation goes through a `Pool`."""
-        return self.retry(lambda: self.exchange(path, body, lambda events: read(next(events)), _POST_TIMEOUT))
+    def post(self, path: str, body: Json, parse: Callable[[Any], T]) -> T:
+        """With retries, for a quick request. Generation goes through a `Pool`."""
+        return self.retry(lambda: self.request(path, body, parse, _POST_TIMEOUT))
 
-    def retry(self, attempt: Callable[[], T], gives_up: Callable[[int], bool] = lambda _: False, pause: int = 8) -> T:
-        """Retries each `Transient` failure. `gives_up` gets the number of tries so far. `pause` is the longest."""
+    def retry(self, attempt: Callable[[], T], give_up: Callable[[int], bool] = lambda _: False, pause: int = 8) -> T:
+        """Retries `Transient` failures. `give_up` gets the number of tries so far, and `pause` is the longest."""
 
         def should_retry(error: Exception, tries: int) -> bool:
-            return isinstance(error, Transient) and self._is_alive() and not gives_up(tries)
+            return isinstance(error, Transient) and self._is_alive() and not give_up(tries)
 
         return retry(attempt, self._retry_seconds, should_retry, pause)
+
+    def request(self, path: str, body: Json | None, parse: Callable[[Any], T], timeout: float | None = None) -> T:
+        """One attempt, for a response that is not streamed. With no body it is a GET."""
+        return self.exchange(path, body, lambda events: parse(next(events)), timeout)
 
     def exchange(
         self, path: str, body: Json | None, read: Callable[[Iterator[Any]], T], timeout: float | None = None
     ) -> T:
-        """One try. `read` gets each event of a stream as it comes, or the one whole answer."""
-        try:
-            return self._exchange(path, body, read, timeout)
-        except Transient as failure:
-            self.interruptions += body is not None and not isinstance(failure, Busy)
-            raise
-
-    def _exchange(self, path: str, body: Json | None, read: Callable[[Iterator[Any]], T], timeout: float | None) -> T:
+        """One attempt. `read` gets a stream's events as they arrive, or the whole response as one event."""
         method, content = ("GET", None) if body is None else ("POST", json.dumps(body))
-        headers, limit = {"Content-Type": "application/json"}, httpx.Timeout(timeout, connect=_PAGE_TIMEOUT)
+        headers, limit = {"Content-Type": "application/json"}, httpx.Timeout(timeout, connect=_GET_TIMEOUT)
         try:
             with self._client.stream(method, self.root + path, content=content, headers=headers, timeout=limit) as got:
                 if got.has_redirect_location:
@@ -127,33 +138,24 @@ class Endpoint:
                     text = b"\n".join(_lines(got)).decode(errors="replace")
                     raise self._failure(got.status_code, text, got.headers.get("Retry-After", "0"))
                 return read(self._events(got))
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise Unreachable(first_line(error)) from error
-        except httpx.HTTPError as error:
-            raise Transient(self._quote(first_line(error))) from error
-        except ValidationError as error:
+        except (Transient, httpx.HTTPError, ValueError, TypeError, StopIteration, RecursionError) as error:
+            self.interruptions += body is not None and not isinstance(error, Busy)
+            if isinstance(error, Transient):
+                raise
+            raise self._classify(error) from error
+
+    def _classify(self, error: Exception) -> Transient:
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            return Unreachable(first_line(error))
+        if isinstance(error, httpx.HTTPError):
+            return Transient(self._quote(first_line(error)))
+        if isinstance(error, ValidationError):
             fault = error.errors()[0]
             field = self._quote(".".join(map(str, fault["loc"])))
-            raise Malformed(f"an answer that is not in the API's form, at {field!r}: {fault['msg']}") from error
-        except (ValueError, TypeError, StopIteration, RecursionError) as error:
-            is_cut_short = isinstance(error, json.JSONDecodeError) and error.doc.lstrip().startswith("{")
-            kind = Transient if is_cut_short else Malformed
-            raise kind(f"an answer that is not in the API's form: {first_line(error)}") from error
-
-    def _page(self, path: str, read: Callable[[Any], T]) -> T | None:
-        # Some servers answer 200 to any path: LM Studio with an error, and others with their web page.
-        with contextlib.suppress(Rejected, Malformed):
-            return self.exchange(path, None, lambda events: read(next(events)), _PAGE_TIMEOUT)
-        return None
-
-    def _until_answered(self, path: str, attempt: Callable[[], T]) -> T:
-        try:
-            return self.retry(attempt, pause=1)
-        except Transient as failure:
-            raise RunStopped(
-                f"The server at {self.address} keeps failing on {path} ({failure.why}). Give the same command once it "
-                f"is ready, or raise {_RETRY_VARIABLE} to wait longer."
-            ) from failure
+            return Malformed(f"an answer that is not in the API's form, at {field!r}: {fault['msg']}")
+        is_truncated = isinstance(error, json.JSONDecodeError) and error.doc.lstrip().startswith("{")
+        kind = Transient if is_truncated else Malformed
+        return kind(f"an answer that is not in the API's form: {first_line(error)}")
 
     def _events(self, response: httpx.Response) -> Iterator[Any]:
         kind, texts = response.headers.get("Content-Type", ""), _lines(response)
@@ -165,7 +167,7 @@ class Endpoint:
             if text.strip() not in (b"", b"[DONE]"):
                 event = json.loads(text.decode(errors="replace"))
                 if isinstance(event, dict) and event.get("error"):
-                    # It is too late for a status, so some servers put one in the error.
+                    # The status 200 is already sent, so some servers put the real one in the error.
                     code = event["error"].get("code") if isinstance(event["error"], dict) else None
                     failure = self._failure(code if isinstance(code, int) else 500, json.dumps(event["error"]))
                     raise Malformed(failure.why) if code is None and isinstance(failure, Transient) else failure
@@ -192,12 +194,12 @@ class Endpoint:
 
 
 def _lines(response: httpx.Response) -> Iterator[bytes]:
-    """httpx's own lines also end at characters that a reply may hold, such as U+2028."""
+    """httpx's `iter_lines` also splits at characters that a reply may contain, such as U+2028."""
     pending: list[bytes] = []
     size = 0
     for chunk in response.iter_bytes():
-        if (size := size + len(chunk)) > _MOST_BYTES:
-            raise Rejected(f"an answer of more than {_MOST_BYTES >> 20} MiB", "Check that it heeds the cap.")
+        if (size := size + len(chunk)) > _MAX_BYTES:
+            raise Rejected(f"an answer of more than {_MAX_BYTES >> 20} MiB", "Check that it respects the cap.")
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             yield b"".join([*pending, end])
@@ -214,7 +216,7 @@ def _retry_after(header: str) -> float:
             seconds = (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds()
         except (ValueError, TypeError):
             return 0.0
-    return min(seconds, _LONGEST_RETRY_AFTER) if seconds > 0 else 0.0
+    return min(seconds, _MAX_RETRY_AFTER) if seconds > 0 else 0.0
 
 
 def seconds_in(variable: str, default: float) -> float:

@@ -8,10 +8,9 @@ from typing import Literal
 from pydantic import AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.core.reply import Reply
-from devicemark.runtimes.http.chat_api import ChatApi, ChatCall, Message, Transcript
-from devicemark.runtimes.http.endpoint import Endpoint
+from devicemark.runtimes.http.chat_api import ChatApi, ChatRequest, Message, Transcript
 from devicemark.runtimes.http.errors import Transient
-from devicemark.runtimes.http.pool import OnTokens
+from devicemark.runtimes.http.pool import OnTokens, Pool
 from devicemark.runtimes.llama_cpp.client import BASIC_GREEDY
 from devicemark.support.data import Json, json_hash
 
@@ -34,22 +33,21 @@ class _Chunk(BaseModel):
 
 
 class OllamaApi(ChatApi):
-    def __init__(self, endpoint: Endpoint, model: str) -> None:
-        self._endpoint, self._model, self._num_ctx = endpoint, model, 4096
-        shown = endpoint.post("/api/show", {"model": model}, _ShowResponse.model_validate)
+    def __init__(self, pool: Pool, model: str) -> None:
+        shown = pool.endpoint.post("/api/show", {"model": model}, _ShowResponse.model_validate)
         metadata, level = shown.model_info or {}, shown.quantization
         context = metadata.get(f"{metadata.get('general.architecture')}.context_length")
-        self.context = context if isinstance(context, int) else None
-        # It goes into the folder's name and setup.json.
+        super().__init__(pool, model, context if isinstance(context, int) else None)
+        # It goes into the folder's name, so it must not be a path.
         self.quantization = level if re.fullmatch(r"\w{1,16}", level, re.ASCII) else None
         # Ollama prints a model's parameters in no fixed order.
         self.fingerprint = json_hash([sorted((shown.modelfile or "").splitlines()), metadata])
         self.format_1_fingerprint = json_hash([shown.modelfile, metadata])
-        self._can_think = "thinking" in shown.capabilities
+        self._can_think, self._num_ctx = "thinking" in shown.capabilities, 4096
 
-    def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
+    def complete(self, call: ChatRequest, on_tokens: OnTokens) -> Reply:
         reply = self._ask(call, on_tokens)
-        # Ollama cuts off a loop by just ending its stream. Only a second try tells that from a stream that broke.
+        # Ollama stops a repetition loop by ending the stream. A retry shows whether the connection broke instead.
         if reply.ended_by_runtime and self._ask(call, lambda count: on_tokens(0)) != reply:
             raise Transient("a reply that broke off")
         return reply
@@ -58,11 +56,11 @@ class OllamaApi(ChatApi):
         self._num_ctx = max(self._num_ctx, (tokens // 1024 + 1) * 1024)
 
     def describe(self) -> Json:
-        return {"api": "ollama", "num_ctx": self._num_ctx}
+        return {"api": "ollama", "num_ctx": self._num_ctx} | super().describe()
 
-    def _ask(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
+    def _ask(self, call: ChatRequest, on_tokens: OnTokens) -> Reply:
         body = {
-            "model": self._model,
+            "model": self.model,
             "messages": call.messages,
             "think": call.thinking and self._can_think,
             "stream": True,
@@ -70,7 +68,7 @@ class OllamaApi(ChatApi):
             "truncate": False,
             "options": BASIC_GREEDY | {"num_predict": call.max_tokens, "num_ctx": self._num_ctx},
         }
-        return self._endpoint.exchange("/api/chat", body, lambda events: _read(events, on_tokens))
+        return self.endpoint.exchange("/api/chat", body, lambda events: _read(events, on_tokens))
 
 
 def _read(events: Iterator[Json], on_tokens: OnTokens) -> Reply:
@@ -79,14 +77,14 @@ def _read(events: Iterator[Json], on_tokens: OnTokens) -> Reply:
         for last in map(_Chunk.model_validate, events):
             transcript.add(last.message)
     except Transient as error:
-        # Later releases say that they have cut off a loop.
+        # Later releases report a repetition loop as an error.
         if _LOOP_ERROR not in error.why:
             raise
-    reply = replace(transcript.reply(last.eval_count), served_model=last.model)
+    reply = transcript.reply(Reply(generated_tokens=last.eval_count, served_model=last.model))
     if last.done_reason is not None:
         return replace(reply, capped=last.done_reason == "length", prompt_tokens=last.prompt_eval_count)
     if not transcript.pieces:
         raise Transient("a reply that ended before it began")
-    # No count comes with such a reply, but a stream has a piece for each token.
+    # Such a reply has no count, but the stream has one chunk for each token.
     tokens = len(transcript.pieces) if len(transcript.pieces) > 1 else None
     return replace(reply, generated_tokens=tokens, ended_by_runtime=True)

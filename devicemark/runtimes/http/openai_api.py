@@ -1,35 +1,28 @@
-"""One greedy chat request in OpenAI's form."""
+"""OpenAI's chat completions API, with greedy decoding."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.chat.template import DATE_STRING
 from devicemark.core.reply import Reply
-from devicemark.runtimes.http.chat_api import PING, ChatApi, ChatCall, Message, Transcript
-from devicemark.runtimes.http.endpoint import Endpoint
+from devicemark.runtimes.http.chat_api import PING, ChatApi, ChatRequest, Message, Transcript
+from devicemark.runtimes.http.client import NO_PENALTIES, TokenIds
 from devicemark.runtimes.http.errors import Rejected, Transient
-from devicemark.runtimes.http.pool import OnTokens
+from devicemark.runtimes.http.pool import OnTokens, Pool
 from devicemark.support.data import Json
 
-# Each runtime has its own name for the same setting. A strict server names the ones that it does not take.
-_EXTENSIONS = {
-    "repetition_penalty": 1.0,
-    "repeat_penalty": 1.0,
-    "skip_special_tokens": False,
-    "generation_config": json.dumps({"do_sample": False, "repetition_penalty": 1.0}),
-    "seed": 0,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-}
-_STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
-_ENDS = ("stop", "length", "eos", "eos_token", "stop_sequence")
+SAMPLING = NO_PENALTIES | {"repetition_penalty": 1.0, "skip_special_tokens": False}
+# The same settings under other servers' names. A strict server's error names the fields that it does not accept.
+_ALIASES = {"repeat_penalty": 1.0, "generation_config": json.dumps({"do_sample": False, "repetition_penalty": 1.0})}
+STREAMING: Json = {"stream": True, "stream_options": {"include_usage": True}}
+_FINISH_REASONS = ("stop", "length", "eos", "eos_token", "stop_sequence")
 
 
-class Usage(BaseModel):
+class _Usage(BaseModel):
     completion_tokens: NonNegativeInt | None = None
     prompt_tokens: NonNegativeInt | None = None
     reasoning_tokens: NonNegativeInt | None = Field(
@@ -37,30 +30,31 @@ class Usage(BaseModel):
     )
 
 
-class _Choice(BaseModel):
+class Choice(BaseModel):
     message: Message | None = Field(None, validation_alias=AliasChoices("message", "delta"))
+    token_ids: TokenIds | None = None
     finish_reason: str | None = None
 
 
 class _Chunk(BaseModel):
-    """A whole answer has the same form as a piece of one."""
+    """A streamed chunk, or a whole response."""
 
-    choices: list[_Choice] | None = None
+    choices: list[Choice] | None = None
     model: str | None = None
-    usage: Usage | None = None
+    usage: _Usage | None = None
 
 
 class OpenAiApi(ChatApi):
-    def __init__(self, endpoint: Endpoint, model: str, sampling: Json) -> None:
-        self._endpoint, self._model, self._sampling = endpoint, model, sampling
+    def __init__(self, pool: Pool, model: str, context: int | None, sampling: Json) -> None:
+        super().__init__(pool, model, context)
+        self._sampling, self._streams = SAMPLING | _ALIASES | sampling, True
         self._refused: set[str] = set()
-        self._streams = True
 
     def negotiate(self) -> Reply:
-        """The first request. Only it drops fields: a later error that names one must not change the protocol."""
+        """The first request. Refused fields are dropped only here, so that decoding cannot change during a run."""
         reply = self._drop_refused_fields()
         if reply.generated_tokens is None and self._streams:
-            # Some servers count tokens only in a whole answer, and the count matters more than the progress line.
+            # Some servers count tokens only when not streaming, and the count matters more than the progress line.
             self._streams = False
             try:
                 reply = self._drop_refused_fields()
@@ -68,22 +62,26 @@ class OpenAiApi(ChatApi):
                 self._streams = reply.generated_tokens is None
         return reply
 
-    def complete(self, call: ChatCall, on_tokens: OnTokens) -> Reply:
-        required = {"model": self._model, "messages": call.messages, "temperature": 0, "stream": False}
-        body = required | self._optional(call)
-        path = f"{self._endpoint.api}/chat/completions"
-        return self._endpoint.exchange(path, body, lambda events: _read(events, on_tokens))
+    def complete(self, call: ChatRequest, on_tokens: OnTokens) -> Reply:
+        def read(events: Iterator[Json]) -> Reply:
+            transcript = Transcript(on_tokens)
+            end = read_stream(events, lambda choice: transcript.add(choice.message or Message()))
+            # A server that does not count tokens may report 0.
+            return transcript.reply(replace(end, generated_tokens=end.generated_tokens or None))
+
+        required = {"model": self.model, "messages": call.messages, "temperature": 0, "stream": False}
+        return self.endpoint.exchange(f"{self.endpoint.api}/chat/completions", required | self._optional(call), read)
 
     def describe(self) -> Json:
-        return {"api": "openai", "fields_refused": sorted(self._refused)}
+        return {"api": "openai", "fields_refused": sorted(self._refused)} | super().describe()
 
-    def _optional(self, call: ChatCall) -> Json:
+    def _optional(self, call: ChatRequest) -> Json:
         arguments = {"date_string": DATE_STRING, **call.template_arguments}
-        fields = _EXTENSIONS | self._sampling | {"chat_template_kwargs": arguments}
+        fields = self._sampling | {"chat_template_kwargs": arguments}
         # Some servers read only one of the cap's two names.
         fields |= {"max_tokens": call.max_tokens, "max_completion_tokens": call.max_tokens}
-        if self._streams and self._refused.isdisjoint(_STREAMING):
-            fields |= _STREAMING
+        if self._streams and self._refused.isdisjoint(STREAMING):
+            fields |= STREAMING
         return {name: value for name, value in fields.items() if name not in self._refused}
 
     def _drop_refused_fields(self) -> Reply:
@@ -93,29 +91,27 @@ class OpenAiApi(ChatApi):
             except Rejected as error:
                 named = set(self._optional(PING)).intersection(re.findall(r"\w+", error.why))
                 if "max_completion_tokens" in named and "max_tokens" in named:
-                    # An error that names both means the first, and offers the other in its place.
+                    # An error that names both refuses the first, and suggests the second.
                     named.remove(max("max_tokens", "max_completion_tokens", key=error.why.index))
                 if not named:
                     raise
                 self._refused |= named
 
 
-def _read(events: Iterator[Json], on_tokens: OnTokens) -> Reply:
-    transcript, usage = Transcript(on_tokens), Usage()
-    finish_reason = model = None
+def read_stream(events: Iterator[Json], on_choice: Callable[[Choice], None]) -> Reply:
+    """Passes on each chunk's choice. Returns the finish reason and the counts, as a reply with no text."""
+    usage, finish_reason, model = _Usage(), None, None
     for chunk in map(_Chunk.model_validate, events):
         model, usage = chunk.model or model, chunk.usage or usage
         for choice in (chunk.choices or [])[:1]:
-            transcript.add(choice.message or Message())
+            on_choice(choice)
             finish_reason = choice.finish_reason or finish_reason
-    if finish_reason not in _ENDS:
+    if finish_reason not in _FINISH_REASONS:
         raise Transient(f"a reply that ended with {finish_reason!r:.40}")
-    # A server that does not count may say 0.
-    reply = transcript.reply(usage.completion_tokens or None)
-    return replace(
-        reply,
+    return Reply(
         capped=finish_reason == "length",
-        thinking_tokens=(reply.thinking and usage.reasoning_tokens) or None,
+        generated_tokens=usage.completion_tokens,
+        thinking_tokens=usage.reasoning_tokens or None,
         served_model=model,
         prompt_tokens=usage.prompt_tokens,
     )

@@ -1,4 +1,4 @@
-"""Concurrent requests to a server. This is where a failing request is told from a failing server."""
+"""Concurrent requests to a server. A request that fails is reported, and a server that fails stops the run."""
 
 import queue
 import threading
@@ -30,7 +30,7 @@ class Pool:
     concurrency: int = 1
     # How long the server may send nothing.
     timeout: float = field(default_factory=lambda: seconds_in(_TIMEOUT_VARIABLE, _TIMEOUT_SECONDS))
-    # Shared by its batches: one that starts within another may wait for a slot while the other's replies stream.
+    # Shared by all batches, since a nested batch may wait for a slot while the outer one's replies stream.
     last_activity: float = 0.0
 
     def require(self, attempt: Callable[[OnTokens], T]) -> T:
@@ -52,20 +52,20 @@ class _Failure:
 
 
 class _Cancelled(Exception):
-    """Nobody waits for this reply any longer."""
+    """The batch was closed, or this request timed out."""
 
 
 @dataclass
 class Batch(Generic[R]):
     pool: Pool
     requests: Sequence[R]
-    # One try at one request, on a thread of its own.
+    # One attempt at one request. It runs on a thread of its own.
     attempt: Callable[[R, OnTokens], Reply]
-    # The smallest request, which any healthy server answers. With none, the first failure is raised.
+    # A health check, to tell a bad request from a bad server. Without one, the first failure is raised.
     ping: Callable[[], object] | None = None
     # For replies that are not streamed: the new tokens, or None if the server has made no progress.
     poll: Callable[[], int | None] = lambda: None
-    # How many of these requests fit in the context, should they turn out to share it.
+    # How many of these requests fit in the context, if the server's slots turn out to share one.
     fitting: int = 1
 
     def __post_init__(self) -> None:
@@ -78,7 +78,7 @@ class Batch(Generic[R]):
         self._a_request_failed = self._timed_out = False
 
     def run(self) -> Events[R]:
-        """After a fatal error no more requests are sent, but those that are running still end and are kept."""
+        """After a fatal error no more requests are sent, but the running ones finish and are kept."""
         self.pool.last_activity = self._last_notice = time.monotonic()
         try:
             while self._send_waiting():

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
-from functools import cached_property
 from typing import Any
 
 from devicemark.chat.template import Vocabulary
@@ -20,9 +19,6 @@ from devicemark.support import machine
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, first_line, some
 
-# A cache that can grow is opened with this much room for a prompt, and again if that is short.
-_PROMPT_ROOM = 1280
-
 
 class LiteRtBackend(LocalBackend):
     context: int
@@ -33,7 +29,7 @@ class LiteRtBackend(LocalBackend):
         self._file = file = LiteRtFile(arguments.model)
         self._litert_lm, self._prompts = file.litert_lm, Prompts(file.tokenizer, file.start)
         self._engine: Any = None
-        self._loaded_context, self._threads, self._open = 0, thread_count(), ExitStack()
+        self._loaded_context, self._cache_dir, self._cleanup = 0, "", ExitStack()
         self.vocabulary, self.weight_files = file.vocabulary, [file.path]
         self.encode, self.decode = self._prompts.encode, file.tokenizer.decode
         graph, self.context = file.read_graph_and_context()
@@ -47,13 +43,13 @@ class LiteRtBackend(LocalBackend):
         return self._file.start
 
     def load(self, longest: int = 0) -> None:
-        context = min(self.context, math.ceil(max(longest, self.arguments.cap + _PROMPT_ROOM) / 256) * 256)
+        context = min(self.context, math.ceil(max(longest, self.arguments.first_context) / 256) * 256)
         if self._engine and self._loaded_context >= context:
             return
         self._unload()
         self.reporter.say(f"Loading {self.info.model} with LiteRT-LM.")
         try:
-            # Only a benchmarking engine tells how many tokens it wrote.
+            # The engine reports token counts only in benchmark mode.
             self._engine = self._litert_lm.Engine(
                 str(self._file.path), enable_benchmark=True, **self._settings(context)
             )
@@ -63,8 +59,8 @@ class LiteRtBackend(LocalBackend):
                 [score] = session.run_text_scoring(["."]).scores
         except RuntimeError as error:
             raise DevicemarkError(
-                f"LiteRT-LM cannot run {self.info.model} on the CPU, for the reason above. Give the file that is "
-                "for no particular processor, or run: pip install --upgrade litert-lm-api"
+                f"LiteRT-LM cannot run {self.info.model} on the CPU, for the reason above. Give the generic file, "
+                "not one built for an NPU or a GPU, or run: pip install --upgrade litert-lm-api"
             ) from error
         if math.isnan(score):
             raise damaged_export()
@@ -86,7 +82,7 @@ class LiteRtBackend(LocalBackend):
                 yield Finished(request, reply)
 
     def trial(self, prompt: list[int], decoded: int) -> Trial:
-        """On the runtime's own benchmark, since a session cannot be made to go on past an end token."""
+        """Uses the runtime's own benchmark, since a session cannot decode past an end token."""
         self._unload()
         benchmark = self._litert_lm.Benchmark(
             str(self._file.path),
@@ -101,22 +97,19 @@ class LiteRtBackend(LocalBackend):
         return Trial(info.time_to_first_token_in_second, seconds, memory.bytes)
 
     def describe(self) -> Json:
-        return {"device": "cpu", "threads": self._threads, "context": self.context}
+        return {"device": "cpu", "threads": thread_count(), "context": self.context}
 
     def close(self) -> None:
         self._unload()
-        self._open.close()
-        vars(self).pop("_cache", None)
-
-    @cached_property
-    def _cache(self) -> str:
-        return self._open.enter_context(weight_cache())
+        self._cleanup.close()
+        self._cache_dir = ""
 
     def _settings(self, context: int) -> dict[str, Any]:
+        self._cache_dir = self._cache_dir or self._cleanup.enter_context(weight_cache())
         return {
-            "backend": self._litert_lm.Backend.CPU(thread_count=self._threads),
+            "backend": self._litert_lm.Backend.CPU(thread_count=thread_count()),
             "max_num_tokens": context,
-            "cache_dir": self._cache,
+            "cache_dir": self._cache_dir,
             "enable_speculative_decoding": False,
         }
 
@@ -125,10 +118,10 @@ class LiteRtBackend(LocalBackend):
             self._engine.close()
             self._engine = None
 
-    def _session(self, most_tokens: int) -> Any:
+    def _session(self, max_tokens: int) -> Any:
         greedy = self._litert_lm.SamplerConfig(top_k=1)
         return self._engine.create_session(
-            apply_prompt_template=False, sampler_config=greedy, max_output_tokens=most_tokens
+            apply_prompt_template=False, sampler_config=greedy, max_output_tokens=max_tokens
         )
 
     def _stream(self, request: TokenRequest) -> Generator[Generated, None, Reply]:
@@ -157,7 +150,7 @@ class LiteRtBackend(LocalBackend):
         return Reply("".join(pieces), generated_tokens=count, capped=is_full)
 
     def _within_cap(self, pieces: list[str], cap: int) -> str:
-        """Takes off the token past the cap, if it left any text. A piece is a token, with any held back before it."""
+        """Removes the text of the token past the cap. A piece is one token, plus any that were held back."""
         tokens = [self._file.tokenizer.encode(piece) for piece in pieces]
         if sum(map(len, tokens)) <= cap:
             return "".join(pieces)

@@ -10,11 +10,11 @@ from devicemark.chat.template import Template, Vocabulary
 from devicemark.core.options import ModelOptions
 from devicemark.runtimes.artifact import SingleFile, import_extra, mapped, parsing
 from devicemark.runtimes.litert.graph import Graph, read_graph
-from devicemark.runtimes.litert.tokenizer import HuggingFaceTokenizer, SentencePieceTokenizer, Tokenizer
+from devicemark.runtimes.litert.tokenizer import hugging_face_tokenizer, sentencepiece_tokenizer
 from devicemark.support.errors import DevicemarkError
 
 _TEXT_MODEL = "tf_lite_prefill_decode"
-# Older files hold no template, but the text that stands before and after each role's turn.
+# Older files have no template, only a prefix and a suffix for each role.
 _TEMPLATE_OF_AFFIXES = (
     "{% for message in messages %}"
     "{{ affixes[message.role][0] + message.content + affixes[message.role][1] }}"
@@ -33,10 +33,13 @@ class LiteRtFile(SingleFile):
         with parsing(self.name, ".litertlm"):
             self._sections = self._read_sections()
             self._metadata = LlmMetadata.FromString(bytes(self._section("LlmMetadataProto")))
-            self.tokenizer = self._read_tokenizer()
-        # The runtime takes only the first id of a longer start.
+            if "SP_Tokenizer" in self._sections:
+                self.tokenizer = sentencepiece_tokenizer(bytes(self._section("SP_Tokenizer")))
+            else:
+                self.tokenizer = hugging_face_tokenizer(bytes(self._section("HF_Tokenizer_Zlib")))
+        # The runtime uses only the first id of the start token.
         self.start: int | None = next(iter(self._ids(self._metadata.start_token)), None)
-        # It ends a reply on longer sequences too.
+        # The runtime applies the stop sequences of several tokens itself.
         self.stop_ids = [ids[0] for ids in map(self._ids, self._metadata.stop_tokens) if len(ids) == 1]
 
     @cached_property
@@ -65,7 +68,7 @@ class LiteRtFile(SingleFile):
         return graph, min(lengths)
 
     def _read_sections(self) -> dict[str, memoryview]:
-        """The text model's, by kind. A file may hold models for images and sound too."""
+        """The text model's sections, by kind. A file may also hold vision and audio models."""
         from litert_lm_builder import litertlm_core, litertlm_peek
 
         data = memoryview(mapped(self.path))
@@ -83,14 +86,9 @@ class LiteRtFile(SingleFile):
         if kind not in self._sections:
             raise DevicemarkError(
                 f"{self.name} holds no language model for a CPU: it has no {kind} section for text. "
-                "Give the file that is for no particular processor or browser."
+                "Give the generic file, not one built for an NPU, a GPU or a browser."
             )
         return self._sections[kind]
-
-    def _read_tokenizer(self) -> Tokenizer:
-        if "SP_Tokenizer" in self._sections:
-            return SentencePieceTokenizer(bytes(self._section("SP_Tokenizer")))
-        return HuggingFaceTokenizer(bytes(self._section("HF_Tokenizer_Zlib")))
 
     def _ids(self, token: Any) -> list[int]:
         """The file gives a token by its ids or by its text."""

@@ -1,57 +1,43 @@
-"""The two kinds of tokenizer that a .litertlm may hold. Neither adds a token of its own."""
+"""The two kinds of tokenizer that a .litertlm may hold. Neither adds special tokens."""
 
 import zlib
+from collections.abc import Callable
+from typing import NamedTuple
 
 
-class HuggingFaceTokenizer:
-    def __init__(self, section: bytes) -> None:
-        import tokenizers
-
-        # The first eight bytes hold its size.
-        self._core = tokenizers.Tokenizer.from_buffer(zlib.decompress(section[8:]))
-        self._core.no_padding()
-        self._core.no_truncation()
-
-    def encode(self, text: str) -> list[int]:
-        return list(self._core.encode(text, add_special_tokens=False).ids)
-
-    def decode(self, ids: list[int]) -> str:
-        return str(self._core.decode(ids, skip_special_tokens=False))
-
-    def token_id(self, name: str) -> int | None:
-        return self._core.token_to_id(name)
-
-    def name(self, token: int) -> str:
-        return self.decode([token])
+class Tokenizer(NamedTuple):
+    encode: Callable[[str], list[int]]
+    decode: Callable[[list[int]], str]
+    token_id: Callable[[str], int | None]
+    name: Callable[[int], str]
 
 
-class SentencePieceTokenizer:
-    """It neither reads a control token from text nor writes one, and a BOS is such a token."""
+def hugging_face_tokenizer(section: bytes) -> Tokenizer:
+    import tokenizers
 
-    def __init__(self, section: bytes) -> None:
-        import sentencepiece
-
-        self._core = sentencepiece.SentencePieceProcessor(model_proto=section)
-
-    def encode(self, text: str) -> list[int]:
-        return list(self._core.encode(text))
-
-    def decode(self, ids: list[int]) -> str:
-        return str(self._core.decode(ids))
-
-    def token_id(self, name: str) -> int | None:
-        token = int(self._core.piece_to_id(name))
-        return token if self.name(token) == name else None
-
-    def name(self, token: int) -> str:
-        return str(self._core.id_to_piece(token))
+    # The first eight bytes hold its size.
+    core = tokenizers.Tokenizer.from_buffer(zlib.decompress(section[8:]))
+    core.no_padding()
+    core.no_truncation()
+    return Tokenizer(
+        encode=lambda text: core.encode(text, add_special_tokens=False).ids,
+        decode=lambda ids: core.decode(ids, skip_special_tokens=False),
+        token_id=core.token_to_id,
+        name=lambda token: core.decode([token], skip_special_tokens=False),
+    )
 
 
-Tokenizer = HuggingFaceTokenizer | SentencePieceTokenizer
+def sentencepiece_tokenizer(section: bytes) -> Tokenizer:
+    """It neither encodes nor decodes control tokens, such as the BOS."""
+    import sentencepiece
+
+    core = sentencepiece.SentencePieceProcessor(model_proto=section)
+    ids = {core.id_to_piece(token): token for token in range(core.vocab_size())}
+    return Tokenizer(core.encode, core.decode, ids.get, core.id_to_piece)
 
 
 class Prompts:
-    """From text to ids, and back to the text from which the runtime makes the same ids."""
+    """Encodes prompts, and remembers their text, because the runtime takes only text."""
 
     def __init__(self, tokenizer: Tokenizer, start: int | None) -> None:
         self._tokenizer, self._start = tokenizer, start
@@ -67,7 +53,7 @@ class Prompts:
         return first + ids
 
     def text(self, prompt: list[int]) -> str:
-        """Without the start token, which the runtime puts first whether or not the text has one."""
+        """Without the start token, which the runtime always adds."""
         ids = prompt[1:] if prompt[0] == self._start else prompt
         known = max((key for key in self._texts if tuple(ids[: len(key)]) == key), key=len)
         decode = self._tokenizer.decode

@@ -7,8 +7,7 @@ from devicemark.chat.template import Vocabulary
 from devicemark.core.events import Events
 from devicemark.core.request import TokenRequest
 from devicemark.runtimes.http.endpoint import Endpoint
-from devicemark.runtimes.http.pool import Pool
-from devicemark.runtimes.llama_cpp.client import LlamaClient, Props
+from devicemark.runtimes.llama_cpp.client import Props
 from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
 from devicemark.runtimes.llama_cpp.process import LlamaProcess
 from devicemark.runtimes.llama_cpp.program import Program
@@ -18,8 +17,6 @@ from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.machine import available_memory
 
 _BUILD = re.compile(r"b\d+-[0-9a-f]+")
-# Only the server can count a prompt's tokens, so it starts with this much room for one, and again if that is short.
-_PROMPT_ROOM = 1280
 
 
 class GgufBackend(LocalBackend):
@@ -37,8 +34,8 @@ class GgufBackend(LocalBackend):
         self._free_bytes = free - self.bytes_on_disk()
         self._flags = file.shape.fast_flags(not program.gpus, arguments.drafts, program.usage)
         self._process: LlamaProcess | None = None
-        self.encode = lambda text: self._client().encode(text)
-        self.decode = lambda ids: self._client().decode(ids)
+        self.encode = lambda text: self._server().client.encode(text)
+        self.decode = lambda ids: self._server().client.decode(ids)
         self.info = file.info()
 
     @staticmethod
@@ -46,28 +43,30 @@ class GgufBackend(LocalBackend):
         return GgufFile(arguments.model).vocabulary
 
     def start_token(self) -> int | None:
-        return self._client().start_token()
+        return self._server().client.start_token()
 
     def load(self) -> None:
         self._server()
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
-        self._server(max(request.max_length for request in requests), len(requests))
-        # Only a timing goes without drafts, and polling would disturb it.
-        return self._client().generate(requests, polls=self.arguments.drafts)
+        server = self._server(max(request.max_length for request in requests), len(requests))
+        # Drafts are off only for `speed`, whose timing polling would disturb.
+        return server.client.generate(requests, polls=self.arguments.drafts)
 
     def describe(self) -> Json:
         server = self._server()
-        props = server.endpoint.look_up("/props", Props.model_validate)
+        props = server.endpoint.get("/props", Props.model_validate)
         build = props.build_info if props and _BUILD.fullmatch(props.build_info) else None
         settings = {"slots": server.slots, "context_per_slot": server.context, "flags": self._flags}
-        return {"llama_cpp": build, "device": server.device, **settings}
+        # Older builds use a GPU only when told to, and log that they did not.
+        gpus = [] if "offloaded 0/" in server.log() else [name for name, _ in self._program.gpus]
+        return {"llama_cpp": build, "device": ", ".join(gpus) or "cpu", **settings}
 
     def memory_in_use(self) -> int:
         return self._server().memory_in_use()
 
     def endpoint(self, longest: int) -> Endpoint:
-        """Of a server with room for this many tokens."""
+        """The endpoint of a server whose context holds `longest` tokens."""
         return self._server(longest).endpoint
 
     def close(self) -> None:
@@ -75,18 +74,15 @@ class GgufBackend(LocalBackend):
             self._process.close()
             self._process = None
 
-    def _client(self) -> LlamaClient:
-        server = self._server()
-        return LlamaClient(Pool(server.endpoint, self.reporter, server.slots), Props())
-
     def _server(self, longest: int = 0, prompts: int = 1) -> LlamaProcess:
-        """It starts with one slot, to count tokens, and again when a job can fill more."""
-        needed = max(longest, min(self.arguments.cap + _PROMPT_ROOM, self.context or 2**31))
+        """It first starts with one slot, to tokenize, and is restarted when a job needs more slots or context."""
+        needed = max(longest, min(self.arguments.first_context, self.context or 2**31))
         context = (needed // 256 + 1) * 256
         fitting = self._file.shape.slots(context, self._free_bytes, on_cpu=not self._program.gpus)
         slots = min(self.arguments.runtime.batch_size or fitting, prompts)
         if self._process is None or self._process.context <= longest or self._process.slots < slots:
             self.close()
+            path = self.weight_files[0]
             self.reporter.say(f"Starting llama-server on {self._file.path.name}, with {counted(slots, 'slot')}.")
-            self._process = LlamaProcess(self._program, self.weight_files[0], slots, context, self._flags)
+            self._process = LlamaProcess(self._program, path, slots, context, self._flags, self.reporter)
         return self._process

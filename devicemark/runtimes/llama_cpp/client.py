@@ -14,27 +14,15 @@ from devicemark.chat.template import Template, Vocabulary
 from devicemark.core.events import Events, Finished, Generated
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
+from devicemark.runtimes.http.client import NO_PENALTIES, TokenClient, TokenIds, token_reply
 from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
-from devicemark.runtimes.http.token_server import TokenIds, Tokenized, TokenServer, served_reply
 from devicemark.support.data import Json
 
-# A GGUF or the server's flags may carry other defaults, so every sampler is named.
-BASIC_GREEDY: Json = {
-    "temperature": 0,
-    "top_k": 1,
-    "seed": 0,
-    "repeat_penalty": 1.0,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-}
-GREEDY = BASIC_GREEDY | {
-    "dry_multiplier": 0,
-    "xtc_probability": 0,
-    "typical_p": 1.0,
-    "dynatemp_range": 0,
-    "mirostat": 0,
-}
-# Some builds parse even this reply as chat, and answer 500 if it holds a stray byte. This parser reads nothing.
+# Ollama takes these too.
+BASIC_GREEDY = NO_PENALTIES | {"temperature": 0, "top_k": 1, "repeat_penalty": 1.0}
+_SAMPLERS_OFF: Json = {"dry_multiplier": 0, "xtc_probability": 0, "typical_p": 1.0, "dynatemp_range": 0, "mirostat": 0}
+GREEDY = BASIC_GREEDY | _SAMPLERS_OFF
+# Some builds parse even a raw completion as chat, and answer 500 on invalid UTF-8. This parser does nothing.
 _NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
 _OPTIONS = GREEDY | {"samplers": ["top_k"], "return_tokens": True, "cache_prompt": False, "chat_parser": _NO_PARSER}
 
@@ -44,7 +32,7 @@ class _SlotSettings(BaseModel):
 
 
 class Props(BaseModel):
-    """The page `/props`. A router's holds only its role, and each of its models has a page of its own."""
+    """The response to `/props`. A router's holds only its role, and each of its models has its own."""
 
     default_generation_settings: _SlotSettings | None = None
     role: str = ""
@@ -54,6 +42,10 @@ class Props(BaseModel):
     bos_token: str = ""
     eos_token: str = ""
     build_info: str = ""
+
+    @property
+    def is_llama(self) -> bool:
+        return self.default_generation_settings is not None
 
     @property
     def context(self) -> int | None:
@@ -88,27 +80,24 @@ class _Slot(BaseModel):
 _SLOTS = TypeAdapter(list[_Slot])
 
 
-class LlamaClient(TokenServer):
-    kind = "llama-server"
-
+class LlamaClient(TokenClient):
     def __init__(self, pool: Pool, props: Props, model: str | None = None) -> None:
-        """`model` chooses among a router's."""
-        super().__init__(pool, props.context)
-        self._model = {"model": model} if model else {}
+        """`model` is needed only by a router."""
+        super().__init__(pool, model, props.context)
+        self._routing = {"model": model} if model else {}
         variables = {"bos_token": props.bos_token, "eos_token": props.eos_token}
         template = Template(props.chat_template, {name: token for name, token in variables.items() if token})
         ends = (props.eos_token,) if props.eos_token else ()
         self.vocabulary = Vocabulary(template, ends, functools.cache(self._token_id))
 
     def encode(self, text: str, add_special: bool = False) -> list[int]:
-        body = self._model | {"content": text, "add_special": add_special, "parse_special": True}
-        return self.endpoint.post("/tokenize", body, Tokenized.model_validate).tokens
+        return self.tokenize(self._routing | {"content": text, "add_special": add_special, "parse_special": True})
 
     def decode(self, ids: list[int]) -> str:
-        return self.endpoint.post("/detokenize", self._model | {"tokens": ids}, _Text.model_validate).content
+        return self.endpoint.post("/detokenize", self._routing | {"tokens": ids}, _Text.model_validate).content
 
     def start_token(self) -> int | None:
-        """The server is asked, since it adds a BOS for some tokenizers whose header says nothing of one."""
+        """The server is asked, since it adds a BOS for some tokenizers even if the GGUF's header has no such flag."""
         first = self.encode("a", add_special=True)[0]
         return None if first == self.encode("a")[0] else first
 
@@ -116,7 +105,7 @@ class LlamaClient(TokenServer):
         return Reply(served_model=self._complete({"prompt": "a", "n_predict": 1}).model)
 
     def generate(self, requests: Sequence[TokenRequest], polls: bool = True) -> Events[TokenRequest]:
-        """Its streams leave out the ids inside a character, so replies come whole, and progress is polled."""
+        """Its streams omit tokens that end inside a character, so replies are not streamed and progress is polled."""
         stops = [self.decode([token]) for token in requests[0].stop_ids]
         ending = {"stop": stops, "preserved_tokens": stops, "ignore_eos": not stops}
         # Tokens, for the progress line only.
@@ -124,7 +113,7 @@ class LlamaClient(TokenServer):
 
         def attempt(request: TokenRequest, on_tokens: OnTokens) -> Reply:
             done = self._complete(ending | {"prompt": request.prompt, "n_predict": request.max_tokens})
-            return served_reply(request, done.tokens, done.stop_type == "limit", done.model)
+            return token_reply(request, done.tokens, done.stop_type == "limit", done.model)
 
         def unreported(total: int) -> int:
             nonlocal reported
@@ -134,8 +123,8 @@ class LlamaClient(TokenServer):
 
         def poll() -> int | None:
             nonlocal running
-            page = f"/slots?{urlencode(self._model)}".removesuffix("?")
-            if not polls or (slots := self.endpoint.peek(page, _SLOTS.validate_python)) is None:
+            path = f"/slots?{urlencode(self._routing)}".removesuffix("?")
+            if not polls or (slots := self.endpoint.poll(path, _SLOTS.validate_python)) is None:
                 return None
             before, running = running, sum(slot.decoded for slot in slots)
             return None if running == before else unreported(finished + running)
@@ -149,9 +138,11 @@ class LlamaClient(TokenServer):
                     yield Generated(unreported(finished))
                 yield event
 
+    def describe(self) -> Json:
+        return {"server": "llama-server"} | super().describe()
+
     def _complete(self, body: Json) -> _Completion:
-        body = _OPTIONS | self._model | body
-        return self.endpoint.exchange("/completion", body, lambda events: _Completion.model_validate(next(events)))
+        return self.endpoint.request("/completion", _OPTIONS | self._routing | body, _Completion.model_validate)
 
     def _token_id(self, token: str) -> int | None:
         ids = self.encode(token)

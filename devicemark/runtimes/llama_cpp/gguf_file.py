@@ -16,18 +16,18 @@ from devicemark.support.errors import DevicemarkError, some
 from devicemark.support.files import file_hash
 
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
-# What makes a tag another quantization's: Q4_K is not Q4_K_M, nor Q4_0 Q4_0_4_8.
-_REST_OF_A_TAG = r"_(\d+|x*[sml]|k|nl)(?![a-z0-9])"
-# Words that mark a file which serves a model: a drafting head, a vocoder, per-layer embeddings or an adapter.
-_SIDE_WORDS = re.compile(
+# A suffix that makes a tag name another quantization: Q4_K is not Q4_K_M, nor Q4_0 Q4_0_4_8.
+_TAG_SUFFIX = r"_(\d+|x*[sml]|k|nl)(?![a-z0-9])"
+# Words that mark an auxiliary file: a draft head, a vocoder, per-layer embeddings or an adapter.
+_AUXILIARY = re.compile(
     r"(?<![a-z])(mtp|nextn|draft(?:er)?|assistant|eagle|dflash|dspark|vocoder|ple|lora|adapter)(?![a-z])"
 )
 # By `general.type`, or else by `general.architecture`.
-_SIDE_KINDS = {
+_AUXILIARY_KINDS = {
     "adapter": "an adapter",
     "imatrix": "an importance matrix",
     **dict.fromkeys(("mmproj", "clip"), "a projector for images or sound"),
-    **dict.fromkeys(("eagle3", "dflash", "gemma4-assistant"), "a head that drafts another model's tokens"),
+    **dict.fromkeys(("eagle3", "dflash", "gemma4-assistant"), "a draft head for another model"),
 }
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
@@ -43,8 +43,8 @@ class GgufFile(Artifact):
             raise DevicemarkError(f"There is no file {model.model}. {remedy}")
         header = read_header(self.path)
         for key in ("general.type", "general.architecture"):
-            if kind := _SIDE_KINDS.get(str(header.get(key))):
-                raise DevicemarkError(f"{self.path.name} is {kind}, and no whole model. Give the model's own GGUF.")
+            if kind := _AUXILIARY_KINDS.get(str(header.get(key))):
+                raise DevicemarkError(f"{self.path.name} is {kind}, not a model. Give the model's own GGUF.")
         self.quantization = self.part or _quantization(header.get("general.file_type", -1))
         self.context: int | None = header.get(f"{header.get('general.architecture')}.context_length")
         self.vocabulary, self.shape = _vocabulary(header), Shape.from_header(header)
@@ -88,8 +88,8 @@ def _shard_names(first: str) -> list[str]:
 
 
 def choose_file(files: list[str], tag: str) -> list[str]:
-    """The tag may stand anywhere in a name. Of several matches, one that ends with it wins, and then the shortest."""
-    named = re.compile(rf"(?<![a-z0-9]){re.escape(tag.lower())}(?![a-z0-9]|{_REST_OF_A_TAG})")
+    """The tag may be anywhere in a name. Of several matches, one that ends with it wins, and then the shortest."""
+    named = re.compile(rf"(?<![a-z0-9]){re.escape(tag.lower())}(?![a-z0-9]|{_TAG_SUFFIX})")
     matches = {}
     for name in _models_among(files, tag):
         stem = _SHARD.sub(".gguf", name).lower().removesuffix(".gguf")
@@ -100,15 +100,15 @@ def choose_file(files: list[str], tag: str) -> list[str]:
 
 
 def _models_among(files: list[str], tag: str) -> list[str]:
-    """A model's own name may have a side file's word, such as MTP or LoRA. A side file's path then has one more."""
-    asked = _SIDE_WORDS.findall(tag.lower())
+    """Keeps the files with the fewest auxiliary words, since a model's own name may have one, such as MTP."""
+    asked = _AUXILIARY.findall(tag.lower())
     counts = {
-        name: sum(word not in asked for word in _SIDE_WORDS.findall(name.lower()))
+        name: sum(word not in asked for word in _AUXILIARY.findall(name.lower()))
         for name in files
         if name.lower().endswith(".gguf") and "mmproj" not in name.lower()
     }
-    surely_no_matrix = [count for name, count in counts.items() if "imatrix" not in name.lower()]
-    return [name for name, count in counts.items() if count <= min(surely_no_matrix or counts.values())]
+    not_imatrix = [count for name, count in counts.items() if "imatrix" not in name.lower()]
+    return [name for name, count in counts.items() if count <= min(not_imatrix or counts.values())]
 
 
 def read_header(path: Path) -> Json:

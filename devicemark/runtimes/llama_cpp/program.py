@@ -1,4 +1,4 @@
-"""The llama-server program: where it is, what it takes, and which devices it would use."""
+"""The llama-server program: its path, its flags, and the GPUs that it can use."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from devicemark.support.errors import DevicemarkError
 from devicemark.support.machine import nvidia_gpu
 
 PROGRAM_VARIABLE = "DEVICEMARK_LLAMA_SERVER"
-# A line of `--list-devices`. A library for the processor, such as BLAS, is listed with no memory.
+# A line of `--list-devices`. A CPU library, such as BLAS, is listed with no memory.
 _GPU = re.compile(r"^\s*(\w+): ([\w ()+,.-]{1,80}?) \([1-9]\d* MiB(?:, (\d+) MiB free)?", re.MULTILINE)
 
 
@@ -31,11 +31,11 @@ class Program:
 
     @cached_property
     def usage(self) -> str:
-        return self._ask("--help")
+        return self._output_of("--help")
 
     @property
     def unused_gpu(self) -> str | None:
-        """An NVIDIA card that this build cannot use, where the user has not chosen the devices."""
+        """An NVIDIA GPU that this build cannot use, unless the user chose the devices."""
         is_chosen = self.cpu_only or {"LLAMA_ARG_N_GPU_LAYERS", "LLAMA_ARG_DEVICE"} & os.environ.keys()
         return None if is_chosen or self.gpus else nvidia_gpu()
 
@@ -45,8 +45,8 @@ class Program:
         if self.cpu_only or os.environ.get("LLAMA_ARG_N_GPU_LAYERS") == "0":
             return []
         chosen = os.environ.get("LLAMA_ARG_DEVICE")
-        listed = _GPU.findall(self._ask("--list-devices"))
+        listed = _GPU.findall(self._output_of("--list-devices"))
         return [(gpu, int(free or 0) << 20) for name, gpu, free in listed if not chosen or name in chosen.split(",")]
 
-    def _ask(self, flag: str) -> str:
+    def _output_of(self, flag: str) -> str:
         return subprocess.run([self.path, flag], capture_output=True, text=True, errors="replace").stdout

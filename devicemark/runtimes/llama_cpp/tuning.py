@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from devicemark.support.data import Json
 
-_MOST_SLOTS_ON_A_CPU, _MOST_SLOTS_ON_A_GPU = 16, 64
+_MAX_CPU_SLOTS, _MAX_GPU_SLOTS = 16, 64
 # The rest is for llama.cpp's own buffers, recurrent state, the scorers and everything else on the machine.
 _SHARE_OF_FREE_MEMORY = 0.5
 # Keys and values are held in 16 bits.
@@ -13,10 +13,10 @@ _CACHE_VALUE_BYTES = 2
 
 @dataclass(frozen=True)
 class Shape:
-    # Of keys and values for one token. A window or a shared cache only makes it less.
+    # KV cache bytes for one token. With a sliding window or shared layers this is an upper bound.
     token_bytes: int
-    # No layer is recurrent or has a window. Those cannot be rolled back for free, as a wrong draft needs.
-    is_plain: bool
+    # No layer is recurrent or has a sliding window. Those are costly to roll back after a rejected draft.
+    full_attention: bool
 
     @classmethod
     def from_header(cls, header: Json) -> "Shape":
@@ -26,22 +26,22 @@ class Shape:
         heads = fields.get("attention.head_count", 1)
         usual_width = fields.get("embedding_length", 0) // max(1, max(heads) if isinstance(heads, list) else heads)
         widths = fields.get("attention.key_length", usual_width) + fields.get("attention.value_length", usual_width)
-        # A hybrid lists each layer's heads, or says how often a layer attends.
+        # A hybrid model lists the heads of each layer, or the interval between its attention layers.
         key_heads = fields.get("attention.head_count_kv", heads)
         if not isinstance(key_heads, list):
             key_heads = [key_heads] * (layers // fields.get("full_attention_interval", 1))
         has_state = any(name.startswith(("ssm.", "shortconv.", "wkv.", "attention.sliding_window")) for name in fields)
-        return cls(sum(key_heads) * widths * _CACHE_VALUE_BYTES, is_plain=not has_state)
+        return cls(sum(key_heads) * widths * _CACHE_VALUE_BYTES, full_attention=not has_state)
 
     def slots(self, context: int, free_bytes: int, on_cpu: bool) -> int:
         fitting = int(free_bytes * _SHARE_OF_FREE_MEMORY) // max(1, context * self.token_bytes)
-        return max(1, min(fitting, _MOST_SLOTS_ON_A_CPU if on_cpu else _MOST_SLOTS_ON_A_GPU))
+        return max(1, min(fitting, _MAX_CPU_SLOTS if on_cpu else _MAX_GPU_SLOTS))
 
     def fast_flags(self, on_cpu: bool, drafts: bool, usage: str) -> list[str]:
-        """`usage` is the program's help, since builds differ in what they take."""
+        """`usage` is the output of --help, since builds differ in their flags."""
         flags = []
-        if on_cpu and self.is_plain and "--flash-attn [on|off" in usage:
+        if on_cpu and self.full_attention and "--flash-attn [on|off" in usage:
             flags += ["--flash-attn", "off"]
-        if drafts and self.is_plain and "ngram-mod" in usage:
+        if drafts and self.full_attention and "ngram-mod" in usage:
             flags += ["--spec-type", "ngram-mod"]
         return flags

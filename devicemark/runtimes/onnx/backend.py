@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from devicemark.chat.template import Vocabulary
+from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import import_extra
 from devicemark.runtimes.local import BackendArguments
 from devicemark.runtimes.onnx.folder import CONFIG, OnnxFolder
@@ -14,7 +15,7 @@ from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError, first_line
 from devicemark.support.files import file_hash
 
-# The exporter copies the maker's sampling settings into genai_config.json.
+# The exporter copies the model's sampling settings into genai_config.json.
 _GREEDY = {
     "do_sample": False,
     "batch_size": 1,
@@ -27,11 +28,11 @@ _GREEDY = {
 
 
 class OnnxBackend(UnbatchedBackend):
-    """One sequence at a time: several on threads measure slower than one on all the cores."""
+    """One sequence at a time: parallel sequences are slower than one that uses all the cores."""
 
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
-        # Otherwise it reports to Microsoft, from the moment that it is imported.
+        # It sends telemetry to Microsoft as soon as it is imported.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         self._genai = import_extra("ONNX Runtime GenAI", "onnx", "onnxruntime_genai", "onnx")
         # For a program that imported it before we did.
@@ -43,19 +44,18 @@ class OnnxBackend(UnbatchedBackend):
             raise DevicemarkError(
                 f"{folder.name} loads a library of its own. If you trust it, add --trust-remote-code."
             )
-        self.vocabulary, self.context = folder.vocabulary, folder.settings.context_length
-        self.encode, self.decode = folder.tokenizer_files.encode, folder.tokenizer_files.decode
-        weights = read_weights(folder)
-        self.weight_files, quantization = list(weights.files.values()), weights.quantization
-        hashes = {name: file_hash(path) for name, path in weights.files.items()}
-        sha256 = json_hash([hashes, folder.tokenizer_files.sha256])
+        self.vocabulary, self.context = folder.files.vocabulary, folder.settings.context_length
+        self.encode, self.decode = folder.files.encode, folder.files.decode
+        paths, dtype, quantization = read_weights(folder)
+        self.weight_files = list(paths.values())
+        sha256 = json_hash([{name: file_hash(path) for name, path in paths.items()}, folder.files.sha256])
         is_new = quantization and quantization not in folder.name.lower()
         variant = folder.path.name if folder.part else quantization if is_new else None
-        self.info = folder.model_info("onnx", sha256, weights.dtype, quantization, variant)
+        self.info = folder.model_info("onnx", sha256, dtype, quantization, variant)
 
     @staticmethod
     def read_vocabulary(arguments: BackendArguments) -> Vocabulary:
-        return OnnxFolder(arguments.model).vocabulary
+        return OnnxFolder(arguments.model).files.vocabulary
 
     def load_model(self) -> Any:
         self.reporter.say(f"Loading {self.info.model} with ONNX Runtime GenAI.")
@@ -70,16 +70,16 @@ class OnnxBackend(UnbatchedBackend):
                 "Choose the variant for the CPU, or export it again with `-e cpu`."
             ) from error
 
-    def greedy_tokens(self, prompt: list[int], cap: int) -> Tokens:
+    def greedy_tokens(self, request: TokenRequest, slot: int) -> Tokens:
         parameters = self._genai.GeneratorParams(self.model)
         try:
-            parameters.set_search_options(max_length=len(prompt) + cap)
+            parameters.set_search_options(max_length=len(request.prompt) + request.max_tokens)
             generator = self._genai.Generator(self.model, parameters)
-            generator.append_tokens(prompt)
+            generator.append_tokens(request.prompt)
             while True:
                 token = _greedy_step(generator)
                 yield token
-                # It halts at an end token, and takes it only when told to. `speed` decodes past them.
+                # It stops at an end token until that is appended. `speed` decodes past end tokens.
                 if generator.is_done():
                     generator.append_tokens([token])
         except (RuntimeError, MemoryError) as error:

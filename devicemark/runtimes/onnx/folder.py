@@ -1,14 +1,11 @@
-"""Finding an ONNX export among a maker's variants, and reading its settings and its tokenizer."""
+"""Choosing among the variants of an ONNX export, and reading its settings and its tokenizer."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from devicemark.chat.template import Vocabulary
 from devicemark.core.options import ModelOptions
 from devicemark.runtimes.artifact import Artifact
 from devicemark.runtimes.base import public_name
@@ -34,35 +31,25 @@ class OnnxFolder(Artifact):
             self.path, self.name = self.path.parent, public_name(str(self.path.parent))
         names = [PurePosixPath(name) for name in self.file_names(f"**/{CONFIG}")]
         self._variant = variant = self._choose_variant([str(name.parent) for name in names if name.name == CONFIG])
-        self.path, self._trust = self.fetch(str(variant / CONFIG)).parent, model.trust_remote_code
+        self.path = self.fetch(str(variant / CONFIG)).parent
         if self.on_hub:
             self.part = str(variant) if variant.name else None
             for name in names:
                 if name.parent == variant and name.suffix in _SMALL_FILES:
                     self.fetch(str(name))
-        self._described = read_object(self.path / CONFIG).get("model")
+        self._model_config = read_object(self.path / CONFIG).get("model")
         try:
-            self.settings = _Settings.model_validate(self._described)
+            self.settings = _Settings.model_validate(self._model_config)
         except ValidationError as error:
             field = ".".join(map(str, ["model", *error.errors()[0]["loc"][:1]]))
             raise DevicemarkError(f"{self.path / CONFIG} has no valid `{field}`. Export the model again.") from error
-
-    @cached_property
-    def tokenizer_files(self) -> ModelFiles:
-        return ModelFiles(str(self.path), None, self._trust)
-
-    @cached_property
-    def vocabulary(self) -> Vocabulary:
-        """The export has no generation_config.json: its end tokens are in genai_config.json."""
-        own, tokenizer = self.tokenizer_files.vocabulary, self.tokenizer_files.tokenizer
-        ends = self.settings.eos_token_id
-        ids = [one for one in (ends if isinstance(ends, list) else [ends]) if 0 <= one < len(tokenizer)]
-        names = filter(None, tokenizer.convert_ids_to_tokens(ids))
-        return replace(own, end_tokens=(*names, *own.end_tokens))
+        self.files = ModelFiles(str(self.path), None, model.trust_remote_code)
+        # An export has its end tokens here, and no generation_config.json.
+        self.files.extra_eos_token_id = self.settings.eos_token_id
 
     def values_of(self, key: str) -> list[str]:
-        """Each part of the model has its own settings, at any depth."""
-        return list(_values_of(key, self._described))
+        """The values of this key at any depth, since each part of the model has its own settings."""
+        return list(_values_of(key, self._model_config))
 
     def file(self, name: str) -> Path:
         """Downloaded now, if the export is on the Hub."""
@@ -75,7 +62,7 @@ class OnnxFolder(Artifact):
     def _choose_variant(self, variants: list[str]) -> PurePosixPath:
         if not variants:
             raise DevicemarkError(
-                f"{self.name} has no {CONFIG}, so it is no export for ONNX Runtime GenAI. "
+                f"{self.name} has no {CONFIG}, so it is not an export for ONNX Runtime GenAI. "
                 "Make one with `python -m onnxruntime_genai.models.builder`."
             )
         wanted = (self.part or ".").strip("/").lower()

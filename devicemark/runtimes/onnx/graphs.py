@@ -1,7 +1,6 @@
-"""What an export's graphs say of its weights: the files that hold them, and their types."""
+"""Reading an ONNX export's graphs, for the files and the types of its weights."""
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +16,8 @@ _NARROW = ("INT2", "INT4", "INT8", "FLOAT4", "FLOAT8")
 _PACKING = {"MatMulNBits": "bits", "GatherBlockQuantized": "bits", "QMoE": "expert_weight_bits"}
 
 
-@dataclass(frozen=True)
-class Weights:
-    # By their names in the export's folder.
-    files: dict[str, Path]
-    dtype: str | None
-    quantization: str | None
-
-
-def read_weights(folder: OnnxFolder) -> Weights:
+def read_weights(folder: OnnxFolder) -> tuple[dict[str, Path], str | None, str | None]:
+    """Returns the weight files by their names in the folder, the dtype and the quantization."""
     files = {name: folder.file(name) for name in folder.values_of("filename")}
     if not files:
         raise DevicemarkError(f"{folder.path / CONFIG} names no .onnx file. Export the model again.")
@@ -40,7 +32,7 @@ def read_weights(folder: OnnxFolder) -> Weights:
     floats = [one for graph in graphs.values() for one in graph.initializer if _type_of(one) in _FLOATS]
     largest = max(floats, key=lambda one: math.prod(one.dims), default=None)
     kinds = set().union(*map(_quantized_types, graphs.values()))
-    return Weights(files, _FLOATS[_type_of(largest)] if largest else None, "+".join(sorted(kinds)) or None)
+    return files, _FLOATS[_type_of(largest)] if largest else None, "+".join(sorted(kinds)) or None
 
 
 def _read_graph(path: Path) -> Any:
@@ -52,7 +44,7 @@ def _read_graph(path: Path) -> Any:
 
 
 def _external_data(graph: Any) -> dict[str, int]:
-    """How long each file of weights must be."""
+    """The least size of each external weight file."""
     ends: dict[str, int] = {}
     for tensor in graph.initializer:
         if place := {entry.key: entry.value for entry in tensor.external_data}:
