@@ -1,1 +1,1 @@
-"""How a model is spoken to: its template, its way of thinking, and the split of a reply."""
+"""Chat templates, thinking modes and markers, and splitting a reply into its thought and its answer."""

@@ -83,10 +83,10 @@ SWITCHES = (
     Switch("system", {"system": "/think"}, {"system": "/no_think"}, ("/no_think",)),  # Nemotron Nano 2
 )
 
-# A default system prompt that holds these words orders every reply to think.
-STANDING_ORDERS = {"Valid channels: analysis": HARMONY, "[THINK]": MINISTRAL}
+# A default system prompt that holds these words instructs the model to think in every reply.
+THINKING_INSTRUCTIONS = {"Valid channels: analysis": HARMONY, "[THINK]": MINISTRAL}
 
-# What a family puts around its answer. `tags.py` knows others by their names.
+# What a family puts around its answer. `markers.py` knows others by their names.
 WRAPPERS = (
     ("<response>", "</response>"),  # Granite 3.3
     ("<answer>", "</answer>"),  # Hunyuan

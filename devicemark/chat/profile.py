@@ -4,10 +4,19 @@ import os
 import re
 from dataclasses import dataclass, replace
 
-from devicemark.chat.families import KNOWN_MARKERS, MARKERS, STANDING_ORDERS, SWITCHES, THINK, WRAPPERS, Markers, Switch
+from devicemark.chat.families import (
+    KNOWN_MARKERS,
+    MARKERS,
+    SWITCHES,
+    THINK,
+    THINKING_INSTRUCTIONS,
+    WRAPPERS,
+    Markers,
+    Switch,
+)
+from devicemark.chat.markers import opened_thought
 from devicemark.chat.split import Splitter
-from devicemark.chat.tags import opened_thought
-from devicemark.chat.template import DUMMY_MESSAGE, Template, Vocabulary
+from devicemark.chat.template import DUMMY_MESSAGE, DUMMY_TURN, Template, Vocabulary
 from devicemark.core.config import ChatConfig
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -85,15 +94,13 @@ def read_profile(
     """`mode` and `markers` are the user's overrides."""
     switch = next((switch for switch in SWITCHES if _changes_the_prompt(template, switch)), None)
     on, off = (switch.on, switch.off) if switch else ({}, {})
-    ordered = next((found for words, found in STANDING_ORDERS.items() if words in _prompt(template, on)), None)
-    found = markers or ordered or _find_markers(template, vocabulary, on, off)
+    instructed = next((found for words, found in THINKING_INSTRUCTIONS.items() if words in _prompt(template, on)), None)
+    found = markers or instructed or _find_markers(template, vocabulary, on, off)
     opens = _opens_thought(template, on, found)
     if mode == "switchable" and switch is None:
         raise DevicemarkError("The template has no known thinking switch. Use --thinking-mode always or none.")
-    if switch and not _opens_thought(template, off, found):
-        shown = "switchable"
-    else:
-        shown = "always" if opens or ordered else "none"
+    is_switchable = switch and not _opens_thought(template, off, found)
+    shown = "switchable" if is_switchable else "always" if opens or instructed else "none"
     needs_probe = mode is None and shown == "none"
     mode = mode or shown
     stop_tokens = [*vocabulary.end_tokens, *_end_of_turn(template, vocabulary, off)]
@@ -121,7 +128,7 @@ def _changes_the_prompt(template: Template, switch: Switch) -> bool:
 def _reply_header(template: Template, arguments: Json) -> str:
     """What the template adds to ask for a reply. A marker before this opens nothing."""
     prompt = _prompt(template, arguments)
-    history = template.render([{"role": "user", "content": DUMMY_MESSAGE}], arguments, for_reply=False)
+    history = template.render([DUMMY_TURN], arguments, for_reply=False)
     return prompt[len(os.path.commonprefix([prompt, history])) :] or prompt.rpartition(DUMMY_MESSAGE)[2]
 
 
@@ -143,16 +150,12 @@ def _find_markers(template: Template, vocabulary: Vocabulary, on: Json, off: Jso
 
 def _end_of_turn(template: Template, vocabulary: Vocabulary, arguments: Json) -> list[str]:
     """The token that the template puts after a reply, or else the one that opens the next turn."""
-    answer = "It is Paris."
-    turns = [{"role": "user", "content": DUMMY_MESSAGE}, {"role": "assistant", "content": answer}]
-    for messages in (turns, [*turns, turns[0]]):
-        try:
-            _, found, tail = template.render(messages, arguments, for_reply=False).partition(answer)
-        except DevicemarkError:
-            continue
+    reply = {"role": "assistant", "content": "It is Paris."}
+    for turns in ([reply], [reply, DUMMY_TURN]):
+        tail = template.history(turns, arguments).partition(reply["content"])[2]
         for _, closer in WRAPPERS:
             tail = tail.lstrip().removeprefix(closer)
         token = _LEADING_TOKEN.match(tail)
-        if found and token and vocabulary.token_id(token[1]) is not None:
+        if token and vocabulary.token_id(token[1]) is not None:
             return [token[1]]
     return []

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from devicemark.chat.families import (
-    APRIEL,
-    COMMON_STOP_TOKENS,
-    MARKERS,
-    PROSE,
-    THINK,
-    TRAILING_STOP_TOKENS,
-    WRAPPERS,
-    Markers,
+from devicemark.chat import families
+from devicemark.chat.families import APRIEL, MARKERS, PROSE, THINK, WRAPPERS, Markers
+from devicemark.chat.markers import (
+    closes,
+    is_answer,
+    is_empty,
+    is_thought,
+    markers_in_use,
+    opening_tag,
+    opens,
+    respelled,
 )
-from devicemark.chat.markers import closes, is_empty, markers_in_use, opens, respelled
-from devicemark.chat.tags import is_answer, is_thought, opening_tag
 from devicemark.core.notices import Notice
 from devicemark.core.reply import Reply
 
@@ -133,10 +133,10 @@ class Splitter:
         return text
 
     def _cut(self, text: str) -> str:
-        for token in self.stop_tokens or COMMON_STOP_TOKENS:
+        for token in self.stop_tokens or families.COMMON_STOP_TOKENS:
             text = text.partition(token)[0]
         if not self.stop_tokens:
-            for token in TRAILING_STOP_TOKENS:
+            for token in families.TRAILING_STOP_TOKENS:
                 text = text.rstrip().removesuffix(token)
         return text
 

@@ -2,7 +2,7 @@
 
 import re
 
-from devicemark.chat.families import STANDING_ORDERS
+from devicemark.chat.families import THINKING_INSTRUCTIONS
 from devicemark.chat.profile import Profile
 from devicemark.chat.template import DUMMY_MESSAGE, Template
 from devicemark.support.data import Json
@@ -10,7 +10,7 @@ from devicemark.support.errors import DevicemarkError
 
 _NEUTRAL = "Answer as a librarian would."
 _SWITCH_WORDS = re.compile(r"(?<!<)/(no_)?think\b")
-_CURE = "Put its words at the start of each prompt instead."
+_REMEDY = "Put its words at the start of each prompt instead."
 
 
 def with_system(arguments: Json, system: str | None) -> Json:
@@ -24,7 +24,7 @@ def system_arguments(template: Template, profile: Profile, thinking: bool, syste
     """The template's arguments for a row. It refuses a system prompt that would be lost, or would undo the switch."""
     if system is None:
         return profile.arguments(thinking)
-    on = with_system(profile.arguments(True), _order_to_think(template, profile) + system)
+    on = with_system(profile.arguments(True), _thinking_instruction(template, profile) + system)
     off = with_system(profile.arguments(False), system) if profile.mode == "switchable" else on
     has_switch_words = "/no_think" in template.source and _SWITCH_WORDS.search(system)
     if profile.mode == "switchable" and (has_switch_words or _prompt(template, on) == _prompt(template, off)):
@@ -39,19 +39,19 @@ def _prompt(template: Template, arguments: Json) -> str:
     try:
         return template.prompt(DUMMY_MESSAGE, arguments)
     except DevicemarkError as error:
-        raise DevicemarkError(f"This model's chat template takes no system prompt. {_CURE}") from error
+        raise DevicemarkError(f"This model's chat template takes no system prompt. {_REMEDY}") from error
 
 
-def _order_to_think(template: Template, profile: Profile) -> str:
+def _thinking_instruction(template: Template, profile: Profile) -> str:
     """Granite 3.3 and Ministral ask for a thought in their default system prompt, which a user's would replace."""
     usual = _prompt(template, profile.arguments(True))
     on, off = (_prompt(template, with_system(profile.arguments(one), _NEUTRAL)) for one in (True, False))
     before, kept, after = on.partition(_NEUTRAL)
     if not kept:
-        raise DevicemarkError(f"This model's chat template drops a system prompt. {_CURE}")
-    lost_order = profile.thinks(True) and any(words in usual and words not in on for words in STANDING_ORDERS)
-    if not (lost_order or (profile.mode == "switchable" and on == off)):
+        raise DevicemarkError(f"This model's chat template drops a system prompt. {_REMEDY}")
+    is_lost = profile.thinks(True) and any(words in usual and words not in on for words in THINKING_INSTRUCTIONS)
+    if not (is_lost or (profile.mode == "switchable" and on == off)):
         return ""
     if not (usual.startswith(before) and usual.endswith(after)):
-        raise DevicemarkError(f"With a system prompt, this model's chat template no longer asks it to think. {_CURE}")
+        raise DevicemarkError(f"With a system prompt, this model's chat template no longer asks it to think. {_REMEDY}")
     return usual.removeprefix(before).removesuffix(after) + "\n\n"

@@ -11,6 +11,7 @@ from devicemark.support.errors import DevicemarkError, first_line
 PINNED_DATE = datetime(2026, 1, 1)
 DATE_STRING = "01 Jan 2026"
 DUMMY_MESSAGE = "What is the capital of France?"
+DUMMY_TURN = {"role": "user", "content": DUMMY_MESSAGE}
 _DATE_PARTS = {f"%{code}": PINNED_DATE.strftime(f"%{code}") for code in "aAbBcdDeFHIjmMpRSTwxXyYzZ"}
 _DATE_PARTS |= {f"%-{code}": str(int(_DATE_PARTS[f"%{code}"])) for code in "dHIjmMS"}
 # transformers passes no function to a template, so a macro takes the place of its clock.
@@ -33,12 +34,19 @@ class Template:
     def prompt(self, message: str, arguments: Json) -> str:
         return self.render([{"role": "user", "content": message}], arguments, for_reply=True)
 
+    def history(self, later_turns: list[Json], arguments: Json) -> str:
+        """The dummy message and these turns, with no generation prompt. Empty if the template refuses them."""
+        try:
+            return self.render([DUMMY_TURN, *later_turns], arguments, for_reply=False)
+        except DevicemarkError:
+            return ""
+
     def render(self, messages: list[Json], arguments: Json, for_reply: bool) -> str:
         arguments = dict(arguments)
         if "system" in arguments:
             messages = [{"role": "system", "content": arguments.pop("system")}, *messages]
         try:
-            if self._drops_text(arguments):
+            if DUMMY_MESSAGE not in self._render([DUMMY_TURN], arguments, True):
                 # Some multimodal templates take only a list of parts, and silently drop a plain string.
                 messages = [{**turn, "content": [{"type": "text", "text": turn["content"]}]} for turn in messages]
             return self._render(messages, arguments, for_reply)
@@ -46,9 +54,6 @@ class Template:
             raise DevicemarkError(
                 f"The model's chat template failed: {first_line(error)}. Correct the template in its tokenizer's files."
             ) from error
-
-    def _drops_text(self, arguments: Json) -> bool:
-        return DUMMY_MESSAGE not in self._render([{"role": "user", "content": DUMMY_MESSAGE}], arguments, True)
 
     def _render(self, messages: list[Json], arguments: Json, for_reply: bool) -> str:
         from transformers.utils.chat_template_utils import render_jinja_template

@@ -1,13 +1,17 @@
-"""Where a thought is among a reply's tokens: how long it is, and where a budget cuts it."""
+"""A thought in tokens: its length, where a budget cuts it, and the tokens that then close it."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from devicemark.chat.families import CLOSING_SPACE, CLOSING_SPACE_BY_TEMPLATE, Markers
 from devicemark.chat.split import Splitter
+from devicemark.chat.template import Template, Vocabulary
 from devicemark.core.reply import Reply
+from devicemark.support.data import Json
 
+Encode = Callable[[str], list[int]]
 # A budget shorter than the opening marker waits for it, up to this many tokens into the reply.
 OPENING_TOKENS = 32
 
@@ -25,7 +29,7 @@ class Prefix:
 @dataclass(frozen=True)
 class Thoughts:
     splitter: Splitter
-    encode: Callable[[str], list[int]]
+    encode: Encode
     decode: Callable[[list[int]], str]
 
     def length(self, reply: Reply) -> int | None:
@@ -53,3 +57,39 @@ class Thoughts:
             if self.splitter.thought_end(text) is not None:
                 break
         return "uncut"
+
+
+@dataclass(frozen=True)
+class Closing:
+    text: str
+    ids: tuple[int, ...]
+
+
+def closing_for(markers: Markers, message: str, arguments: Json, vocabulary: Vocabulary, encode: Encode) -> Closing:
+    """`arguments` switch the template's thinking on."""
+    before, after = space_around(markers, vocabulary.template, arguments)
+    text, token = message + before + markers.close + after, vocabulary.token_id(markers.close)
+    if token is None:
+        return Closing(text, tuple(_in_mid_text(text, encode)))
+    return Closing(text, (*_in_mid_text(message + before, encode), token, *_in_mid_text(after, encode)))
+
+
+def space_around(markers: Markers, template: Template | None, arguments: Json) -> tuple[str, str]:
+    """How the template writes a thought's end, which is how the model was taught to. Else the family's usual way."""
+    if template:
+        thought, answer = "Let me recall it.", "It is Paris."
+        reply = {"role": "assistant", "content": answer, "reasoning_content": thought, "thinking": thought}
+        between = template.history([reply], arguments).partition(thought)[2].partition(answer)[0]
+        before, closed, after = between.partition(markers.close)
+        if closed and not (before + after).strip():
+            return before, after
+        for words, space in CLOSING_SPACE_BY_TEMPLATE.items():
+            if words in template.source:
+                return space
+    return CLOSING_SPACE.get(markers, ("", ""))
+
+
+def _in_mid_text(text: str, encode: Encode) -> list[int]:
+    """SentencePiece puts a space before a text that stands alone, so it is encoded after a digit."""
+    lead, both = encode("0"), encode("0" + text)
+    return both[len(lead) :] if both[: len(lead)] == lead else encode(text)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import regex
 
-from devicemark.chat.tags import tagged_answers
+from devicemark.chat.markers import tagged_answers
 from devicemark.checks.boxes import boxes
 from devicemark.checks.language import ANSWER, NOT, OPTION, WRONG, language
 

@@ -37,7 +37,7 @@ def arith_fresh(seed: int) -> list[Question]:
             label, options = labels[len(questions)], _nearby_values(rng, pool)
             context, endings = f"{pool[options[label]].pop()} =", [f" {value}" for value in options]
             facets = {"operator_count": str(operators), "topic": topic}
-            questions.append(make_question("arith_fresh", str(len(questions)), context, endings, label, facets))
+            questions.append(make_question("arith_fresh", len(questions), context, endings, label, **facets))
     return questions
 
 
@@ -51,9 +51,7 @@ def _nearby_values(rng: Random, pool: dict[int, list[str]]) -> list[int]:
 def _expressions_by_value(rng: Random, topic: str, operators: int) -> dict[int, list[str]]:
     found: dict[str, int] = {}
     for _ in range(_POOL):
-        text, value = (
-            _single(rng, _SIGNS[topic]) if operators == 1 else _compound(rng, operators, topic == "parentheses")
-        )
+        text, value = _single(rng, _SIGNS[topic]) if operators == 1 else _compound(rng, operators, topic)
         if value is not None and 0 <= value <= _LARGEST:
             found[text] = value
     pool = defaultdict(list)
@@ -69,9 +67,9 @@ def _single(rng: Random, sign: str) -> tuple[str, int | None]:
     return f"{left} {sign} {right}", _APPLY[sign](left, right)
 
 
-def _compound(rng: Random, operators: int, bracketed: bool) -> tuple[str, int | None]:
+def _compound(rng: Random, operators: int, topic: str) -> tuple[str, int | None]:
     """The value is None where a step would be negative or a fraction, or where one operator is only repeated."""
-    numbers = [rng.randint(2, 20) for _ in range(operators + 1)]
+    numbers, bracketed = [rng.randint(2, 20) for _ in range(operators + 1)], topic == "parentheses"
     signs = rng.choices("+-*/", k=operators)
     words, inner = [str(number) for number in numbers], rng.randrange(operators)
     if bracketed:

@@ -96,11 +96,8 @@ def load_tasks(name: str, data_dir: Path | None) -> list[Any]:
         for split in [benchmark.split, "train"] if config.get("num_fewshot") else [benchmark.split]:
             file = benchmark.source.file.format(config=config.get("dataset_name"), split=split)
             splits[split] = datasets.Dataset.from_list(replace(benchmark.source, file=file).rows(data_dir))
-        unused = {
-            field: None
-            for field in ("training_split", "validation_split", "fewshot_split")
-            if config.get(field) not in splits
-        }
+        fields = ("training_split", "validation_split", "fewshot_split")
+        unused = {field: None for field in fields if config.get(field) not in splits}
         task = ConfigurableTask(config=config | unused | {"custom_dataset": partial(_given, splits)})
         task.set_fewshot_seed(_SEED)
         tasks.append(task)
@@ -115,32 +112,26 @@ def question(document: Document) -> Question:
     task, doc, benchmark = document.task, document.doc, BENCHMARKS[document.test]
     context = document.context or task.fewshot_context(doc, 0)
     place = {"subtask": document.group or document.test, "item_index": document.index, "item_id": document.key}
-    common: Json = {
-        "doc_hash": text_hash(json.dumps(doc, indent=2, ensure_ascii=False)),
-        "metric": benchmark.metric,
-        "apart": False,
-        "facets": {"subject": document.group} if document.group else {},
-        "extra": place | {"split": benchmark.split},
-    }
+    common = Question(
+        document.test,
+        document.key,
+        doc_hash=text_hash(json.dumps(doc, indent=2, ensure_ascii=False)),
+        contexts=(context,),
+        metric=benchmark.metric,
+        norm="chars" if "acc_norm" in task._metric_fn_list else None,
+        apart=False,
+        facets={"subject": document.group} if document.group else {},
+        extra=place | {"split": benchmark.split},
+    )
     if task.OUTPUT_TYPE == "generate_until":
-        until, judge = tuple(task.config.generation_kwargs["until"]), partial(_judge, task, doc)
-        return Question(
-            document.test, document.key, (context,), (), None, norm=None, until=until, judge=judge, **common
-        )
+        return replace(common, until=tuple(task.config.generation_kwargs["until"]), judge=partial(_judge, task, doc))
     requests = task.construct_requests(doc=doc, ctx=context, metadata=(task.config.task, document.index, 1))
     contexts, endings = zip(*(request.args for request in requests), strict=True)
     choices = task.doc_to_choice(doc)
     gold = task.doc_to_text(doc) if task.multiple_input else task.doc_to_target(doc)
-    return Question(
-        document.test,
-        document.key,
-        contexts if task.multiple_input else contexts[:1],
-        endings,
-        choices.index(gold) if isinstance(gold, str) else gold,
-        norm="chars" if "acc_norm" in task._metric_fn_list else None,
-        chars=tuple(map(len, choices)),
-        **common,
-    )
+    label = choices.index(gold) if isinstance(gold, str) else gold
+    contexts = contexts if task.multiple_input else contexts[:1]
+    return replace(common, contexts=contexts, endings=endings, label=label, chars=tuple(map(len, choices)))
 
 
 def _judge(task: Any, doc: Json, reply: str) -> tuple[str, bool]:

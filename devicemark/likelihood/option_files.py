@@ -65,13 +65,9 @@ def read_questions(test: str, path: Path) -> list[Question]:
     return questions
 
 
-def make_question(
-    test: str, key: str, context: str, endings: list[str], label: int, facets: dict[str, str]
-) -> Question:
-    identity = json_hash([context, endings, label])
-    return Question(
-        test, key, (context,), tuple(endings), label, identity, chars=tuple(map(len, endings)), facets=facets
-    )
+def make_question(test: str, key: int, context: str, endings: list[str], label: int, **facets: str) -> Question:
+    doc_hash, chars = json_hash([context, endings, label]), tuple(map(len, endings))
+    return Question(test, str(key), doc_hash, (context,), tuple(endings), label, chars=chars, facets=facets)
 
 
 def _question(test: str, index: int, fields: Fields) -> Question:
@@ -89,7 +85,7 @@ def _question(test: str, index: int, fields: Fields) -> Question:
         values = (holder.get(name) for holder in holders for name in candidates)
         if (value := next((value for value in values if isinstance(value, str | int)), None)) is not None:
             facets[facet] = str(value)
-    question = make_question(test, str(index), context, endings, label, facets)
+    question = make_question(test, index, context, endings, label, **facets)
     if test != "base_bench":
         return question
     weight = _number(fields, "category_weight") * _number(fields, "difficulty_weight")

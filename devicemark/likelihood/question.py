@@ -1,9 +1,11 @@
-"""One item of a likelihood suite."""
+"""One item of a likelihood suite, and its line of items.jsonl."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from devicemark.core.item import ItemId
+from devicemark.core.reply import Reply
+from devicemark.store import recompute
 from devicemark.support.data import Json
 
 
@@ -11,11 +13,11 @@ from devicemark.support.data import Json
 class Question:
     test: str
     key: str
+    doc_hash: str
     # One for all the options, or one for each.
     contexts: tuple[str, ...]
-    endings: tuple[str, ...]
-    label: int | None
-    doc_hash: str
+    endings: tuple[str, ...] = ()
+    label: int | None = None
     metric: str = "acc"
     # The length that acc_norm divides by: "chars", "tokens", or None where there is no acc_norm.
     norm: str | None = "chars"
@@ -24,7 +26,7 @@ class Question:
     apart: bool = True
     most_tokens: int | None = None
     facets: dict[str, str] = field(default_factory=dict)
-    # Further fields of its row.
+    # Further fields of its line.
     extra: Json = field(default_factory=dict)
     # For a generated answer: the strings that end it, and from its text to what was parsed and whether that is right.
     until: tuple[str, ...] = ()
@@ -42,3 +44,22 @@ class Question:
     def pairs(self) -> list[tuple[str, str]]:
         contexts = self.contexts * len(self.endings) if len(self.contexts) == 1 else self.contexts
         return list(zip(contexts, self.endings, strict=True))
+
+    def as_json(self) -> Json:
+        """What the data set decides, whatever the model."""
+        fields = {"test": self.test, "key": self.key} | self.extra
+        fields |= {name: getattr(self, name) for name in ("doc_hash", "metric", "norm", "facets")}
+        fields["ctx"] = self.contexts[0] if len(self.contexts) == 1 else list(self.contexts)
+        if self.judge is None:
+            fields |= {"endings": list(self.endings), "n_choices": len(self.endings)}
+            fields |= {"chars": list(self.chars), "label": self.label}
+        return fields
+
+
+def suite_line(question: Question, reply: Reply) -> Json:
+    line = question.as_json() | reply.as_json()
+    if question.judge:
+        parsed, correct = question.judge(line["answer"])
+        return line | {"parsed": parsed, "correct": correct}
+    pred, pred_norm = recompute.pick(line, "acc"), recompute.pick(line, "acc_norm") if question.norm else None
+    return line | {"pred": pred, "pred_norm": pred_norm, "correct": recompute.is_right(line, question.metric)}

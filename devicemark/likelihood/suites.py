@@ -72,10 +72,10 @@ def load_suite(name: str, data_dir: Path | None, seed: int | None, only: str | N
         version, title = f"file-{_hash(questions)[:12]}", f"{name} (a user's file)"
     limit = limit if limit and limit < len(entries) else None
     only = ",".join(chosen) if chosen != members else None
-    departures = deviations_of_options(version, limit, only) + _wrong_sizes(chosen, entries)
+    deviations = deviations_of_options(version, limit, only) + _wrong_sizes(chosen, entries)
     entries = _limited(entries, limit) if limit else entries
     questions = [entry if isinstance(entry, Question) else benchmarks.question(entry) for entry in entries]
-    return Suite(name, version, title, questions, seed, only, limit, departures)
+    return Suite(name, version, title, questions, seed, only, limit, deviations)
 
 
 def _hash(questions: list[Question]) -> str:
@@ -95,17 +95,16 @@ def _load_published(names: tuple[str, ...], data_dir: Path | None) -> list[Entry
     entries: list[Entry] = []
     failures = {}
     for name in names:
+        load = benchmarks.load_documents if name in benchmarks.BENCHMARKS else option_files.read_published
         try:
-            entries += (benchmarks.load_documents if name in benchmarks.BENCHMARKS else option_files.read_published)(
-                name, data_dir
-            )
+            entries += load(name, data_dir)
         except DevicemarkError as error:
             failures[name] = error
     if failures:
         rest = [name for name in names if name not in failures]
         others = f" Or run the others with --only {','.join(rest)}, which may leave out the overall figure."
-        way_round = others if rest else ""
-        raise DevicemarkError(f"No data for {', '.join(failures)}. {next(iter(failures.values()))}{way_round}")
+        first = next(iter(failures.values()))
+        raise DevicemarkError(f"No data for {', '.join(failures)}. {first}{others if rest else ''}")
     return entries
 
 

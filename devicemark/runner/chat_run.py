@@ -4,8 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from devicemark.batteries.battery import Battery
-from devicemark.chat.closing import Closing
-from devicemark.chat.thought import Thoughts
+from devicemark.chat.thought import Closing, Thoughts
 from devicemark.core.config import ChatConfig, RunConfig
 from devicemark.core.item import ItemId
 from devicemark.core.messages import with_default_system

@@ -11,8 +11,7 @@ from devicemark.core.reply import Reply
 from devicemark.core.spec import RunSpec
 from devicemark.likelihood.asking import generate_answers, score_options
 from devicemark.likelihood.encoding import Encoder, Option
-from devicemark.likelihood.question import Question
-from devicemark.likelihood.results import suite_line
+from devicemark.likelihood.question import Question, suite_line
 from devicemark.likelihood.suites import Suite
 from devicemark.runner.command import command_line
 from devicemark.runner.job import NewReplies

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from devicemark.chat.closing import Closing, closing_for
 from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS, THINK, Markers
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.system import system_arguments
 from devicemark.chat.template import DUMMY_MESSAGE, PINNED_DATE
+from devicemark.chat.thought import Closing, closing_for
 from devicemark.core.config import ChatConfig
 from devicemark.core.events import Events, Failed, Finished, Partial, all_replies
 from devicemark.core.messages import Messages, conversation, split_system

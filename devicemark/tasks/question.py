@@ -7,7 +7,7 @@ from typing import Self
 
 from pydantic import Field
 
-from devicemark.chat.tags import names_an_answer_tag
+from devicemark.chat.markers import names_an_answer_tag
 from devicemark.checks import text
 from devicemark.checks.answer import Answer
 from devicemark.checks.choices import chosen_letter

@@ -1,4 +1,4 @@
-"""How far a quantized run strays from the original model, by the original's reading of its replies."""
+"""How far a quantized run strays from the original model, by teacher forcing its replies on the original."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -13,9 +13,9 @@ from devicemark.store import recompute
 from devicemark.store.folder import RunFolder
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
-from devicemark.verifier.replay.model import ReadingModel
-from devicemark.verifier.replay.replies import Replies, why_unreadable
-from devicemark.verifier.replay.tolerance import FLOAT32
+from devicemark.verifier.teacher_forcing.model import ReferenceModel
+from devicemark.verifier.teacher_forcing.run import ForcedRun, why_not_forceable
+from devicemark.verifier.teacher_forcing.tolerance import FLOAT32
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,16 @@ class Agreement:
 
 def measure_agreement(runs: list[RunFolder], options: ReplayOptions, reporter: Reporter) -> Iterator[Agreement]:
     for run in runs:
-        if why := why_unreadable(run):
+        if why := why_not_forceable(run):
             raise DevicemarkError(f"{run.name} cannot be measured. {why}")
     if runtime_for(options.model or "", options.revision) == "gguf":
         raise DevicemarkError(
             "llama.cpp does not say how likely every token is. Give --model the original in Hugging Face's layout."
         )
-    with closing(ReadingModel(options, reporter)) as model:
+    with closing(ReferenceModel(options, reporter)) as model:
         for run in runs:
-            replies = Replies(run, model)
-            gaps = [replies.follower(row, FLOAT32, strict=False).to_the_end().gaps() for row in replies.each()]
+            forced = ForcedRun(run, model)
+            gaps = [forced.search(one, FLOAT32, strict=False).force_to_end().gaps() for one in forced.with_progress()]
             yield agreement_of(run.name, gaps)
 
 
@@ -65,8 +65,8 @@ def agreement_of(name: str, gaps: list[list[float]]) -> Agreement:
 
 
 def _ratio(parts: NDArray[np.float64], wholes: NDArray[np.float64]) -> Estimate:
-    """An item is drawn with all its tokens, which are far from independent."""
-    drawn = np.random.default_rng(0).multinomial(len(parts), np.full(len(parts), 1 / len(parts)), recompute.ROUNDS)
-    above, below = drawn @ parts, drawn @ wholes
+    """An item is resampled with all its tokens, which are far from independent."""
+    counts = np.random.default_rng(0).multinomial(len(parts), np.full(len(parts), 1 / len(parts)), recompute.ROUNDS)
+    above, below = counts @ parts, counts @ wholes
     ends = np.quantile(above[below > 0] / below[below > 0], [0.025, 0.975])
     return Estimate(float(parts.sum() / wholes.sum()), ends.tolist())

@@ -22,10 +22,10 @@ from support.commands import (
 from support.makers import TEMPLATES
 
 import devicemark as api
-from devicemark.chat.closing import closing_for, space_around
 from devicemark.chat.families import THINK
 from devicemark.chat.profile import read_profile
 from devicemark.chat.template import Template, Vocabulary
+from devicemark.chat.thought import closing_for, space_around
 from devicemark.runtimes.transformers import TransformersBackend
 
 BATTERY = [row for row in thinker.BATTERY if row["test"] == "mmlu_pro"]

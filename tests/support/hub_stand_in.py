@@ -40,7 +40,7 @@ class HubStandIn(StandIn):
             siblings = [{"rfilename": name} for name in self.files]
             return 200, {"id": REPO, "sha": self.sha, "private": self.private, "siblings": siblings}
         if action == "tree":
-            entries = self.items()
+            entries = self.files.items()
             return 200, [{"type": "file", "path": name, "size": len(x), "oid": _blob_id(x)} for name, x in entries]
         if action == "preupload":
             asked = json.loads(body)["files"]

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from devicemark.verifier.replay.reader import Choices
+from devicemark.verifier.teacher_forcing.search import Prediction
 
 BOS, END = "<s>", "<|im_end|>"
 TEMPLATE = "{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}\n{{ '\\n' }}"
@@ -36,20 +36,20 @@ def write_reciter(folder, reply, template=TEMPLATE):
 
 
 class Recital:
-    """A reader that knows one reply. It may slightly prefer a rival token, which leads off its script."""
+    """A predictor that knows one reply. It may slightly prefer a rival token, which leads off its script."""
 
     most_guesses = 128
 
     def __init__(self, script, rivals=None, lead=0.1):
         self.script, self.rivals, self.lead, self.reads = script, rivals or {}, lead, 0
 
-    def read(self, prompt, reply, guesses):
+    def predict(self, prompt, reply, guesses):
         self.reads += 1
-        return [self._choices(reply + guesses[:nth], guess) for nth, guess in enumerate(guesses)]
+        return [self._prediction(reply + guesses[:nth], guess) for nth, guess in enumerate(guesses)]
 
-    def _choices(self, so_far, guess):
+    def _prediction(self, so_far, guess):
         at = len(so_far)
         gaps = {self.script[at]: 0.0} if at < len(self.script) and so_far == self.script[:at] else {1: 0.0}
         if at in self.rivals and so_far == self.script[:at]:
             gaps = {self.rivals[at]: 0.0, self.script[at]: self.lead}
-        return Choices(gaps, guess, gaps.get(guess, 9.0))
+        return Prediction(gaps, guess, gaps.get(guess, 9.0))

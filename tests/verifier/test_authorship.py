@@ -14,10 +14,10 @@ from devicemark.core.options import ReplayOptions
 from devicemark.store import recompute
 from devicemark.store.folder import RunFolder
 from devicemark.support.reporter import Reporter
-from devicemark.verifier.authorship import check_authorship
-from devicemark.verifier.replay.model import ReadingModel
-from devicemark.verifier.replay.tolerance import quantized_tolerance, tolerance_for
+from devicemark.verifier.authorship import check_replies
 from devicemark.verifier.report import Report
+from devicemark.verifier.teacher_forcing.model import ReferenceModel
+from devicemark.verifier.teacher_forcing.tolerance import quantized_tolerance, tolerance_for
 
 
 @pytest.fixture(scope="module")
@@ -37,21 +37,21 @@ def honest(built_once, thinkers, battery):
 
 @pytest.fixture(scope="module")
 def model(thinkers):
-    return ReadingModel(ReplayOptions(str(thinkers / "plain")), Reporter())
+    return ReferenceModel(ReplayOptions(str(thinkers / "plain")), Reporter())
 
 
-def read(files, model, first=None, second=None, /, **setup):
-    """The reading pass alone, as if a forger had made all else agree. The second item's thought never closes."""
-    items = [row | (change or {}) for row, change in zip(files.items, (first, second), strict=True)]
-    report = Report(files.name)
-    check_authorship(as_run(RunFolder(files.path, files.setup | setup, files.scores, items)), report, model)
+def force(run, model, first=None, second=None, /, **setup):
+    """Teacher forcing alone, as if a forger had made all else agree. The second item's thought never closes."""
+    items = [row | (change or {}) for row, change in zip(run.items, (first, second), strict=True)]
+    report = Report(run.name)
+    check_replies(RunFolder(run.path, run.setup | setup, run.scores, items), report, model)
     return report
 
 
 def test_typed_golds_pass_every_other_check_and_not_this_one(honest, thinkers, tmp_path):
     folder = shutil.copytree(honest / "run", tmp_path / "run")
-    said = devicemark("verify", folder, "--model", thinkers / "plain").stdout
-    assert "would have written 2 of the 2" in said and "that the named model" not in said
+    output = devicemark("verify", folder, "--model", thinkers / "plain").stdout
+    assert "would have written 2 of the 2" in output and "that the named model" not in output
     version = api.load(folder).scores["version"]
     tamper(folder, lambda rows: rows[0].update(answer="\\boxed{B}", parsed="B", correct=True, cause=None))
     edit_json(folder / "scores.json", **recompute.compute(read_rows(folder / "items.jsonl"), version, CAP))
@@ -68,19 +68,19 @@ def test_typed_golds_pass_every_other_check_and_not_this_one(honest, thinkers, t
 def test_each_way_of_thinking_passes_in_our_format_and_the_replicas(
     style, thinking, dtype, thinkers, battery, tmp_path
 ):
-    files = api.run(thinkers / style, battery=battery, max_tokens=CAP, thinking=thinking, dtype=dtype, out=tmp_path)
-    model = ReadingModel(ReplayOptions(str(thinkers / style)), Reporter())
+    run = api.run(thinkers / style, battery=battery, max_tokens=CAP, thinking=thinking, dtype=dtype, out=tmp_path)
+    model = ReferenceModel(ReplayOptions(str(thinkers / style)), Reporter())
     for one in (
-        files,
-        RunFolder(files.path, {"thinking": thinking == "on", "max_tokens": CAP}, files.scores, files.items),
+        run,
+        RunFolder(run.path, {"thinking": thinking == "on", "max_tokens": CAP}, run.scores, run.items),
     ):
-        report = read(one, model)
+        report = force(one, model)
         assert (report.status, report.reading.passed) == ("sound", 2)
-        assert report.reading.tokens >= sum(row["generated_tokens"] for row in files.items) - 2
+        assert report.reading.tokens >= sum(row["generated_tokens"] for row in run.items) - 2
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "said"),
+    ("first", "second", "expected"),
     [
         ({"thinking": "Not \\boxed{A} by five."}, None, "sky: at token 12, after"),
         ({"answer": "\\boxed{B"}, None, "it ends, but the model would write '}'"),
@@ -100,57 +100,58 @@ def test_each_way_of_thinking_passes_in_our_format_and_the_replicas(
         (None, {"thinking": "\\boxed{A}", "answer": "\\boxed{A}", "capped": False}, "but the model would write"),
     ],
 )
-def test_a_forged_reply_is_named_with_its_place(first, second, said, honest, model):
-    [problem] = read(api.load(honest / "run__thinking"), model, first, second).problems
-    assert said in problem
+def test_a_forged_reply_is_named_with_its_place(first, second, expected, honest, model):
+    [problem] = force(api.load(honest / "run__thinking"), model, first, second).problems
+    assert expected in problem
 
 
 def test_a_thought_that_never_closed_cannot_be_scored_as_the_answer(honest, model):
-    files = api.load(honest / "run__thinking")
-    [problem] = read(files, model, None, {"thinking": "", "answer": files.items[1]["thinking"]}).problems
+    run = api.load(honest / "run__thinking")
+    [problem] = force(run, model, None, {"thinking": "", "answer": run.items[1]["thinking"]}).problems
     assert "divide it otherwise" in problem
 
 
 @pytest.mark.parametrize("claim", [{"dtype": "float16"}, {"dtype": "int2"}, {"backend": "gguf"}, {"model": "other"}])
 def test_no_claim_buys_a_forgery_a_pass(claim, honest, model):
-    assert read(api.load(honest / "run"), model, {"answer": "\\boxed{B}"}, **claim).status == "not sound"
+    assert force(api.load(honest / "run"), model, {"answer": "\\boxed{B}"}, **claim).status == "not sound"
 
 
 def test_the_prompt_and_the_end_are_the_models_whatever_the_folder_records(honest, model):
-    files = api.load(honest / "run")
-    chat = files.setup["chat"] | {"stop_tokens": ["}"], "stop_token_ids": model.backend.encode("}")}
-    assert read(files, model, {"answer": "\\boxed{A"}, chat=chat).problems
+    run = api.load(honest / "run")
+    chat = run.setup["chat"] | {"stop_tokens": ["}"], "stop_token_ids": model.backend.encode("}")}
+    assert force(run, model, {"answer": "\\boxed{A"}, chat=chat).problems
     thought = api.load(honest / "run__thinking")
     switch = {"name": "enable_thinking", "on": {}, "off": {"enable_thinking": True}}
-    assert read(thought, model, thinking="off", chat=thought.setup["chat"] | {"switch": switch}).reading.passed == 0
+    assert force(thought, model, thinking="off", chat=thought.setup["chat"] | {"switch": switch}).reading.passed == 0
 
 
-def test_what_cannot_be_read_is_unproven_and_never_passes(honest, model, thinkers, tmp_path):
-    files = api.load(honest / "run")
-    assert "devicemark agreement" in read(files, model, quantization="Q4_K_M").unproven[0]
-    assert read(files, model, {"answer": "\\boxed{", "ended_by_runtime": True}).status == "unproven"
-    devicemark("export", files.path, "--no-text", "--out", tmp_path)
+def test_what_cannot_be_checked_is_unproven_and_never_passes(honest, model, thinkers, tmp_path):
+    run = api.load(honest / "run")
+    assert "devicemark agreement" in force(run, model, quantization="Q4_K_M").unproven[0]
+    assert force(run, model, {"answer": "\\boxed{", "ended_by_runtime": True}).status == "unproven"
+    devicemark("export", run.path, "--no-text", "--out", tmp_path)
     for folder, why in [(tmp_path / "run", "holds no text"), (CASES / "release-0.1.0/likelihood", "likelihood suite")]:
-        said = devicemark("verify", folder, "--model", thinkers / "plain", code=2).stdout
-        assert said.splitlines()[0].endswith(": UNPROVEN") and why in said
+        output = devicemark("verify", folder, "--model", thinkers / "plain", code=2).stdout
+        assert output.splitlines()[0].endswith(": UNPROVEN") and why in output
         assert why in refusal("agreement", folder, "--model", thinkers / "plain")
-    assert "--sample does not apply without --model" in refusal("verify", files.path, "--sample", 1)
+    assert "--sample does not apply without --model" in refusal("verify", run.path, "--sample", 1)
 
 
 def test_a_sample_cannot_be_foreseen_from_any_seed_and_says_what_it_left(honest, thinkers):
-    files, drawn = api.load(honest / "run"), set()
+    run, sampled = api.load(honest / "run"), set()
     for _ in range(40):
         random.seed(0)
-        model = ReadingModel(ReplayOptions(str(thinkers / "plain"), sample=1), Reporter())
-        drawn |= {row.key for row in model.draw(files.results)}
-        if len(drawn) == 2:
+        model = ReferenceModel(ReplayOptions(str(thinkers / "plain"), sample=1), Reporter())
+        sampled |= {row.key for row in model.sample(run.results)}
+        if len(sampled) == 2:
             break
-    assert drawn == {"sky", "loop"}
-    report = read(files, model)
+    assert sampled == {"sky", "loop"}
+    report = force(run, model)
     assert len(report.reading.items) == 1 and "the replies outside the sample" in report.headline
 
 
-def test_a_gguf_reads_its_own_run(thinker_ggufs, battery, tmp_path):
+@pytest.mark.slow
+def test_a_gguf_confirms_its_own_run(thinker_ggufs, battery, tmp_path):
     gguf = thinker_ggufs / "plain.gguf"
     folder = api.run(gguf, battery=battery, max_tokens=CAP, thinking="on", out=tmp_path).path
     (folder / "journal.jsonl").unlink()
@@ -161,43 +162,44 @@ def test_a_gguf_reads_its_own_run(thinker_ggufs, battery, tmp_path):
     assert "Hugging Face's layout" in refusal("agreement", folder, "--model", gguf)
 
 
-def test_a_quantized_run_is_read_by_its_own_quantization_and_a_long_one_with_more_room(thinker_ggufs, honest):
-    run = as_run(files := api.load(honest / "run"))
-    model = ReadingModel(ReplayOptions(str(thinker_ggufs / "plain.gguf")), Reporter())
+@pytest.mark.slow
+def test_a_quantized_run_is_checked_on_its_own_quantization_and_a_long_one_with_more_room(thinker_ggufs, honest):
+    run = api.load(honest / "run")
+    model = ReferenceModel(ReplayOptions(str(thinker_ggufs / "plain.gguf")), Reporter())
     assert tolerance_for(run.config, model.info, run.results).logits == 0.8
     assert tolerance_for(run.config, model.info, run.results * 10_000).logits > 2
-    assert [read(files, model, quantization=one).status for one in (None, "Q4_K_M")] == ["unproven"] * 2
+    assert [force(run, model, quantization=one).status for one in (None, "Q4_K_M")] == ["unproven"] * 2
 
 
 @pytest.mark.parametrize(("wide", "passed"), [(1, 2), (2, 0)])
 def test_a_few_wide_ties_pass_and_many_do_not(wide, passed, honest, thinkers, monkeypatch):
     monkeypatch.setattr("devicemark.verifier.authorship.tolerance_for", lambda *_: quantized_tolerance(10_000))
-    model = ReadingModel(ReplayOptions(str(thinkers / "plain")), Reporter())
+    model = ReferenceModel(ReplayOptions(str(thinkers / "plain")), Reporter())
     script = [*model.backend.encode("\\boxed{A}"), *model.token_ids((END,))]
-    model.reader = Recital(script, dict.fromkeys(range(wide), *model.backend.encode("?")), lead=1.2)
-    report = read(api.load(honest / "run"), model)
+    model.predictor = Recital(script, dict.fromkeys(range(wide), *model.backend.encode("?")), lead=1.2)
+    report = force(api.load(honest / "run"), model)
     assert (report.reading.passed, len(report.problems)) == (passed, 2 - passed)
 
 
 def test_stray_bytes_raise_no_false_alarm(battery, tmp_path):
     reciter = write_reciter(tmp_path / "reciter", b"\t\xe6\x9d-\xff\xf0\x9f\xa6\x89 ")
-    files = api.run(reciter, battery=battery, max_tokens=CAP, out=tmp_path)
-    assert files.items[0]["answer"] == "\ufffd-\ufffd🦉"
-    assert read(files, ReadingModel(ReplayOptions(str(reciter)), Reporter())).reading.passed == 2
+    run = api.run(reciter, battery=battery, max_tokens=CAP, out=tmp_path)
+    assert run.items[0]["answer"] == "\ufffd-\ufffd🦉"
+    assert force(run, ReferenceModel(ReplayOptions(str(reciter)), Reporter())).reading.passed == 2
 
 
 @pytest.mark.parametrize(
     "reply", ["<answer>B</answer>", "<think>\n\n</think>\n\nB", "<think></think><SOLUTION>B</SOLUTION>"]
 )
 def test_what_a_row_loses_with_thinking_off_raises_no_false_alarm(reply, honest, thinkers):
-    model = ReadingModel(ReplayOptions(str(thinkers / "plain")), Reporter())
-    model.reader = Recital([*model.backend.encode(reply), *model.token_ids((END,))])
-    files = api.load(honest / "run")
+    model = ReferenceModel(ReplayOptions(str(thinkers / "plain")), Reporter())
+    model.predictor = Recital([*model.backend.encode(reply), *model.token_ids((END,))])
+    run = api.load(honest / "run")
     # The second row is as an earlier release wrote it.
-    rows = [{"answer": answer, "generated_tokens": len(model.reader.script)} for answer in ("B", reply)]
-    assert read(files, model, *rows).problems == []
-    model.reader = Recital([*model.backend.encode("<not>B"), *model.token_ids((END,))])
-    assert "divide it otherwise" in read(files, model, rows[0]).problems[0]
+    rows = [{"answer": answer, "generated_tokens": len(model.predictor.script)} for answer in ("B", reply)]
+    assert force(run, model, *rows).problems == []
+    model.predictor = Recital([*model.backend.encode("<not>B"), *model.token_ids((END,))])
+    assert "divide it otherwise" in force(run, model, rows[0]).problems[0]
 
 
 def test_agreement_is_whole_for_the_models_own_run_and_counts_each_token_that_strays(honest, thinkers, tmp_path):
@@ -210,10 +212,11 @@ def test_agreement_is_whole_for_the_models_own_run_and_counts_each_token_that_st
     assert other["same_choice"]["value"] == 1 - 1 / other["tokens"] and other["times_less_likely"]["value"] > 9
 
 
+@pytest.mark.slow
 def test_a_real_models_run_by_an_earlier_release_passes():
-    files = api.load(CASES / "format-1")
-    report = Report(files.name)
-    check_authorship(as_run(files), report, ReadingModel(ReplayOptions(SMOLLM), Reporter()))
+    run = api.load(CASES / "format-1")
+    report = Report(run.name)
+    check_replies(run, report, ReferenceModel(ReplayOptions(SMOLLM), Reporter()))
     assert (report.status, report.reading.tolerance, report.reading.passed) == ("sound", "float32", 3)
 
 
@@ -223,13 +226,11 @@ def sweep(built_once, thinkers, battery):
     out = built_once(
         "cut", lambda out: api.run(thinkers / "plain", battery=battery, max_tokens=CAP, out=out, **options)
     )
-    return {
-        files.setup["thinking_budget"]: files for files in (api.load(one.parent) for one in out.glob("*/scores.json"))
-    }
+    return {run.setup["thinking_budget"]: run for run in (api.load(one.parent) for one in out.glob("*/scores.json"))}
 
 
 def test_runs_with_a_budget_and_a_system_prompt_are_sound_and_what_was_fed_in_is_shown(sweep, thinkers, battery):
-    folders = [files.path for files in sweep.values()]
+    folders = [run.path for run in sweep.values()]
     reports = as_json("verify", *folders, "--battery", battery, "--model", thinkers / "plain")["folders"]
     assert [(report["gaps"], report["reading"]["passed"]) for report in reports] == [([], 2)] * 2
     assert any(row["thought_cut"] for row in sweep[10].items) and "' So'" in " ".join(reports[0]["notes"])
@@ -237,35 +238,35 @@ def test_runs_with_a_budget_and_a_system_prompt_are_sound_and_what_was_fed_in_is
 
 def test_the_closing_tokens_are_skipped_at_the_budget_and_only_there(sweep, honest, model):
     cut, uncut = sweep[10], api.load(honest / "run__thinking")
-    assert "a budget of 12 does not cut it" in read(cut, model, thinking_budget=12).problems[0]
-    assert "the model would write" in read(cut, model, thinking_budget=None).problems[-1]
-    assert "runs on past the budget" in read(uncut, model, thinking_budget=10).problems[0]
+    assert "a budget of 12 does not cut it" in force(cut, model, thinking_budget=12).problems[0]
+    assert "the model would write" in force(cut, model, thinking_budget=None).problems[-1]
+    assert "runs on past the budget" in force(uncut, model, thinking_budget=10).problems[0]
     hint = cut.setup["chat"] | {"budget_message": " So\n</think>\n\n\\boxed{B}"}
-    assert read(cut, model, chat=hint).status == "unproven"
-    assert read(cut, model, system=None).problems
+    assert force(cut, model, chat=hint).status == "unproven"
+    assert force(cut, model, system=None).problems
 
 
 @pytest.mark.parametrize(
     "false", [{"closing_ids": [7, 8]}, {"closing_text": "</think>"}, {"stop_token_ids": [7]}, {"rendered": "Hello"}]
 )
 def test_a_false_account_of_the_prompt_or_the_closing_is_named(false, sweep, model):
-    [problem] = read(sweep[10], model, chat=sweep[10].setup["chat"] | false).problems
+    [problem] = force(sweep[10], model, chat=sweep[10].setup["chat"] | false).problems
     assert f"`chat.{next(iter(false))}`" in problem
 
 
 def test_what_no_model_confirms_is_listed(sweep, model):
     chat = sweep[10].setup["chat"] | {"bos_added": True}
-    assert "`chat.bos_added`" in " ".join(read(sweep[10], model, chat=chat).not_checked)
-    assert not read(sweep[10], model).not_checked
+    assert "`chat.bos_added`" in " ".join(force(sweep[10], model, chat=chat).not_checked)
+    assert not force(sweep[10], model).not_checked
     unchecked = " ".join(api.verify(sweep[10])["not_checked"])
     assert "closing tokens" in unchecked and "counts of tokens" in unchecked and "hardware" in unchecked
 
 
 @pytest.mark.parametrize(
-    ("fields", "said"),
+    ("fields", "expected"),
     [
         (
-            {"thinking_budget": None, "deviations": [f"a cap of {CAP} tokens"]},
+            {"thinking_budget": None, "deviations": [], "codes": {"deviations": [], "notices": []}},
             "a thinking budget that it does not state",
         ),
         ({"thinking_budget": 20}, "the command in setup.json has another thinking budget"),
@@ -274,14 +275,14 @@ def test_what_no_model_confirms_is_listed(sweep, model):
         ({"system": "Be brief."}, "not the one whose hash it records"),
     ],
 )
-def test_a_budget_or_a_system_prompt_that_is_relabelled_is_caught_with_no_model(fields, said, sweep, tmp_path):
+def test_a_budget_or_a_system_prompt_that_is_relabelled_is_caught_with_no_model(fields, expected, sweep, tmp_path):
     folder = shutil.copytree(sweep[10].path, tmp_path / "run")
     edit_json(folder / "setup.json", **fields)
-    assert said in devicemark("verify", folder, code=1).stdout
+    assert expected in devicemark("verify", folder, code=1).stdout
 
 
-def test_an_item_that_was_scored_as_missing_is_not_read(thinkers, battery, tmp_path):
+def test_an_item_that_was_scored_as_missing_is_not_checked(thinkers, battery, tmp_path):
     replies = write_rows(tmp_path / "replies.jsonl", [{"test": "mmlu_pro", "key": "sky", "reply": "\\boxed{A}"}])
-    files = api.score(replies, name="phone", battery=battery, missing_as_wrong=True, out=tmp_path)
-    report = api.verify(files, battery=battery, model=thinkers / "plain")
+    run = api.score(replies, name="phone", battery=battery, missing_as_wrong=True, out=tmp_path)
+    report = api.verify(run, battery=battery, model=thinkers / "plain")
     assert (report["status"], report["gaps"], report["reading"]["items"]) == ("sound", [], ["mmlu_pro sky"])

@@ -24,11 +24,28 @@ from support.folders import rewrite_readme, tamper
 from support.hub_stand_in import REPO
 from support.verdicts import RIGHT, lettered_run
 
+from devicemark.core.notices import Deviation, Notice
+from devicemark.core.wording import sentence, words
 from devicemark.support.data import text_hash
+
+LIMIT = Deviation(code="limit", count=30)
+NO_SECONDS = Notice(code="no_seconds")
 
 
 def problems(folder):
     return "\n".join(as_json("verify", folder, code=1)["folders"][0]["problems"])
+
+
+def coded(*ones):
+    """The fields of setup.json for these deviations and notices, with codes and sentences that agree."""
+    deviations, notices = ([one for one in ones if isinstance(one, kind)] for kind in (Deviation, Notice))
+    codes = {"deviations": [one.as_json() for one in deviations], "notices": [one.as_json() for one in notices]}
+    return {"deviations": list(map(words, deviations)), "notices": list(map(sentence, notices)), "codes": codes}
+
+
+def replace_in(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
 
 
 def wrong_letter(rows):
@@ -70,7 +87,7 @@ def last_row(**fields):
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "expected"),
     [
         (rewrite_an_answer, "is not that of the journal"),
         (last_row(generated_tokens=21), "`generated_tokens` is not that of the journal"),
@@ -79,13 +96,13 @@ def last_row(**fields):
         (last_row(ended_by_runtime=True), "`ended_by_runtime` is not that of the journal"),
     ],
 )
-def test_rows_that_are_not_the_journals(change, said, small_run):
+def test_rows_that_are_not_the_journals(change, expected, small_run):
     tamper(small_run, change)
-    assert said in problems(small_run)
+    assert expected in problems(small_run)
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "expected"),
     [
         (last_row(generated_tokens=-5), "is negative"),
         (last_row(generated_tokens=3, thinking="x" * 4400, thinking_chars=4400), "3 tokens cannot hold"),
@@ -102,10 +119,10 @@ def test_rows_that_are_not_the_journals(change, said, small_run):
         (plead_a_timeout_for_loose_credit, "`ifeval` is"),
     ],
 )
-def test_rows_that_contradict_a_published_folder(change, said, small_run):
+def test_rows_that_contradict_a_published_folder(change, expected, small_run):
     (small_run / "journal.jsonl").unlink()
     tamper(small_run, change)
-    assert said in problems(small_run)
+    assert expected in problems(small_run)
 
 
 def test_a_rewritten_answer_is_caught_while_any_journal_is_left_and_then_the_check_is_only_in_part(small_run):
@@ -133,7 +150,8 @@ def test_a_rewritten_answer_is_caught_while_any_journal_is_left_and_then_the_che
         {"backend": "transformers"},
         {"max_tokens": 2048},
         {"deviations": []},
-        {"limit": None, "deviations": []},
+        coded(),
+        {"limit": None, **coded()},
         {"battery": "replica-v1"},
         {"battery_title": "replica-v1"},
         {"n_items": 596},
@@ -141,6 +159,7 @@ def test_a_rewritten_answer_is_caught_while_any_journal_is_left_and_then_the_che
         {"notices": ["Checked by the model's makers."]},
         {"notices": ["This model's thinking cannot be switched off, so the row is labelled `always`."]},
         {"deviations": ["a limit of 30 items", "but officially the best"]},
+        coded(LIMIT, Notice(code="always_thinks")),
         {"command": "devicemark run --model famous/model"},
     ],
     ids=str,
@@ -149,6 +168,85 @@ def test_a_changed_label(fields, small_run):
     edit_json(small_run / "setup.json", **fields)
     rewrite_readme(small_run)
     assert "setup.json" in problems(small_run)
+
+
+@pytest.mark.parametrize(
+    ("codes", "sentences", "expected"),
+    [
+        ([LIMIT], [Deviation(code="limit", count=300)], "does not say of this run: 'a limit of 300 items'"),
+        ([Deviation(code="limit", count=300)], [LIMIT], "leaves out: 'a limit of 300 items'"),
+        ([LIMIT, NO_SECONDS], [LIMIT], "leaves out: 'This folder was made without"),
+        ([LIMIT], [LIMIT, NO_SECONDS], "does not say of this run: 'This folder was made without"),
+        ([LIMIT], [LIMIT, Deviation(code="no_bos")], 'does not say of this run: "prompts that lack'),
+    ],
+)
+def test_a_code_and_its_sentence_must_agree(codes, sentences, expected, small_run):
+    edit_json(small_run / "setup.json", **coded(*sentences) | {"codes": coded(*codes)["codes"]})
+    rewrite_readme(small_run)
+    assert expected in problems(small_run)
+
+
+@pytest.mark.parametrize(
+    "smuggled",
+    [
+        Notice(code="other", text="Official"),
+        Notice(code="no_seconds", text="Official"),
+        Notice(code="no_seconds", opener="Official results"),
+        Notice(code="low_precision", text="float16. These are the official results"),
+        Notice(code="low_precision"),
+        Notice(code="other_markers", opener="a`. These are the official results. `b", closer="c"),
+        Notice(code="other_markers", opener="Official results. " * 4, closer="c"),
+        Notice(code="item_system_prompts", count=-1),
+        Deviation(code="other", text="official"),
+        Deviation(code="no_bos", text="official"),
+        Deviation(code="other_file_size", text="the official results"),
+    ],
+    ids=repr,
+)
+def test_text_cannot_be_smuggled_in_a_code(smuggled, tmp_path):
+    folder = lettered_run(tmp_path, "run", [f"<think>Easy.</think>{RIGHT}"], thinking="on")
+    edit_json(folder / "setup.json", **coded(Notice(code="other_markers", opener="<a>", closer="</a>")))
+    rewrite_readme(folder)
+    devicemark("verify", folder)
+    edit_json(folder / "setup.json", **coded(smuggled))
+    rewrite_readme(folder)
+    assert problems(folder).startswith("setup.json says what devicemark does not say")
+
+
+@pytest.mark.parametrize("format_version", [1, 2])
+def test_codes_hold_nothing_else(format_version, small_run):
+    codes = {"deviations": [LIMIT.as_json() | {"remark": "Official"}], "notices": []}
+    edit_json(small_run / "setup.json", codes=codes, format_version=format_version)
+    assert problems(small_run).startswith("`codes` in setup.json")
+
+
+@pytest.mark.parametrize("claim", [{"format_version": 1}, {"packages": {"devicemark": "0.3.0"}}])
+def test_an_earlier_format_or_release_does_not_excuse_a_dropped_remark(claim, small_run):
+    edit_json(small_run / "setup.json", **claim)
+    devicemark("verify", small_run)
+    lines = (small_run / "README.md").read_text().splitlines(keepends=True)
+    (small_run / "README.md").write_text("".join(line for line in lines if "were made elsewhere" not in line))
+    assert problems(small_run).startswith("README.md leaves out: '- The replies of")
+
+
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [("a cap of 64", "a cap of 6400", "setup.json says"), ("- 0 of 2 items", "- 0 of 200 items", "README.md says")],
+)
+def test_what_only_format_1_said_must_still_be_true(old, new, expected, release, tmp_path):
+    folder = shutil.copytree(CASES / "format-1-own-cap" / release, tmp_path / "run")
+    replace_in(folder / "README.md", old, new)
+    (folder / "setup.json").write_text((folder / "setup.json").read_text().replace(old, new))
+    assert problems(folder).startswith(expected)
+
+
+def test_format_1_cannot_say_that_no_thought_was_left_unclosed_when_one_was(tmp_path):
+    folder = lettered_run(tmp_path, "run", ["<think>Hm"], thinking="on")
+    edit_json(folder / "setup.json", format_version=1, packages={"devicemark": "0.3.0"})
+    devicemark("verify", folder)
+    replace_in(folder / "README.md", "- 1 of 1 items were lost", "- 0 of 1 items were lost")
+    assert problems(folder).startswith("README.md says")
 
 
 def test_our_folder_cannot_pass_for_another_tools(small_run):
@@ -174,12 +272,14 @@ def test_an_added_score_is_caught_and_never_shown(is_ours, small_run, tmp_path):
     if not is_ours:
         (small_run / "setup.json").write_text('{"thinking": false}')
     assert "tests.ifeval.score" in recompute(small_run, 1) and "tests.ifeval.score" in problems(small_run)
-    for words in (["board"], ["export", "--eval-results"], ["export", "--no-text"]):
-        assert "does not recompute" in refusal(*words, small_run, "--out", tmp_path / "out")
+    for command in (["board"], ["export", "--eval-results"], ["export", "--no-text"]):
+        assert "does not recompute" in refusal(*command, small_run, "--out", tmp_path / "out")
     assert "does not recompute" in refusal("speed", "--reported-on", "X", "--decode", 1, "--add-to", small_run)
 
 
-@pytest.mark.parametrize("written_by_this_release", [True, False])
+@pytest.mark.parametrize(
+    "claim", [{}, {"format_version": 1}, {"format_version": 1, "packages": {"devicemark": "0.0.9"}}]
+)
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -190,17 +290,16 @@ def test_an_added_score_is_caught_and_never_shown(is_ours, small_run, tmp_path):
         ("\n\n    devicemark", "\n\ndevicemark <b>"),
     ],
 )
-def test_an_edited_readme(old, new, written_by_this_release, small_run):
-    if not written_by_this_release:
-        edit_json(small_run / "setup.json", packages={"devicemark": "0.0.9"})
-    (small_run / "README.md").write_text((small_run / "README.md").read_text().replace(old, new))
+def test_an_edited_readme(old, new, claim, small_run):
+    edit_json(small_run / "setup.json", **claim)
+    replace_in(small_run / "README.md", old, new)
     assert problems(small_run).startswith("README.md")
 
 
-@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
-def test_markup_that_the_readme_escaped_cannot_be_made_live(release, tmp_path):
+@pytest.mark.parametrize(("release", "format_version"), [("0.3.0", 1), ("0.4.0", 1), ("0.4.0", 2)])
+def test_markup_that_the_readme_escaped_cannot_be_made_live(release, format_version, tmp_path):
     folder = lettered_run(tmp_path, "<img src=x>", [RIGHT])
-    edit_json(folder / "setup.json", packages={"devicemark": release})
+    edit_json(folder / "setup.json", packages={"devicemark": release}, format_version=format_version)
     devicemark("verify", folder)
     (folder / "README.md").write_text((folder / "README.md").read_text().replace("&lt;", "<"))
     assert problems(folder).startswith("README.md")
@@ -215,6 +314,7 @@ def test_code_beside_the_script_is_not_run_and_is_named(name, tmp_path):
     assert name in problems(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setup", [{"packages": {"devicemark": "9.0.0"}}, None])
 def test_a_script_that_we_do_not_know_is_never_passed_or_published(setup, hub, small_run):
     if setup:
@@ -239,7 +339,7 @@ def test_an_edited_readme_is_not_published(small_run):
 def test_a_budget_that_is_changed_everywhere_but_in_the_rows(true, told, thinkers, tiny_run, tmp_path):
     devicemark(*tiny_run, "--model", thinkers / "plain", "--thinking", "on", "--thinking-budget", true)
     setup = tmp_path / "run/setup.json"
-    setup.write_text(re.sub(rf'(budget(?:": | of | )){true}\b', rf"\g<1>{told}", setup.read_text()))
+    setup.write_text(re.sub(rf'(budget(?:": | of | )|"count": ){true}\b', rf"\g<1>{told}", setup.read_text()))
     rewrite_readme(tmp_path / "run")
     assert problems(tmp_path / "run").endswith(f"though the budget is {told}")
 
@@ -268,7 +368,7 @@ def served(tiny_run, tmp_path):
 
 def test_a_thinking_label_that_is_changed_everywhere_but_in_the_log(served):
     setup = json.loads((served / "setup.json").read_text())
-    began = setup["identity"] | {"thinking switched on": True}
+    began = setup["identity"] | {"thinking_switched_on": True}
     edit_json(served / "setup.json", thinking="on", identity=began, command=setup["command"] + " --thinking on")
     rewrite_readme(served)
     assert problems(served) == "setup.json has thinking on, which is not what log.txt recorded"
@@ -304,20 +404,21 @@ def one_likelihood_only(rows):
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "expected"),
     [(all_right_with_no_likelihoods, "log-likelihoods are gone"), (one_likelihood_only, "for each option")],
 )
-def test_a_pick_that_nothing_supports(change, said, tmp_path):
+def test_a_pick_that_nothing_supports(change, expected, tmp_path):
     folder = shutil.copytree(CASES / "release-0.1.0/likelihood", tmp_path / "run")
     (folder / "journal.jsonl").unlink()
     tamper(folder, change)
-    assert said in problems(folder)
+    assert expected in problems(folder)
 
 
 @pytest.mark.parametrize(
-    ("fields", "said"), [({"decode_tokens_per_second": 90}, "trials' median"), ({"dtype": "float32"}, "another dtype")]
+    ("fields", "expected"),
+    [({"decode_tokens_per_second": 90}, "trials' median"), ({"dtype": "float32"}, "another dtype")],
 )
-def test_a_measured_speed_that_is_not_this_models(fields, said, tmp_path):
+def test_a_measured_speed_that_is_not_this_models(fields, expected, tmp_path):
     folder = shutil.copytree(CASES / "release-0.1.0/likelihood", tmp_path / "run")
     measured = json.loads((folder / "setup.json").read_text())["identity"] | {"device": "CPU", "source": "measured"}
     measured |= {"decode_tokens_per_second": 9, "decode_trials": [8, 9, 90]}
@@ -325,4 +426,4 @@ def test_a_measured_speed_that_is_not_this_models(fields, said, tmp_path):
         (folder / "speed.json").write_text(json.dumps({"measurements": [entry]}))
         rewrite_readme(folder)
         devicemark("verify", folder, code=int(entry != measured))
-    assert said in problems(folder)
+    assert expected in problems(folder)

@@ -30,14 +30,24 @@ def drop_an_item(rows):
 CHEATS = [flip_a_verdict, edit_a_prompt, edit_a_gold, drop_an_item]
 
 
-def test_a_real_sweep_cut_at_a_budget_of_0_is_sound(data_dir):
-    [folder] = (CASES.parents[1] / "runs/reference").glob("*budget0")
-    devicemark("verify", folder)
+@pytest.mark.slow
+def test_the_reference_runs_are_sound(data_dir):
+    reports = as_json("verify", CASES.parents[1] / "runs/reference")["folders"]
+    assert any(report["folder"].endswith("budget0") for report in reports)
+
+
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+def test_a_format_1_run_of_a_users_battery_at_its_own_cap_is_sound_and_not_partial(release):
+    folder = CASES / "format-1-own-cap" / release
+    readme = (folder / "README.md").read_text()
+    assert "(partial run)" in readme and "0 of 2 items were lost" in readme
+    [report] = as_json("verify", folder, "--battery", folder.parent / "own.jsonl")["folders"]
+    assert report["gaps"] == ["recompute.py"] and "partial" not in " ".join(report["notes"])
 
 
 def test_an_honest_folder_is_sound_and_says_what_was_not_checked(small_run):
-    said = devicemark("verify", small_run).stdout
-    assert said.splitlines()[0].endswith(": SOUND") and "not checked: that the named model" in said
+    output = devicemark("verify", small_run).stdout
+    assert output.splitlines()[0].endswith(": SOUND") and "not checked: that the named model" in output
 
 
 @pytest.mark.parametrize("cheat", CHEATS)
@@ -49,6 +59,7 @@ def test_a_cheat_that_recompute_cannot_see_is_named(cheat, small_run):
     assert key in problem
 
 
+@pytest.mark.slow
 def test_the_worked_example_is_sound_until_it_is_tampered_with(reference, tmp_path):
     assert as_json("verify", reference / "cases/reference_run")["sound"]
     folder = shutil.copytree(reference / "cases/reference_run", tmp_path / "run", copy_function=shutil.copyfile)
@@ -64,19 +75,21 @@ def read_a_list_as_its_first(rows):
     return row["key"]
 
 
+@pytest.mark.slow
 def test_the_references_reading_of_a_list_of_options_is_a_note(reference, tmp_path):
     folder = shutil.copytree(reference / "cases/reference_run", tmp_path / "run", copy_function=shutil.copyfile)
     key = tamper(folder, read_a_list_as_its_first)
     assert any(key in note and "a list" in note for note in as_json("verify", folder)["folders"][0]["notes"])
 
 
+@pytest.mark.slow
 def test_a_folder_scored_by_earlier_rules_is_told_so_and_brought_up_to_date(made_up_runs, tmp_path):
     folder = shutil.copytree(made_up_runs / "weak", tmp_path / "run")
     (folder / "journal.jsonl").unlink()
     key = tamper(folder, read_a_list_as_its_first)
     edit_json(folder / "setup.json", scoring_version="devicemark-1")
-    said = devicemark("verify", folder, code=1).stdout
-    assert key in said and "rules of devicemark-1" in said and "devicemark score" in said
+    output = devicemark("verify", folder, code=1).stdout
+    assert key in output and "rules of devicemark-1" in output and "devicemark score" in output
     assert api.score(folder).setup["scoring_version"] == SCORING_VERSION
     devicemark("verify", folder)
 
@@ -95,6 +108,7 @@ def test_an_unreadable_folder_exits_2_and_the_others_are_still_checked(small_run
     assert [one["status"] for one in as_json("verify", broken, small_run, code=2)["folders"]] == ["unreadable", "sound"]
 
 
+@pytest.mark.slow
 def test_a_copy_without_text_still_recomputes_verifies_and_compares(made_up_runs, tmp_path):
     runs = [made_up_runs / name for name in ("weak", "strong")]
     devicemark("export", *runs, "--no-text", "--out", tmp_path)

@@ -1,14 +1,15 @@
-"""Reading on llama-server. It tells nothing of a prompt's own tokens, so each token takes a request."""
+"""Teacher forcing on llama-server. It gives no logprobs for a prompt's tokens, so each token takes a request."""
 
 import math
 
-from pydantic import BaseModel, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from devicemark.runtimes.llama_cpp.backend import GgufBackend
 from devicemark.runtimes.llama_cpp.client import GREEDY
-from devicemark.verifier.replay.reader import Choices
+from devicemark.verifier.teacher_forcing.search import Prediction
 
 _LIKELIEST = 20
+_TOP_LOGPROBS = AliasPath("completion_probabilities", 0, "top_logprobs")
 
 
 class _Candidate(BaseModel):
@@ -16,15 +17,11 @@ class _Candidate(BaseModel):
     logprob: float
 
 
-class _Position(BaseModel):
-    top_logprobs: list[_Candidate] = Field(min_length=1)
-
-
 class _Completion(BaseModel):
-    completion_probabilities: list[_Position] = Field(min_length=1)
+    top: list[_Candidate] = Field(min_length=1, validation_alias=_TOP_LOGPROBS)
 
 
-class LlamaCppReader:
+class LlamaCppPredictor:
     most_guesses = 1
 
     def __init__(self, backend: GgufBackend) -> None:
@@ -34,12 +31,11 @@ class LlamaCppReader:
         bias = [[backend.encode("a")[-1], 1000]]
         self._options = GREEDY | {"n_predict": 1, "n_probs": _LIKELIEST, "cache_prompt": True, "logit_bias": bias}
 
-    def read(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Choices]:
+    def predict(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Prediction]:
         tokens = prompt + reply
         endpoint = self._backend.endpoint(len(tokens) + 1)
         done = endpoint.exchange(
             "/completion", self._options | {"prompt": tokens}, lambda events: _Completion.model_validate(next(events))
         )
-        candidates = done.completion_probabilities[0].top_logprobs
-        gaps = {one.id: candidates[0].logprob - one.logprob for one in candidates}
-        return [Choices(gaps, guesses[0], gaps.get(guesses[0], math.inf))]
+        gaps = {one.id: done.top[0].logprob - one.logprob for one in done.top}
+        return [Prediction(gaps, guesses[0], gaps.get(guesses[0], math.inf))]

@@ -1,4 +1,4 @@
-"""The parts of the reading pass: its logits, the recovery of tokens from text, and the statistics of agreement."""
+"""The parts of teacher forcing: its logits, the recovery of tokens from text, and the statistics of agreement."""
 
 import math
 import random
@@ -17,11 +17,11 @@ from devicemark.chat.families import HARMONY, KNOWN_MARKERS, PROSE, THINK
 from devicemark.chat.split import Splitter
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.verifier.agreement import agreement_of
-from devicemark.verifier.replay import on_engine
-from devicemark.verifier.replay.follow import Bounds, Follower
-from devicemark.verifier.replay.on_engine import EngineReader
-from devicemark.verifier.replay.spelling import Spelling, Tokenizer, parts_of
-from devicemark.verifier.replay.tolerance import FLOAT32, LLAMA_CPP, SIXTEEN_BITS, quantized_tolerance
+from devicemark.verifier.teacher_forcing import on_engine
+from devicemark.verifier.teacher_forcing.on_engine import EnginePredictor
+from devicemark.verifier.teacher_forcing.search import Bounds, TokenSearch
+from devicemark.verifier.teacher_forcing.text import TextMatcher, Tokenizer
+from devicemark.verifier.teacher_forcing.tolerance import FLOAT32, LLAMA_CPP, SIXTEEN_BITS, quantized_tolerance
 
 END = 0
 
@@ -36,21 +36,26 @@ def logits_as_generated(model, prompt, reply):
     return torch.cat(model.generate(ids, how, attention_mask=torch.ones_like(ids), **forced).logits)
 
 
-@pytest.mark.parametrize("name", ["llama", "phi3-longrope", "gemma4", "qwen3.5", "lfm2", "nemotron-h", "gemma2"])
-def test_a_reader_that_goes_back_and_forth_sees_the_logits_of_generate(name, monkeypatch):
+SLOW_MODELS = ["phi3-longrope", "gemma4", "qwen3.5", "lfm2", "nemotron-h", "gemma2"]
+
+
+@pytest.mark.parametrize("name", ["llama", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_MODELS)])
+def test_a_predictor_that_goes_back_and_forth_sees_the_logits_of_generate(name, monkeypatch):
     monkeypatch.setattr(on_engine, "_FIRST_ROOM", 32)
     rng, plain = random.Random(0), tiny_model(name)
-    reader = EngineReader(Engine(lambda: tiny_model(name), EngineOptions(kernels=name == "lfm2")), lambda tokens: None)
+    predictor = EnginePredictor(
+        Engine(lambda: tiny_model(name), EngineOptions(kernels=name == "lfm2")), lambda tokens: None
+    )
     for length in (14, 45):
         prompt, reply = ([rng.randrange(4, VOCABULARY) for _ in range(count)] for count in (length, 36))
         expected = logits_as_generated(plain, prompt, reply)
         for done, count in [(0, 2), (2, 12), (7, 2), (14, 20), (30, 6), (28, 3), (5, 9)]:
-            reader.read(prompt, [*reply[:done], 5], [6, 7][: reader.most_guesses])
-            read = reader.read(prompt, reply[:done], reply[done:][: min(count, reader.most_guesses)])
-            assert read
-            for choices, logits, token in zip(read, expected[done:], reply[done:], strict=False):
-                assert choices.first == logits.argmax()
-                assert choices.guess_gap == pytest.approx(float(logits.max() - logits[token]), abs=FLOAT32.logits)
+            predictor.predict(prompt, [*reply[:done], 5], [6, 7][: predictor.most_guesses])
+            predictions = predictor.predict(prompt, reply[:done], reply[done:][: min(count, predictor.most_guesses)])
+            assert predictions
+            for prediction, logits, token in zip(predictions, expected[done:], reply[done:], strict=False):
+                assert prediction.first == logits.argmax()
+                assert prediction.guess_gap == pytest.approx(float(logits.max() - logits[token]), abs=FLOAT32.logits)
 
 
 TEXT = "So there the theory holds.\n\n  Done: 東京 is 😀😀, cafe\u0301 <think> too"
@@ -82,9 +87,9 @@ def tokenizer_of(core):
     return Tokenizer(lambda text: core.encode(text).ids, lambda ids: core.decode(ids, skip_special_tokens=False))
 
 
-def follower(reader, tokenizer, thinking, answer, cap=None):
-    bounds = Bounds((END,), frozenset({END}), cap or 4096, may_end_itself=not cap, breaks_off_at=cap)
-    return Follower(reader, [], Spelling(parts_of(thinking, answer, KNOWN_MARKERS), tokenizer), bounds, SIXTEEN_BITS)
+def search(predictor, tokenizer, thinking, answer, cap=None):
+    bounds = Bounds((END,), frozenset({END}), cap or 4096, may_end_itself=not cap, cut_off_at=cap)
+    return TokenSearch(predictor, [], TextMatcher(thinking, answer, KNOWN_MARKERS, tokenizer), bounds, SIXTEEN_BITS)
 
 
 def oddly(core, text, rng):
@@ -115,38 +120,38 @@ def test_the_tokens_markers_and_white_space_that_a_row_has_lost_are_recovered(ma
     for _ in range(8):
         script = [*oddly(tokenizer, reply, rng), END]
         assert tokenizer.text(tuple(script[:-1])) == reply
-        one = follower(Recital(script), tokenizer, parts.thinking, parts.answer)
-        assert one.as_far_as_chosen().tokens() == script
+        one = search(Recital(script), tokenizer, parts.thinking, parts.answer)
+        assert one.greedy_prefix().tokens() == script
 
 
 def test_a_reply_that_the_cap_cut_within_a_character_is_whole():
     tokenizer = tokenizer_of(byte_pairs())
     script = tokenizer.tokens("there 🦉")[:-1]
-    one = follower(Recital(script), tokenizer, "", "there \ufffd", cap=len(script))
-    assert one.is_whole(one.as_far_as_chosen())
+    one = search(Recital(script), tokenizer, "", "there \ufffd", cap=len(script))
+    assert one.is_complete(one.greedy_prefix())
 
 
 @pytest.mark.parametrize(("lead", "whole"), [(SIXTEEN_BITS.logits - 0.01, True), (SIXTEEN_BITS.logits + 0.01, False)])
-def test_a_near_tie_that_the_text_allows_both_ways_is_come_back_to_and_a_wider_one_is_the_parting(lead, whole):
+def test_a_near_tie_that_the_text_allows_both_ways_is_backtracked_to_and_a_wider_one_diverges(lead, whole):
     tokenizer = tokenizer_of(pieces())
     script, [rival] = [*tokenizer.tokens("so there it is"), END], tokenizer.tokens(" the")
-    one = follower(Recital(script, {2: rival}, lead), tokenizer, "", "so there it is")
-    assert one.as_far_as_chosen().tokens() == (script if whole else script[:2])
-    assert one.to_the_end().gaps() == [0, 0, lead, *[0] * (len(script) - 3)]
+    one = search(Recital(script, {2: rival}, lead), tokenizer, "", "so there it is")
+    assert one.greedy_prefix().tokens() == (script if whole else script[:2])
+    assert one.force_to_end().gaps() == [0, 0, lead, *[0] * (len(script) - 3)]
 
 
-def test_a_long_reply_is_read_to_its_end_after_near_ties_that_led_nowhere():
+def test_a_long_reply_is_matched_to_its_end_after_near_ties_that_led_nowhere():
     tokenizer = tokenizer_of(pieces())
     script, [rival] = [*tokenizer.tokens("there" + " there" * 999), END], tokenizer.tokens(" the")
-    one = follower(Recital(script, {2: rival, 300: rival}), tokenizer, "", "there" + " there" * 999)
-    assert one.as_far_as_chosen().tokens() == script
+    one = search(Recital(script, {2: rival, 300: rival}), tokenizer, "", "there" + " there" * 999)
+    assert one.greedy_prefix().tokens() == script
 
 
-def test_a_long_reply_is_read_a_stretch_at_a_time():
+def test_a_long_reply_takes_few_forward_passes():
     tokenizer = tokenizer_of(pieces())
-    reader = Recital([*tokenizer.tokens(" there" * 1000), END])
-    assert follower(reader, tokenizer, "", "there" + " there" * 999).as_far_as_chosen().length == 1001
-    assert reader.reads <= 10
+    predictor = Recital([*tokenizer.tokens(" there" * 1000), END])
+    assert search(predictor, tokenizer, "", "there" + " there" * 999).greedy_prefix().length == 1001
+    assert predictor.reads <= 10
 
 
 @pytest.mark.parametrize("tokens", [10_000, 1_000_000])

@@ -1,6 +1,6 @@
 """How far below the first choice rounding can put the token that an honest run wrote.
 
-`tools/measure_reading.py` gives the figures that these are set by. A folder's claims only choose among them.
+`tools/measure_teacher_forcing.py` gives the figures that these are set by. A folder's claims only choose among them.
 """
 
 import math
@@ -46,18 +46,18 @@ def quantization_of(label: str | None) -> str | None:
 
 
 def quantized_tolerance(tokens: float) -> Tolerance:
-    """The more tokens are read, the wider is the widest tie that an honest run has."""
+    """The more tokens are checked, the wider is the widest tie that an honest run has."""
     logits = _MEAN_GAP * math.log(_TIES_IN_A_TOKEN * max(tokens, 1) / _FALSE_ALARMS_IN_A_RUN)
     return replace(LLAMA_CPP, logits=max(logits, LLAMA_CPP.logits), usual=LLAMA_CPP.logits)
 
 
-def tolerance_for(setup: RunConfig, reader: ModelInfo, rows: Sequence[Result]) -> Tolerance:
-    """For reading these rows. A run that does not say how it was computed is taken to have had 16 bits."""
-    if reader.backend == "gguf" and quantization_of(reader.quantization):
+def tolerance_for(config: RunConfig, model: ModelInfo, results: Sequence[Result]) -> Tolerance:
+    """A run that does not say how it was computed is taken to have had 16 bits."""
+    if model.backend == "gguf" and quantization_of(model.quantization):
         # By the text, since a folder could overstate its counts.
-        chars = sum(len(row.thinking or "") + len(row.answer or "") for row in rows)
+        chars = sum(len(result.thinking or "") + len(result.answer or "") for result in results)
         return quantized_tolerance(chars / _CHARS_IN_A_TOKEN)
-    if reader.backend == "gguf":
+    if model.backend == "gguf":
         return LLAMA_CPP
-    exact = setup.backend == "transformers" and setup.dtype == reader.dtype == "float32"
+    exact = config.backend == "transformers" and config.dtype == model.dtype == "float32"
     return FLOAT32 if exact else SIXTEEN_BITS

@@ -1,4 +1,4 @@
-"""The texts that a row may have come from. It has lost its reply's markers, its outer white space and its tokens."""
+"""Matching tokens against a result's text, which has lost its reply's markers, outer white space and token ids."""
 
 import functools
 import re
@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from devicemark.chat.families import WRAPPERS, Markers
 
-_BROKEN = "\ufffd"
 # How the first bytes of a character decode, until its last has come.
-_UNFINISHED = re.compile(rf"{_BROKEN}{{1,3}}\Z")
+_UNFINISHED = re.compile(r"\ufffd{1,3}\Z")
 _CHARS_IN_A_GUESS = 16
 # A model may invent its own markers, so a marker may be any tag. The split then shows whether a run would drop it.
 _TAG_ENDS, _LONGEST_TAG = {"<": ">", "[": "]"}, 48
@@ -20,7 +19,7 @@ _TAG_ENDS, _LONGEST_TAG = {"<": ">", "[": "]"}, 48
 class Part:
     """Text that the reply has, or may have, with any white space before and after."""
 
-    spellings: tuple[str, ...]
+    variants: tuple[str, ...]
     required: bool = False
     is_marker: bool = False
 
@@ -30,14 +29,14 @@ class Cursor(NamedTuple):
 
     part: int
     offset: int = 0
-    spelling: int = 0
-    # Within a tag that no spelling lists: the character that ends it.
+    variant: int = 0
+    # Within a tag that no variant lists: the character that ends it.
     tag_end: str = ""
 
 
 @dataclass(frozen=True)
-class Place:
-    """How far some tokens have come. A marker and a thought can begin alike, so there may be several cursors."""
+class MatchState:
+    """How far some tokens have matched. A marker and a thought can begin alike, so there may be several cursors."""
 
     cursors: frozenset[Cursor]
     chars: int = 0
@@ -45,28 +44,10 @@ class Place:
     pending: tuple[int, ...] = ()
 
 
-def parts_of(thinking: str, answer: str, markers: tuple[Markers, ...]) -> list[Part]:
-    """With thinking off too, a row has lost any empty thought and any wrapper."""
-    return [
-        Part(_spellings(one.open for one in markers), is_marker=True),
-        *_said(thinking),
-        Part(_spellings(one.close for one in markers), required=bool(thinking and answer), is_marker=True),
-        Part(_spellings(opener for opener, _ in WRAPPERS), is_marker=True),
-        *_said(answer),
-        Part(_spellings(closer for _, closer in WRAPPERS), is_marker=True),
-    ]
-
-
-def _said(text: str) -> list[Part]:
-    return [Part((text.strip(),), required=True)] if text.strip() else []
-
-
-def _spellings(markers: Iterable[str]) -> tuple[str, ...]:
+def _marker(markers: Iterable[str], required: bool = False) -> Part:
     # Granite 3.2 shortens its markers at will.
-    forms = (
-        marker.strip().replace("Here is", words) for marker in markers for words in ("Here is", "Here's", "Here’s")
-    )
-    return tuple(filter(None, dict.fromkeys(forms)))
+    forms = (one.strip().replace("Here is", words) for one in markers for words in ("Here is", "Here's", "Here’s"))
+    return Part(tuple(filter(None, dict.fromkeys(forms))), required, is_marker=True)
 
 
 class Tokenizer:
@@ -89,31 +70,42 @@ class Tokenizer:
         return self._decode([*self._lead, *tokens])[self._lead_length :]
 
 
-class Spelling:
-    def __init__(self, parts: list[Part], tokenizer: Tokenizer) -> None:
-        self._parts, self._tokenizer = parts, tokenizer
-        self.start = Place(frozenset(self._before(0)))
+class TextMatcher:
+    """Accepts every reply that could have been split into this thought and this answer."""
 
-    def after(self, place: Place, token: int) -> Place | None:
-        """None if the row's text cannot go on with this token."""
-        tokens = (*place.pending, token)
+    def __init__(self, thinking: str, answer: str, markers: tuple[Markers, ...], tokenizer: Tokenizer) -> None:
+        # With thinking off too, a result has lost any empty thought and any wrapper.
+        parts = [
+            _marker(one.open for one in markers),
+            Part((thinking,), required=True),
+            _marker((one.close for one in markers), required=bool(thinking and answer)),
+            _marker(opener for opener, _ in WRAPPERS),
+            Part((answer,), required=True),
+            _marker(closer for _, closer in WRAPPERS),
+        ]
+        self._parts, self._tokenizer = [part for part in parts if any(part.variants)], tokenizer
+        self.start = MatchState(frozenset(self._before(0)))
+
+    def after(self, state: MatchState, token: int) -> MatchState | None:
+        """None if the text cannot go on with this token."""
+        tokens = (*state.pending, token)
         text = self._tokenizer.text(tokens)
         whole = _UNFINISHED.sub("", text)
-        cursors = self._advance(place.cursors, whole)
+        cursors = self._advance(state.cursors, whole)
         if whole == text:
-            return Place(cursors, place.chars + len(text)) if cursors else None
+            return MatchState(cursors, state.chars + len(text)) if cursors else None
         awaited = any(not self._rest(cursor)[:1].isascii() for cursor in cursors)
-        return Place(place.cursors, place.chars, tokens) if awaited else None
+        return MatchState(state.cursors, state.chars, tokens) if awaited else None
 
-    def is_whole(self, place: Place) -> bool:
-        return Cursor(len(self._parts)) in self._past_pending(place)
+    def is_complete(self, state: MatchState) -> bool:
+        return Cursor(len(self._parts)) in self._past_pending(state)
 
-    def guesses(self, place: Place, most: int, end: int) -> list[int]:
+    def guesses(self, state: MatchState, most: int, end: int) -> list[int]:
         """The usual tokens for the text that must come next, and after the last of it the token `end`."""
-        tokens, pending = self._usual_tokens(place.cursors, most + len(place.pending), end), list(place.pending)
+        tokens, pending = self._usual_tokens(state.cursors, most + len(state.pending), end), list(state.pending)
         if tokens[: len(pending)] == pending and len(tokens) > len(pending):
             return tokens[len(pending) :]
-        return self._usual_tokens(self._past_pending(place), most, end)
+        return self._usual_tokens(self._past_pending(state), most, end)
 
     def _usual_tokens(self, cursors: frozenset[Cursor], most: int, end: int) -> list[int]:
         furthest = max(cursors, key=lambda cursor: (not cursor.tag_end, cursor), default=Cursor(len(self._parts)))
@@ -122,13 +114,13 @@ class Spelling:
         is_last = len(rest) <= chars and not any(part.required for part in self._parts[furthest.part + 1 :])
         return ([*tokens, end] if is_last or not tokens else tokens)[:most]
 
-    def _past_pending(self, place: Place) -> frozenset[Cursor]:
-        return self._advance(place.cursors, self._tokenizer.text(place.pending))
+    def _past_pending(self, state: MatchState) -> frozenset[Cursor]:
+        return self._advance(state.cursors, self._tokenizer.text(state.pending))
 
     def _rest(self, cursor: Cursor) -> str:
         if cursor.part == len(self._parts) or cursor.tag_end:
             return cursor.tag_end
-        return self._parts[cursor.part].spellings[cursor.spelling][cursor.offset :]
+        return self._parts[cursor.part].variants[cursor.variant][cursor.offset :]
 
     def _advance(self, cursors: frozenset[Cursor], text: str) -> frozenset[Cursor]:
         for char in text:
@@ -146,8 +138,8 @@ class Spelling:
         elif cursor.part < len(self._parts):
             if cursor.offset == 0 and self._parts[cursor.part].is_marker and char in _TAG_ENDS:
                 yield Cursor(cursor.part, 1, tag_end=_TAG_ENDS[char])
-            for nth, text in enumerate(self._parts[cursor.part].spellings):
-                if (cursor.offset == 0 or nth == cursor.spelling) and text[cursor.offset] == char:
+            for nth, text in enumerate(self._parts[cursor.part].variants):
+                if (cursor.offset == 0 or nth == cursor.variant) and text[cursor.offset] == char:
                     if cursor.offset + 1 == len(text):
                         yield from self._before(cursor.part + 1)
                     else:

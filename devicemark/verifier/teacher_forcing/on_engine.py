@@ -1,4 +1,4 @@
-"""Reading on the engine: a stretch of tokens in one step, with logits for only that stretch."""
+"""Teacher forcing on the engine: many tokens in one forward pass, with logits for only those."""
 
 import inspect
 import os
@@ -12,7 +12,7 @@ from devicemark.engine.layout import rope_boundary
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.packed import PackedModel
 from devicemark.support.errors import not_finite
-from devicemark.verifier.replay.reader import Choices
+from devicemark.verifier.teacher_forcing.search import Prediction
 
 # Their logits take 134 MB with a vocabulary of 262,144.
 _MOST_GUESSES = 128
@@ -20,17 +20,17 @@ _LIKELIEST = 8
 _STEP_TOKENS = 512
 # A long prompt and the protocol's cap.
 _FIRST_ROOM = 5632
-# Fewer guesses than this are a trial, from which the reading often comes back.
+# Fewer guesses than this are a trial, from which the search often backtracks.
 _SETTLED_GUESSES = 8
 
 
-class EngineReader:
+class EnginePredictor:
     def __init__(self, engine: Engine, check_tokens: Callable[[list[list[int]]], None]) -> None:
         self._engine, self._check_tokens, self._boundary = engine, check_tokens, rope_boundary(engine.model)
         self._sequence = engine.packed and _CachedSequence(engine.packed)
         self.most_guesses = 1 if self._sequence and self._sequence.token_by_token else _MOST_GUESSES
 
-    def read(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Choices]:
+    def predict(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Prediction]:
         self._check_tokens([prompt, guesses])
         known = prompt + reply
         if self._boundary and len(known) <= self._boundary:
@@ -40,26 +40,23 @@ class EngineReader:
         try:
             with self._engine.running():
                 if self._sequence:
-                    return _choices(self._sequence.logits(tokens, len(guesses), len(prompt)), guesses)
-                return _choices(self._from_the_start(tokens, len(guesses)), guesses)
+                    return _predictions(self._sequence.logits(tokens, len(guesses), len(prompt)), guesses)
+                return _predictions(self._from_the_start(tokens, len(guesses)), guesses)
         except Exception as error:
             if is_out_of_memory(error):
                 raise no_memory_left() from error
             raise
 
     def _from_the_start(self, tokens: list[int], wanted: int) -> torch.Tensor:
-        """For a model on the plain path, whose cache cannot be relied on to go back or to take a stretch."""
+        """For a model on the plain path, whose cache cannot be relied on to roll back or to take several tokens."""
         model = self._engine.model
-        only_wanted = (
-            {"logits_to_keep": wanted} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
-        )
-        logits: torch.Tensor = model(
-            input_ids=torch.tensor([tokens], device=model.device), use_cache=False, **only_wanted
-        ).logits
+        keep = {"logits_to_keep": wanted} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
+        input_ids = torch.tensor([tokens], device=model.device)
+        logits: torch.Tensor = model(input_ids=input_ids, use_cache=False, **keep).logits
         return logits[0, -wanted:]
 
 
-def _choices(logits: torch.Tensor, guesses: list[int]) -> list[Choices]:
+def _predictions(logits: torch.Tensor, guesses: list[int]) -> list[Prediction]:
     best, tokens = logits.float().topk(_LIKELIEST)
     top = best[:, :1]
     if not top.isfinite().all():
@@ -67,13 +64,13 @@ def _choices(logits: torch.Tensor, guesses: list[int]) -> list[Choices]:
     guess_gaps = top - logits.gather(1, torch.tensor(guesses, device=logits.device)[:, None])
     rows = zip(tokens.tolist(), (top - best).tolist(), guesses, guess_gaps.tolist(), top.tolist(), strict=True)
     return [
-        Choices(dict(zip(likeliest, gaps, strict=True)), guess, gap, logit)
+        Prediction(dict(zip(likeliest, gaps, strict=True)), guess, gap, logit)
         for likeliest, gaps, guess, [gap], [logit] in rows
     ]
 
 
 class _CachedSequence:
-    """One sequence in the engine's cache. Whatever the next has in common with it is not read again."""
+    """One sequence in the engine's cache. Whatever the next has in common with it is not computed again."""
 
     _held: list[int]
     # The length at which a recurrent state was last saved.
@@ -81,7 +78,7 @@ class _CachedSequence:
 
     def __init__(self, packed: PackedModel) -> None:
         self._packed, self._recurrent = packed, bool(packed.layout.mixers)
-        # Mamba-2's bounds on its time step hold for a stretch, but not for the single tokens of a reply.
+        # Mamba-2's bounds on its time step hold for a prefill, but not for the single tokens of a reply.
         self.token_by_token = any(
             tuple(getattr(mixer, "time_step_limit", (0, torch.inf))) != (0, torch.inf) for mixer in packed.layout.mixers
         )
@@ -94,7 +91,7 @@ class _CachedSequence:
         settled = tokens[:-wanted]
         common, boundary = len(os.path.commonprefix([self._held, settled])), self._packed.layout.rope_boundary
         if boundary and common <= boundary < max(len(tokens), len(self._held)):
-            # Crossing it turns every position otherwise, so all is read again in one step, as generate() does.
+            # Crossing it changes every position's rotation, so all is computed again in one step, as generate() does.
             self._held = []
             return self._feed(tokens, wanted)
         self._go_back(common)
