@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, overload
 
 from devicemark.core.option import Options
-from devicemark.core.options import BatteryOptions, BudgetOptions, ReplayOptions, ScoreOptions, SystemOptions
+from devicemark.core.options import BatteryOptions, BudgetOptions, ScoreOptions, SystemOptions, TeacherForcingOptions
 from devicemark.core.protocol import DEFAULT_BATTERY
 from devicemark.core.spec import RunSpec
 from devicemark.runner.prompts import prompts as list_prompts
@@ -134,4 +134,4 @@ def _name_the_options(function: Callable[..., object], groups: list[type[Options
 _name_the_options(run, RunSpec.groups())
 _name_the_options(score, [ScoreOptions, BatteryOptions])
 _name_the_options(prompts, [BatteryOptions, SystemOptions])
-_name_the_options(verify, [ReplayOptions])
+_name_the_options(verify, [TeacherForcingOptions])

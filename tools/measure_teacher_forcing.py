@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from devicemark.core.item import label
-from devicemark.core.options import ReplayOptions
+from devicemark.core.options import TeacherForcingOptions
 from devicemark.core.protocol import PROTOCOL_CAP
 from devicemark.core.request import TokenRequest
 from devicemark.core.result import Result
@@ -142,7 +142,7 @@ def main() -> None:
     for name in ("honest", "forge", "foreign", "time"):
         parser.add_argument(f"--{name}", nargs="+", default=[], metavar="RUN")
     given = parser.parse_args()
-    with closing(ReferenceModel(ReplayOptions.pick(vars(given)), Reporter())) as model:
+    with closing(ReferenceModel(TeacherForcingOptions.pick(vars(given)), Reporter())) as model:
         for folder in given.honest:
             honest(open_folder(folder), model)
         for folder in given.forge:

@@ -7,25 +7,25 @@ from devicemark.cli import options
 from devicemark.cli.help import Command
 from devicemark.cli.output import print_json, print_table, say
 from devicemark.cli.progress import Progress
-from devicemark.core.options import ReplayOptions
+from devicemark.core.options import TeacherForcingOptions
 from devicemark.report.formats import percent, span, with_interval
 
 
 @click.command("agreement", cls=Command, example="runs/model-Q4_K_M runs/model-Q8_0 --model HuggingFaceTB/SmolLM3-3B")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
-@options.takes(ReplayOptions, required=["model"], without=["llama_server"])
+@options.takes(TeacherForcingOptions, required=["model"], without=["llama_server"])
 @options.as_json
-def command(folders: tuple[str, ...], as_json: bool, **reading: Any) -> None:
+def command(folders: tuple[str, ...], as_json: bool, **forcing: Any) -> None:
     """Measure how far quantized runs stray from the original.
 
     The original, --model, scores each token of their replies by teacher forcing.
     """
-    say(f"Preparing to compare the replies with {reading['model']}.")
+    say(f"Preparing to compare the replies with {forcing['model']}.")
     from devicemark.store.remote import open_folders
     from devicemark.verifier.agreement import measure_agreement
 
     runs = open_folders(folders)
-    results = list(measure_agreement(runs, ReplayOptions.pick(reading), Progress()))
+    results = list(measure_agreement(runs, TeacherForcingOptions.pick(forcing), Progress()))
     if as_json:
         print_json({"runs": [asdict(result) for result in results]})
         return

@@ -6,7 +6,7 @@ from devicemark.cli import options
 from devicemark.cli.help import Command
 from devicemark.cli.output import print_json, say
 from devicemark.cli.progress import Progress
-from devicemark.core.options import BatteryOptions, ReplayOptions
+from devicemark.core.options import BatteryOptions, TeacherForcingOptions
 from devicemark.report.markdown import one_line
 from devicemark.support.errors import some
 
@@ -16,9 +16,9 @@ _EXIT_CODES = {"sound": 0, "not sound": 1, "unproven": 2, "unreadable": 2}
 @click.command("verify", cls=Command, example="runs/my-run --model HuggingFaceTB/SmolLM3-3B")
 @click.argument("folders", metavar="FOLDER...", nargs=-1, required=True)
 @click.option("--battery", metavar="FILE", help="The user's battery file that the run was made on.")
-@options.takes(BatteryOptions, ReplayOptions, without=["battery", "battery_seed", "limit"])
+@options.takes(BatteryOptions, TeacherForcingOptions, without=["battery", "battery_seed", "limit"])
 @options.as_json
-def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool, **reading: Any) -> None:
+def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool, **forcing: Any) -> None:
     """Check a run's items, golds, verdicts and figures.
 
     With --model, it also checks that this model wrote the replies.
@@ -30,7 +30,7 @@ def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None,
     from devicemark.verifier import verify_all
 
     reports = []
-    for report in verify_all(folders, data_folder(data_dir), battery, ReplayOptions.pick(reading), Progress()):
+    for report in verify_all(folders, data_folder(data_dir), battery, TeacherForcingOptions.pick(forcing), Progress()):
         reports.append(report)
         if not as_json:
             click.secho(f"{report.folder}: {report.headline}", bold=True)

@@ -184,7 +184,7 @@ class ScoreOptions(SystemOptions):
 
 
 @dataclass(frozen=True)
-class ReplayOptions(Options):
+class TeacherForcingOptions(Options):
     section = "Model that checks the replies"
 
     model: str | None = option(None, "M", "The model that reads the replies: a Hub id, a folder or a GGUF.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from devicemark.batteries.sources import data_folder
-from devicemark.core.options import ReplayOptions
+from devicemark.core.options import TeacherForcingOptions
 from devicemark.report.summary import replies_caution, scoring_caution
 from devicemark.store import recompute
 from devicemark.store.folder import RunFolder, read_unchecked
@@ -26,13 +26,17 @@ from devicemark.verifier.verdicts import check_verdicts
 
 def verify_folder(folder: str, battery: str | Path | None, data_dir: str | Path | None, **options: Any) -> Report:
     """Check one run, from a folder or a Hub address. The options are those of `devicemark verify`."""
-    replay, path = ReplayOptions(**options), str(find_folder(folder))
-    [report] = verify_all([path], data_folder(data_dir), str(battery or ""), replay, Reporter())
+    forcing, path = TeacherForcingOptions(**options), str(find_folder(folder))
+    [report] = verify_all([path], data_folder(data_dir), str(battery or ""), forcing, Reporter())
     return replace(report, folder=folder)
 
 
 def verify_all(
-    addresses: Iterable[str], data_dir: Path | None, battery: str | None, options: ReplayOptions, reporter: Reporter
+    addresses: Iterable[str],
+    data_dir: Path | None,
+    battery: str | None,
+    options: TeacherForcingOptions,
+    reporter: Reporter,
 ) -> Iterator[Report]:
     if options.model is None:
         options.refuse("without --model")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from devicemark.core.options import ReplayOptions
+from devicemark.core.options import TeacherForcingOptions
 from devicemark.runtimes.artifact import runtime_for
 from devicemark.store import recompute
 from devicemark.store.folder import RunFolder
@@ -36,7 +36,7 @@ class Agreement:
     times_less_likely: Estimate | None
 
 
-def measure_agreement(runs: list[RunFolder], options: ReplayOptions, reporter: Reporter) -> Iterator[Agreement]:
+def measure_agreement(runs: list[RunFolder], options: TeacherForcingOptions, reporter: Reporter) -> Iterator[Agreement]:
     for run in runs:
         if why := why_not_forceable(run):
             raise DevicemarkError(f"{run.name} cannot be measured. {why}")

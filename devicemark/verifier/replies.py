@@ -13,6 +13,7 @@ from devicemark.core.reply import Reply
 from devicemark.core.result import ParsedVerdict, Result
 from devicemark.report.markdown import one_line
 from devicemark.runner.grade import relabel_if_it_thinks
+from devicemark.runtimes.table import RUNTIMES
 from devicemark.store.folder import RunFolder
 from devicemark.store.items import reply_fields, reply_hash, split_reply
 from devicemark.store.journal import JOURNAL, read_journal, replies_hash
@@ -92,8 +93,10 @@ def _breaks_the_budget(config: RunConfig, result: Result) -> bool:
     has_markers = Profile.from_config(config.chat).splitter(True).has_markers(thought or "")
     if thought is not None and not has_markers and tokens > max(budget, OPENING_TOKENS) + CAP_SLACK:
         return True
-    # A runtime that returns only text has its tokens counted again.
-    slack = CAP_SLACK + budget // 10 if (config.backend or "").startswith(("server", "litert")) else 0
+    # A server, or a runtime that returns only text, may have its tokens counted again from the text.
+    backend = config.backend or ""
+    is_recounted = RUNTIMES[backend].returns_text if backend in RUNTIMES else backend.startswith("server")
+    slack = CAP_SLACK + budget // 10 if is_recounted else 0
     # A short budget waits for the opening marker. The thought is then empty, but for a message or a stray marker.
     has_waited = tokens <= OPENING_TOKENS and (config.chat.budget_message or not thought or has_markers)
     return bool(result.thought_cut) and (tokens < budget - slack or (tokens > budget + slack and not has_waited))

@@ -10,7 +10,7 @@ from support.reciter import Recital, write_reciter
 from support.thinker import BATTERY, CAP, END
 
 import devicemark as api
-from devicemark.core.options import ReplayOptions
+from devicemark.core.options import TeacherForcingOptions
 from devicemark.store import recompute
 from devicemark.store.folder import RunFolder
 from devicemark.support.reporter import Reporter
@@ -37,7 +37,7 @@ def honest(built_once, thinkers, battery):
 
 @pytest.fixture(scope="module")
 def model(thinkers):
-    return ReferenceModel(ReplayOptions(str(thinkers / "plain")), Reporter())
+    return ReferenceModel(TeacherForcingOptions(str(thinkers / "plain")), Reporter())
 
 
 def force(run, model, first=None, second=None, /, **setup):
@@ -69,7 +69,7 @@ def test_each_way_of_thinking_passes_in_our_format_and_the_replicas(
     style, thinking, dtype, thinkers, battery, tmp_path
 ):
     run = api.run(thinkers / style, battery=battery, max_tokens=CAP, thinking=thinking, dtype=dtype, out=tmp_path)
-    model = ReferenceModel(ReplayOptions(str(thinkers / style)), Reporter())
+    model = ReferenceModel(TeacherForcingOptions(str(thinkers / style)), Reporter())
     for one in (
         run,
         RunFolder(run.path, {"thinking": thinking == "on", "max_tokens": CAP}, run.scores, run.items),
@@ -141,7 +141,7 @@ def test_a_sample_cannot_be_foreseen_from_any_seed_and_says_what_it_left(honest,
     run, sampled = api.load(honest / "run"), set()
     for _ in range(40):
         random.seed(0)
-        model = ReferenceModel(ReplayOptions(str(thinkers / "plain"), sample=1), Reporter())
+        model = ReferenceModel(TeacherForcingOptions(str(thinkers / "plain"), sample=1), Reporter())
         sampled |= {row.key for row in model.sample(run.results)}
         if len(sampled) == 2:
             break
@@ -165,7 +165,7 @@ def test_a_gguf_confirms_its_own_run(thinker_ggufs, battery, tmp_path):
 @pytest.mark.slow
 def test_a_quantized_run_is_checked_on_its_own_quantization_and_a_long_one_with_more_room(thinker_ggufs, honest):
     run = api.load(honest / "run")
-    model = ReferenceModel(ReplayOptions(str(thinker_ggufs / "plain.gguf")), Reporter())
+    model = ReferenceModel(TeacherForcingOptions(str(thinker_ggufs / "plain.gguf")), Reporter())
     assert tolerance_for(run.config, model.info, run.results).logits == 0.8
     assert tolerance_for(run.config, model.info, run.results * 10_000).logits > 2
     assert [force(run, model, quantization=one).status for one in (None, "Q4_K_M")] == ["unproven"] * 2
@@ -174,7 +174,7 @@ def test_a_quantized_run_is_checked_on_its_own_quantization_and_a_long_one_with_
 @pytest.mark.parametrize(("wide", "passed"), [(1, 2), (2, 0)])
 def test_a_few_wide_ties_pass_and_many_do_not(wide, passed, honest, thinkers, monkeypatch):
     monkeypatch.setattr("devicemark.verifier.authorship.tolerance_for", lambda *_: quantized_tolerance(10_000))
-    model = ReferenceModel(ReplayOptions(str(thinkers / "plain")), Reporter())
+    model = ReferenceModel(TeacherForcingOptions(str(thinkers / "plain")), Reporter())
     script = [*model.backend.encode("\\boxed{A}"), *model.token_ids((END,))]
     model.predictor = Recital(script, dict.fromkeys(range(wide), *model.backend.encode("?")), lead=1.2)
     report = force(api.load(honest / "run"), model)
@@ -185,14 +185,14 @@ def test_stray_bytes_raise_no_false_alarm(battery, tmp_path):
     reciter = write_reciter(tmp_path / "reciter", b"\t\xe6\x9d-\xff\xf0\x9f\xa6\x89 ")
     run = api.run(reciter, battery=battery, max_tokens=CAP, out=tmp_path)
     assert run.items[0]["answer"] == "\ufffd-\ufffd🦉"
-    assert force(run, ReferenceModel(ReplayOptions(str(reciter)), Reporter())).reading.passed == 2
+    assert force(run, ReferenceModel(TeacherForcingOptions(str(reciter)), Reporter())).reading.passed == 2
 
 
 @pytest.mark.parametrize(
     "reply", ["<answer>B</answer>", "<think>\n\n</think>\n\nB", "<think></think><SOLUTION>B</SOLUTION>"]
 )
 def test_what_a_row_loses_with_thinking_off_raises_no_false_alarm(reply, honest, thinkers):
-    model = ReferenceModel(ReplayOptions(str(thinkers / "plain")), Reporter())
+    model = ReferenceModel(TeacherForcingOptions(str(thinkers / "plain")), Reporter())
     model.predictor = Recital([*model.backend.encode(reply), *model.token_ids((END,))])
     run = api.load(honest / "run")
     # The second row is as an earlier release wrote it.
@@ -216,7 +216,7 @@ def test_agreement_is_whole_for_the_models_own_run_and_counts_each_token_that_st
 def test_a_real_models_run_by_an_earlier_release_passes():
     run = api.load(CASES / "format-1")
     report = Report(run.name)
-    check_replies(run, report, ReferenceModel(ReplayOptions(SMOLLM), Reporter()))
+    check_replies(run, report, ReferenceModel(TeacherForcingOptions(SMOLLM), Reporter()))
     assert (report.status, report.reading.tolerance, report.reading.passed) == ("sound", "float32", 3)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from devicemark.chat.profile import chat_template, read_profile
 from devicemark.core.item import ItemId
-from devicemark.core.options import ModelOptions, ReplayOptions, RuntimeOptions
+from devicemark.core.options import ModelOptions, RuntimeOptions, TeacherForcingOptions
 from devicemark.core.result import Result
 from devicemark.runtimes import open_local
 from devicemark.runtimes.artifact import runtime_for
@@ -21,7 +21,7 @@ from devicemark.verifier.teacher_forcing.text import Tokenizer
 class ReferenceModel:
     """Its weights are loaded when the first reply is checked."""
 
-    def __init__(self, options: ReplayOptions, reporter: Reporter) -> None:
+    def __init__(self, options: TeacherForcingOptions, reporter: Reporter) -> None:
         model = ModelOptions(options.model or "", options.revision, options.trust_remote_code)
         runtime = runtime_for(model.model, model.revision)
         _require_logits(runtime)
