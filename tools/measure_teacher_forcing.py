@@ -31,7 +31,7 @@ LONGEST_RUN = 600 * PROTOCOL_CAP
 
 
 def change_a_word(run: RunFolder, result: Result, rng: random.Random) -> str | None:
-    """For another word of the same reply, which is likelier to pass than a stranger."""
+    """Swaps in another word of the same reply, which is likelier to pass than an unrelated one."""
     answer = result.answer or ""
     words = list(re.finditer(r"\w+", answer))
     if len({word[0] for word in words}) < 2:
@@ -108,8 +108,10 @@ def forge(run: RunFolder, model: ReferenceModel, rounds: int) -> None:
 
 def foreign(run: RunFolder, model: ReferenceModel) -> None:
     forced, tolerance = ForcedRun(run, model), widest_tolerance(run, model)
-    read = (forced.check(result.model_copy(update={"generated_tokens": None}), tolerance) for result in forced.sampled)
-    passed = [step.gaps() for step, fault in read if fault is None]
+    checked = (
+        forced.check(result.model_copy(update={"generated_tokens": None}), tolerance) for result in forced.sampled
+    )
+    passed = [step.gaps() for step, fault in checked if fault is None]
     if tolerance.too_many_wide([gap for gaps in passed for gap in gaps]):
         passed = [gaps for gaps in passed if max(gaps) <= tolerance.usual]
     lengths = [len(gaps) for gaps in passed]
@@ -117,7 +119,7 @@ def foreign(run: RunFolder, model: ReferenceModel) -> None:
 
 
 def time_both(run: RunFolder, model: ReferenceModel) -> None:
-    """On one load of the model, so in one dtype."""
+    """Times teacher forcing and generation on one loaded model, so both have the same dtype."""
     forced, tolerance = ForcedRun(run, model), tolerance_for(run.config, model.info, run.results)
     searches = [forced.search(result, tolerance) for result in forced.sampled]
     prompts, stop_ids = [search.prompt for search in searches], frozenset(searches[0].bounds.stop_ids)
@@ -126,11 +128,10 @@ def time_both(run: RunFolder, model: ReferenceModel) -> None:
     forced.search(forced.sampled[0], tolerance).greedy_prefix()
     start = time.perf_counter()
     tokens = sum(search.greedy_prefix().length for search in searches)
-    read = time.perf_counter()
+    middle = time.perf_counter()
     list(model.backend.generate([TokenRequest(prompt, forced.cap, stop_ids) for prompt in prompts]))
-    print(
-        f"{run.name}: {tokens:,} tokens checked in {read - start:.1f} s, written in {time.perf_counter() - read:.1f} s."
-    )
+    end = time.perf_counter()
+    print(f"{run.name}: {tokens:,} tokens checked in {middle - start:.1f} s, generated in {end - middle:.1f} s.")
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ class Switch:
     name: str
     on: Json = field(default_factory=dict)
     off: Json = field(default_factory=dict)
-    # Words that the template's source must hold, where any template would render the two differently.
+    # Words that the template's source must contain, for a switch that would change any template's output.
     needs: tuple[str, ...] = ()
 
 
@@ -53,7 +53,7 @@ PROSE = Markers("Here is my thought process:", "Here is my response:")
 KNOWN_MARKERS = (*MARKERS, PROSE)
 
 # Other ways in which a family writes its markers: a pattern, and what it stands for.
-SPELLINGS = {
+MARKER_VARIANTS = {
     HARMONY: (
         # A header may name a recipient or a format. Only the final channel holds the answer.
         (r"<\|channel\|>\s*final[^<]*(<\|constrain\|>[^<]*)?<\|message\|>", "<|channel|>final<|message|>"),
@@ -72,7 +72,7 @@ CLOSING_SPACE = {
     OPEN_THINKER: ("\n\n", "\n\n"),
     PROSE: ("\n\n", ""),
 }
-# Granite 3.3 shares its markers with Qwen, and not its spacing.
+# Granite 3.3 has Qwen's markers, but other spacing.
 CLOSING_SPACE_BY_TEMPLATE = {"<response>": ("", "")}
 
 SWITCHES = (

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from devicemark.chat.families import KNOWN_MARKERS, PROSE, SPELLINGS, Markers
+from devicemark.chat.families import KNOWN_MARKERS, MARKER_VARIANTS, PROSE, Markers
 
 _TAG = r"(?:<\|?\w[\w :-]{0,40}\|?>|\[[A-Z][A-Z _]{2,40}\])"
 _OF_A_THOUGHT = re.compile(r"(?i)think|thought|reason|working|analysis|reflect|scratch|rationale|\bcot\b|思考")
@@ -13,7 +13,7 @@ _OF_AN_ANSWER = re.compile(
     r"|<\|(?:begin_of_box|START_TEXT)\|>"
 )
 _ENDS = {"start": "end", "begin": "end", "START": "END", "BEGIN": "END", "Start": "End", "Begin": "End"}
-# An answer's tag is looked for this many times, so that a reply of nothing but tags takes linear time.
+# Limits the search for answer tags, so that a reply of nothing but tags takes linear time.
 _MOST_TAGS = 50
 _MOST_INVENTED_TAGS = 5
 
@@ -59,25 +59,25 @@ def names_an_answer_tag(text: str) -> bool:
 
 
 def tagged_answers(text: str) -> Iterator[tuple[int, int]]:
-    """Where what each closed answer tag holds starts and ends."""
+    """Yields the start and end of the text inside each closed answer tag."""
     openers = [found for found in re.finditer(_TAG, text) if _OF_AN_ANSWER.fullmatch(found[0])]
     for opener in openers[-_MOST_TAGS:]:
         if (end := text.find(pair_of(opener[0]).close, opener.end())) >= 0:
             yield opener.end(), end
 
 
-def respelled(text: str, markers: Markers) -> str:
-    for pattern, usual in SPELLINGS.get(markers, ()):
+def normalized(text: str, markers: Markers) -> str:
+    for pattern, usual in MARKER_VARIANTS.get(markers, ()):
         text = re.sub(pattern, usual, text)
     return text
 
 
 def opens(text: str, markers: Markers) -> bool:
-    return respelled(text, markers).lstrip().startswith(markers.opener)
+    return normalized(text, markers).lstrip().startswith(markers.opener)
 
 
 def closes(text: str, markers: Markers) -> bool:
-    return markers.close in respelled(text, markers)
+    return markers.close in normalized(text, markers)
 
 
 def markers_in_use(texts: list[str], expects_thoughts: bool, prompt_may_open: bool = True) -> Counter[Markers]:
@@ -105,7 +105,7 @@ def is_empty(text: str, markers: Markers) -> bool:
 
 
 def _holds_thoughts(tag: Markers, texts: list[str], expects_thoughts: bool) -> bool:
-    """By its name, or since most replies open with it and then go on to their answer."""
+    """Judged by the tag's name, or else by whether most replies open with it and then give an answer."""
     if is_answer(tag) or is_thought(tag):
         return is_thought(tag)
     after = (text.partition(tag.close)[2].strip() for text in texts if opens(text, tag))

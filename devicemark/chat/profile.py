@@ -35,7 +35,7 @@ class Profile:
     needs_probe: bool = False
 
     def label(self, thinking: bool) -> str:
-        """The row's `thinking` in setup.json."""
+        """The value of `thinking` in setup.json."""
         if self.mode != "switchable":
             return self.mode
         return "on" if thinking else "off"
@@ -58,7 +58,7 @@ class Profile:
         return replace(self, mode="always" if opened else "none", markers=opened, needs_probe=False)
 
     def describe(self) -> Json:
-        """Its part of a `ChatConfig`."""
+        """The fields that it gives to a `ChatConfig`."""
         return {
             "mode": self.mode,
             "switch": self.switch and {"name": self.switch.name, "on": self.switch.on, "off": self.switch.off},
@@ -68,7 +68,7 @@ class Profile:
         }
 
     def identity_fields(self) -> Json:
-        """Its part of a `RunIdentity`."""
+        """The fields that it gives to a `RunIdentity`."""
         switch = self.describe()["switch"]
         return {"thinking_mode": self.mode, "thinking_switch": switch, "stop_tokens": list(self.stop_tokens)}
 

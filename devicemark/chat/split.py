@@ -12,9 +12,9 @@ from devicemark.chat.markers import (
     is_empty,
     is_thought,
     markers_in_use,
+    normalized,
     opening_tag,
     opens,
-    respelled,
 )
 from devicemark.core.notices import Notice
 from devicemark.core.reply import Reply
@@ -41,7 +41,7 @@ class Splitter:
         thought, answer = (reply.thinking or "").strip(), self._cut(reply.answer or "").strip()
         if not self.thinking:
             return Parts(thought, self.split_text(answer, keep_wrapper).answer)
-        # Whoever split this reply took any thought that the prompt opened, but may have left a later one.
+        # The tool that split this reply removed a thought that the prompt opened, but may have left a later one.
         rest = replace(self, prompt_opens_thought=False).split_text(answer, keep_wrapper)
         unclosed = rest.unclosed or (not answer and bool(thought) and reply.capped is not False)
         return Parts("\n".join(filter(None, (thought, rest.thinking))), rest.answer, unclosed)
@@ -51,7 +51,7 @@ class Splitter:
         if not self.thinking:
             return Parts("", unwrapped(self._without_empty_thought(text.strip())))
         markers = self._markers_in(text)
-        text = respelled(text, markers)
+        text = normalized(text, markers)
         thought, closed, answer = text.rpartition(markers.close)
         if markers.opener in answer or (self.prompt_opens_thought and not closed):
             return Parts(_without_opener(text, markers), "", unclosed=True)
@@ -64,12 +64,12 @@ class Splitter:
         markers = self._markers_in(text)
         if markers.close in text:
             return text.rindex(markers.close)
-        # Another spelling moves the marker, but leaves what follows it alone.
-        _, closed, answer = respelled(text, markers).rpartition(markers.close)
+        # Normalizing a variant moves the marker, but does not change the text after it.
+        _, closed, answer = normalized(text, markers).rpartition(markers.close)
         return max(0, len(text) - len(closed + answer)) if closed else None
 
     def having_seen(self, replies: Iterable[Reply]) -> "Splitter":
-        """Settles from the replies what no template showed: their markers, and whether the prompt opens a thought."""
+        """Infers from the replies what no template showed: their markers, and whether the prompt opens a thought."""
         if not self.thinking:
             return self
         texts = [self._cut(reply.text) for reply in replies if reply.text is not None]
@@ -79,14 +79,14 @@ class Splitter:
         return replace(informed, prompt_opens_thought=any(informed._closes_unopened(text) for text in texts))
 
     def unexpected_thoughts(self, replies: list[Reply]) -> tuple[Markers | None, int]:
-        """For a row without thinking: the markers of the thoughts that its replies hold anyway, and how many do."""
+        """For a run without thinking: the markers of the thoughts that its replies hold anyway, and how many do."""
         texts = [self._cut(reply.content) for reply in replies]
         for markers, count in markers_in_use(texts, False, self.prompt_opens_thought is None).most_common(1):
             return markers, count
         return None, sum(bool(reply.thinking and reply.thinking.strip()) for reply in replies)
 
     def marker_notice(self, replies: list[Reply]) -> Notice | None:
-        """For a thinking row whose replies do not use the markers that were expected."""
+        """For a thinking run whose replies do not use the markers that were expected."""
         if not self.thinking or not replies:
             return None
         informed = self.having_seen(replies)
@@ -102,22 +102,22 @@ class Splitter:
 
     def _closes_unopened(self, text: str) -> bool:
         markers = self._markers_in(text)
-        before, closed, _ = respelled(text, markers).partition(markers.close)
+        before, closed, _ = normalized(text, markers).partition(markers.close)
         return bool(closed) and markers.opener not in before
 
     def _markers_in(self, text: str) -> Markers:
         """The family that this reply uses. A thought may quote another family's tags."""
 
         def evidence(markers: Markers) -> tuple[bool, ...]:
-            spelled = respelled(text, markers)
-            return opens(text, markers), markers.close in spelled, markers.opener in spelled, spelled != text
+            standard = normalized(text, markers)
+            return opens(text, markers), markers.close in standard, markers.opener in standard, standard != text
 
         if self.markers == MARKERS and opens(text, PROSE) and closes(text, PROSE):
             return PROSE
         return max(self.markers, key=evidence)
 
     def _markers_shown_by(self, texts: list[str]) -> tuple[Markers, ...]:
-        """`<think>` is assumed of a template that names no markers. More replies may open with another family's."""
+        """If a template names no markers, `<think>` is assumed, unless more replies use another family's."""
         if self.markers not in ((THINK,), MARKERS) or self.prompt_opens_thought:
             return self.markers
         for markers, uses in markers_in_use(texts, expects_thoughts=True).most_common():
@@ -146,7 +146,7 @@ def _without_opener(thought: str, markers: Markers) -> str:
 
 
 def _unwrapped(answer: str, only_special_tokens: bool) -> str:
-    """No app sees a wrapper of special tokens, since its runtime takes that off."""
+    """A wrapper of special tokens is always removed, since an app's runtime would remove it too."""
     tag = opening_tag(answer)
     for opener, closer in (*WRAPPERS, *([(tag.open, tag.close)] if tag and is_answer(tag) else [])):
         if answer.startswith(opener) and (opener.startswith("<|") or not only_special_tokens):

@@ -1,4 +1,4 @@
-"""A user's system prompt, put beside whatever the template needs of the system turn."""
+"""Combines a user's system prompt with any text that the template needs in the system turn."""
 
 import re
 
@@ -21,7 +21,7 @@ def with_system(arguments: Json, system: str | None) -> Json:
 
 
 def system_arguments(template: Template, profile: Profile, thinking: bool, system: str | None) -> Json:
-    """The template's arguments for a row. It refuses a system prompt that would be lost, or would undo the switch."""
+    """The template's arguments for a run. Refuses a system prompt that would be lost, or would undo the switch."""
     if system is None:
         return profile.arguments(thinking)
     on = with_system(profile.arguments(True), _thinking_instruction(template, profile) + system)

@@ -18,7 +18,7 @@ OPENING_TOKENS = 32
 
 @dataclass(frozen=True)
 class Prefix:
-    """As much of a reply without a budget as is known."""
+    """The tokens so far of a reply that is generated without a budget."""
 
     ids: Sequence[int]
     # The runtime's own count. Where it returns only text, `ids` were made from that, and may be a few more or fewer.
@@ -75,7 +75,7 @@ def closing_for(markers: Markers, message: str, arguments: Json, vocabulary: Voc
 
 
 def space_around(markers: Markers, template: Template | None, arguments: Json) -> tuple[str, str]:
-    """How the template writes a thought's end, which is how the model was taught to. Else the family's usual way."""
+    """The white space around the closing marker: the template's, which the model was trained on, or its family's."""
     if template:
         thought, answer = "Let me recall it.", "It is Paris."
         reply = {"role": "assistant", "content": answer, "reasoning_content": thought, "thinking": thought}

@@ -14,7 +14,7 @@ class Question:
     test: str
     key: str
     doc_hash: str
-    # One for all the options, or one for each.
+    # One context for all the options, or one for each.
     contexts: tuple[str, ...]
     endings: tuple[str, ...] = ()
     label: int | None = None
@@ -28,7 +28,7 @@ class Question:
     facets: dict[str, str] = field(default_factory=dict)
     # Further fields of its line.
     extra: Json = field(default_factory=dict)
-    # For a generated answer: the strings that end it, and from its text to what was parsed and whether that is right.
+    # For a generated answer: the stop strings, and a function that returns the parsed answer and its correctness.
     until: tuple[str, ...] = ()
     judge: Callable[[str], tuple[str, bool]] | None = None
 
@@ -46,7 +46,7 @@ class Question:
         return list(zip(contexts, self.endings, strict=True))
 
     def as_json(self) -> Json:
-        """What the data set decides, whatever the model."""
+        """The fields that depend only on the data set."""
         fields = {"test": self.test, "key": self.key} | self.extra
         fields |= {name: getattr(self, name) for name in ("doc_hash", "metric", "norm", "facets")}
         fields["ctx"] = self.contexts[0] if len(self.contexts) == 1 else list(self.contexts)

@@ -1,4 +1,4 @@
-"""Log-likelihoods of options. Many questions share one row as a tree of tokens, so a shared start is computed once."""
+"""Log-likelihoods of options. A batch is one tree of tokens, so a shared prefix is computed once."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,12 +17,12 @@ from devicemark.likelihood.encoding import Option
 from devicemark.support.errors import not_finite
 
 Tensor = torch.Tensor
-# Attention over a row is dense, so a longer one would cost more than it shares.
-_CPU_ROW_TOKENS, _GPU_ROW_TOKENS = 320, 2048
+# Attention over a batch is dense, so a larger one would cost more than its shared prefixes save.
+_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 320, 2048
 
 
 class Tree:
-    """The distinct beginnings of some options. Each node is one token that the model reads."""
+    """A prefix tree of options. Each node is one input token."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
@@ -65,8 +65,8 @@ class TreeAttention:
 
 
 def batches(questions: Iterable[list[Option]], engine: Engine, most: int | None) -> Iterator[list[int]]:
-    """The questions of each row. A resumed run forms the same rows, and so gets the same figures to the last bit."""
-    room = _CPU_ROW_TOKENS if engine.model.device.type == "cpu" else _GPU_ROW_TOKENS
+    """Yields each batch's question indices. A resumed run forms the same batches, so its figures are identical."""
+    room = _CPU_BATCH_TOKENS if engine.model.device.type == "cpu" else _GPU_BATCH_TOKENS
     tree, batch = Tree(), list[int]()
     for index, options in enumerate(questions):
         for option in options:

@@ -74,7 +74,7 @@ def upgrade_setup(setup: Json) -> Json:
     deviations = [parse_deviation(one) for one in setup.get("deviations", [])]
     if setup["battery_version"].startswith("file-"):
         # A user's own battery has no protocol, so its cap is no deviation.
-        deviations = [one for one in deviations if one.code != "cap"]
+        deviations = [one for one in deviations if (one.code, one.count) != ("cap", setup.get("max_tokens"))]
     notices = [Notice(**_parse(one, _NOTICES)) for one in setup.get("notices", [])]
     return setup | {
         "deviations": list(map(words, deviations)),

@@ -1,4 +1,4 @@
-"""Whether a folder is honest: its items are the battery's, its verdicts follow, and its figures follow from those."""
+"""`verify`: checks a folder's items against the battery, its verdicts against its replies, and its figures."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
@@ -49,7 +49,7 @@ def verify_all(
                 continue
             for path in paths:
                 report = Report(address if len(paths) == 1 else f"{address.rstrip('/')}/{path.name}")
-                # A model that fails is no fault of the folder's, so its errors are not caught.
+                # Errors of the reference model are not the folder's fault, so they end the command.
                 if run := _check_files(path, report, data_dir, battery):
                     check_authorship(run, report, model)
                     report.notes += [] if report.reading else replies_caution(run)
@@ -57,7 +57,7 @@ def verify_all(
 
 
 def _check_files(path: Path, report: Report, data_dir: Path | None, battery: str | None) -> RunFolder | None:
-    """None if the folder is unreadable."""
+    """Returns None if the folder is unreadable."""
     try:
         run = read_unchecked(path)
         report.problems += recompute.check(run.items, run.scores, run.setup)[1]

@@ -32,7 +32,7 @@ class Agreement:
     tokens: int
     # The share of the tokens that were the original's first choice.
     same_choice: Estimate
-    # How many times likelier it finds its own choice than each of the others, as a geometric mean. None with no others.
+    # For the other tokens, the geometric mean of p(first choice) / p(token). None if there are none.
     times_less_likely: Estimate | None
 
 
@@ -65,7 +65,7 @@ def agreement_of(name: str, gaps: list[list[float]]) -> Agreement:
 
 
 def _ratio(parts: NDArray[np.float64], wholes: NDArray[np.float64]) -> Estimate:
-    """An item is resampled with all its tokens, which are far from independent."""
+    """Resamples whole items, since the tokens of a reply are not independent."""
     counts = np.random.default_rng(0).multinomial(len(parts), np.full(len(parts), 1 / len(parts)), recompute.ROUNDS)
     above, below = counts @ parts, counts @ wholes
     ends = np.quantile(above[below > 0] / below[below > 0], [0.025, 0.975])

@@ -1,4 +1,4 @@
-"""Under teacher forcing, the model would have written each token of the replies, and ended them where they end."""
+"""Checks by teacher forcing that a model would have written each token of the replies, and ended them there."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ from devicemark.verifier.teacher_forcing.tolerance import quantization_of, toler
 
 
 def check_authorship(run: RunFolder, report: Report, model: ReferenceModel | None) -> None:
-    """It also lists what the folder states, and nothing here confirms."""
+    """Also lists the claims of the folder that no check confirms."""
     unchecked = report.not_checked
     if model:
         check_replies(run, report, model)
@@ -101,7 +101,7 @@ def _is_same_gguf(config: RunConfig, model: ModelInfo) -> bool:
 
 
 def _other_weights(config: RunConfig, model: ModelInfo) -> str | None:
-    """No tolerance that lets a quantized copy's replies pass would stop a forger's."""
+    """The quantizations must match: a tolerance wide enough for another one would also pass forged replies."""
     stated, given = quantization_of(config.quantization), quantization_of(model.quantization)
     if _is_same_gguf(config, model) or (stated or "").lower() == (given or "").lower():
         return None

@@ -1,4 +1,4 @@
-"""setup.json must agree with itself and with the results, and may hand the README only devicemark's own sentences."""
+"""Checks that setup.json agrees with itself and the results, and holds only sentences that devicemark writes."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ from devicemark.tasks import TASKS
 from devicemark.verifier.report import Report
 from devicemark.version import SCORING_VERSION, VERSION
 
-# The thinking labels that a notice can be true of, where that is not all of them.
+# Notices that apply only under some thinking labels. `other` is free text, so it never applies.
 _LABELS: dict[NoticeCode, tuple[str, ...]] = {
     "always_thinks": ("always",),
     "replies_think": ("always",),
@@ -36,7 +36,7 @@ _LABELS: dict[NoticeCode, tuple[str, ...]] = {
 }
 # The deviations that the rest of the folder does not show.
 _UNCHECKABLE = ("no_bos", "other_prompts", "past_the_cap", "other_file_size")
-# The text that a code may carry. Any other must be empty.
+# The text fields that a code may fill. All others must be empty.
 _TEXT_PATTERNS = {
     "other_markers": {"opener": "[^`]{1,60}", "closer": "[^`]{1,60}"},
     "low_precision": {"text": r"\w+"},
@@ -82,7 +82,7 @@ def _stated_twice(config: RunConfig, identity: RunIdentity) -> Iterator[tuple[st
         yield "the thinking label", config.thinking, Profile.from_config(chat).label(identity.thinking_switched_on)
         yield "the budget's message", chat.budget_message, identity.budget_message
         yield "the template", chat.template_sha256, identity.template_sha256
-        # Where the template shows no thinking, the mode is settled only after the run has begun.
+        # If the template shows no thinking, the mode comes from a probe after the identity is recorded.
         if identity.thinking_mode in ("switchable", "always"):
             yield "the thinking mode", chat.mode, identity.thinking_mode
         if identity.stop_tokens is not None:
@@ -90,7 +90,7 @@ def _stated_twice(config: RunConfig, identity: RunIdentity) -> Iterator[tuple[st
 
 
 def _battery_problems(run: RunFolder) -> Iterator[str]:
-    """What can be told without the battery at hand."""
+    """The checks that do not need the battery itself."""
     config = run.config
     if run.has_own_battery:
         is_whole = not (config.limit or config.hash_key) and config.items_sha256 and not run.is_likelihood
@@ -129,18 +129,17 @@ def _speed_problems(run: RunFolder) -> Iterator[str]:
 
 
 def check_sentences(run: RunFolder, report: Report) -> None:
-    """The notices, deviations and command, which the README repeats."""
+    """The README repeats the notices, deviations and command, so they must hold no text of a forger's choosing."""
     config, expected = run.config, config_json(run.config)
     false = [sentence(one) for one in config.notices if not _could_be_true(one, config)]
     # Another tool's deviations are copied along with its replies.
     if not config.counts_from_text:
         shown = find_deviations(config, run.metrics.version, run.results)
         false += [words(one) for one in config.deviations if one not in shown and not _could_be_true(one, config)]
-    # Format 1 worded some notices otherwise, and listed the cap of a user's own battery.
-    stated = {"notices": migrate(run.setup).get("notices", []), "deviations": run.setup.get("deviations", [])}
-    dropped = [words(Deviation(code="cap", count=config.max_tokens or 0))] if run.setup["format_version"] == 1 else []
-    for name, sentences in stated.items():
-        false += [str(one) for one in sentences if one not in expected[name] + dropped]
+    stated = migrate(run.setup)
+    for name in ("notices", "deviations"):
+        sentences = stated.get(name, [])
+        false += [str(one) for one in sentences if one not in expected[name]]
         report.problems += [f"setup.json leaves out: {one!r}" for one in expected[name] if one not in sentences]
     if run.setup.get("codes", expected["codes"]) != expected["codes"]:
         report.problems.append("`codes` in setup.json holds more or less than its notices and deviations")

@@ -1,4 +1,4 @@
-"""What a stranger is asked to trust: the README, and the script that they are told to run."""
+"""Checks a folder's README and recompute.py, which its readers are asked to trust and to run."""
 
 import copy
 import re
@@ -21,7 +21,7 @@ from devicemark.verifier.config import check_sentences
 from devicemark.verifier.report import Report
 from devicemark.version import VERSION
 
-# What earlier releases wrote: their recompute.py and one line of the README by hash, and a caution by its pattern.
+# What earlier releases wrote: the hashes of their scripts and of one README line, and the pattern of a caution.
 _EARLIER_SCRIPTS = {
     "cf9239b1ae0ade212abc159b03db736ce9009ed42260dbb44c2a5dcc8f079b0a",
     "2b485ae9efc5a561ae800e28761046937d651799dab69296a74a2fed5608d595",
@@ -98,7 +98,7 @@ def _readme_problem(text: str, run: RunFolder) -> str | None:
 
 
 def _may_be_its_name(title: str, run: RunFolder) -> bool:
-    """A folder may have been renamed since. Its first name was given in its command, or made from its model's."""
+    """The folder may have been renamed. Its original name came from --name or from the model's name."""
     given, model = dict(pairwise(shlex.split(run.config.command))).get("--name", ""), run.config.model
     stems = map(safe_name, (given, model, model.removesuffix(Path(model).suffix)))
     name = re.sub(r"\\(?=\W|_)", "", title)
@@ -144,7 +144,7 @@ def _format_1_difference(found: list[str], run: RunFolder) -> tuple[str | None, 
 
 
 def _lines(text: str) -> list[str]:
-    """Without the folder's name, which may have changed."""
+    """The lines without the folder's name, which may have changed."""
     text = _TITLE.sub("# NAME", text.encode("utf-8", "backslashreplace").decode())
     return [line.rstrip() for line in text.rstrip().split("\n")]
 

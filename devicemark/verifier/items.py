@@ -1,4 +1,4 @@
-"""The folder asks what its battery asks: the same items, prompts and golds, or a suite's options and labels."""
+"""Checks a folder's items, prompts and golds against its battery, or its options and labels against its suite."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -68,7 +68,7 @@ def _load(run: RunFolder, report: Report, file: str | None, load: Callable[[str,
 
 
 def _check_battery(run: RunFolder, report: Report, expected: list[ItemId], described: Json) -> None:
-    """The list of items, and what setup.json says of the battery. A user's file may have been renamed since."""
+    """Checks the list of items, and setup.json's description of the battery. A user's file may have been renamed."""
     present, asked = [result.id for result in run.results], set(expected)
     for item in [*sorted(asked - set(present)), *(item for item in present if item not in asked)]:
         report.item_problem(item, "it is missing" if item in asked else "it is not in the battery")

@@ -1,4 +1,4 @@
-"""The results hold the replies that the journal and the log recorded, with counts that could be true."""
+"""Checks that the results hold the replies in the journal and the log, and that their counts are possible."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ _LOGGED_THINKING = re.compile(r"^\S+Z \d+ items to do, \d+ resumed, thinking (\w
 def check_results(run: RunFolder, report: Report) -> None:
     if not run.is_foreign:
         _check_own_fields(run, report)
-    # Another tool may use the name in a sense of its own.
+    # Another tool may mean something else by `cause`.
     has_causes = not (run.is_foreign and run.has_text) and any("cause" in line for line in run.items)
     for result in run.results:
         report.item_problem(result.id, *_contradictions(run, result))
@@ -56,7 +56,7 @@ def _contradictions(run: RunFolder, result: Result) -> Iterator[str]:
 
 
 def _check_own_fields(run: RunFolder, report: Report) -> None:
-    """The log, and the fields that another tool's folder lacks or fills by other rules."""
+    """Checks the log, and the fields that another tool's folder lacks or fills by other rules."""
     log, thinking = read_text(path) if (path := run.path / "log.txt").is_file() else "", run.config.thinking
     if _LOGGED_THINKING.findall(log)[-1:] not in ([], [thinking], [thinking.replace("always", "none")]):
         report.problems.append(f"setup.json has thinking {thinking}, which is not what log.txt recorded")
@@ -103,7 +103,7 @@ def _breaks_the_budget(config: RunConfig, result: Result) -> bool:
 
 
 def check_journal(run: RunFolder, report: Report) -> None:
-    """A journal is never published. One that is there must be whole."""
+    """Published folders have no journal. If there is one, it must be complete."""
     if run.is_foreign or not (run.has_text and (run.path / JOURNAL).exists()):
         report.gap("the raw replies", "the rows against the raw replies, since the journal is not published")
         return

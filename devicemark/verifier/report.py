@@ -14,7 +14,7 @@ class ForcingSummary:
     tolerance: str
     items: list[str]
     passed: int
-    # Of the replies that passed: their tokens, those that were not quite the first choice, and by how much at most.
+    # Over the replies that passed: all tokens, those just below the top logit, and the largest such gap.
     tokens: int
     near_ties: int
     widest_gap: float
@@ -26,11 +26,11 @@ class Report:
     checked: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # Of a folder that another release scored.
+    # Verdicts of another release that today's rules would change.
     changed_verdicts: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
-    # The short names of what a whole folder would have let us check.
+    # Short names of the checks that were skipped for want of a file, for the headline.
     gaps: list[str] = field(default_factory=list)
     # What can be neither confirmed nor refuted here, and must not be trusted.
     unproven: list[str] = field(default_factory=list)

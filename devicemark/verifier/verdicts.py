@@ -1,4 +1,4 @@
-"""Each verdict follows from its answer, except where the replica or an earlier release scored otherwise."""
+"""Scores each answer again, allowing for the known differences of the replica and of other releases."""
 
 import operator
 from pathlib import Path
@@ -37,7 +37,7 @@ def check_verdicts(run: RunFolder, report: Report, items: dict[ItemId, Item], da
 
 
 def _number(scoring_version: str) -> int:
-    """0 for one that devicemark never had."""
+    """Returns 0 for a version that devicemark never had."""
     digits = scoring_version.removeprefix("devicemark-")
     return int(digits) if digits.isdecimal() and len(digits) < 9 else 0
 

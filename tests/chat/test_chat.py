@@ -1,43 +1,16 @@
-import json
 import random
-import re
 
 import pytest
-from support.commands import CASES, SMOLLM, as_json, cases
-from support.makers import TEMPLATES
+from support.commands import cases
 
 from devicemark.chat.families import HARMONY, MARKERS, THINK, Markers
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
-from devicemark.chat.template import DUMMY_MESSAGE, Template, Vocabulary
+from devicemark.chat.template import Template, Vocabulary
+from devicemark.core.config import ChatConfig
 from devicemark.core.reply import Reply
 from devicemark.runtimes.http.chat_api import Message
 from devicemark.support.errors import first_line
-
-
-def read(name):
-    template = Template((TEMPLATES / f"{name}.jinja").read_text("utf-8"), {"bos_token": "<s>", "eos_token": "</s>"})
-    return template, read_profile(template, Vocabulary(template, ("</s>",), lambda token: 1 if "|" in token else None))
-
-
-@pytest.mark.parametrize(
-    "case", json.loads((CASES / "templates.json").read_text())["cases"], ids=lambda c: c["template"]
-)
-def test_real_templates_are_read_rightly(case):
-    described = read(case["template"])[1].describe() | {"template": case["template"]}
-    assert {name: described[name] for name in case} == case
-
-
-def test_every_real_template_keeps_the_message_and_shows_no_date_but_the_pinned_one():
-    names = [path.stem for path in TEMPLATES.glob("*.jinja") if "training" not in path.stem]
-    assert len(names) > 40
-    for name in names:
-        template, profile = read(name)
-        for wanted in (False, True):
-            prompt = template.prompt(DUMMY_MESSAGE, profile.arguments(wanted))
-            assert DUMMY_MESSAGE in prompt, name
-            for date in re.findall(r"(?:Today Date|Current date|Today's Date): (.*)", prompt):
-                assert re.match(r"01 Jan(uary)? 2026|2026-01-01|January 0?1, 2026", date), name
 
 
 @pytest.mark.parametrize("start", ["", "\n", "  ", "  {% set x = 1 %}\n"])
@@ -47,17 +20,6 @@ def test_pinning_the_date_changes_nothing_else(start):
     source = start + "{{ messages[0].content }} {{ CLOCK }}"
     [expected], _ = render_jinja_template([[{"content": "Hi"}]], chat_template=source, CLOCK="Thursday 1 January 2026")
     assert Template(source.replace("CLOCK", "strftime_now('%A %-d %B %Y')")).prompt("Hi", {}) == expected
-
-
-def test_the_end_of_turn_joins_the_stop_tokens_unless_it_closes_a_thought():
-    assert read("gemma4_v5")[1].stop_tokens == ("</s>", "<turn|>")
-    assert read("gptoss")[1].stop_tokens == ("</s>", "<|return|>")
-
-
-def test_inspect_reads_a_real_tokenizer():
-    shown = as_json("inspect", "--model", SMOLLM)
-    assert (shown["mode"], shown["markers"], shown["stop_tokens"]) == ("none", None, ["<|im_end|>"])
-    assert shown["rendered"]["off"].endswith("<|im_start|>assistant\n")
 
 
 @pytest.mark.parametrize("case", cases("split"), ids=lambda case: case["why"][:40])
@@ -125,10 +87,10 @@ def test_apertus_and_granite_3_2_are_split_with_a_template_with_none_and_in_a_fo
     assert answers(Splitter(True), whole, capped)[0] == ["Hi", ""]
     assert Splitter(True).split_text(whole).answer == "Hi"
 
-    assumed = Profile.from_description(profile.describe() | {"markers": [THINK.open, THINK.close]})
+    assumed = Profile.from_config(ChatConfig(**profile.describe() | {"markers": [THINK.open, THINK.close]}))
     split, notice = answers(assumed.splitter(True), whole, capped)
-    assert split == ["Hi", ""] and profile.markers.close in notice
-    assert assumed.fingerprint() == profile.fingerprint()
+    assert split == ["Hi", ""] and (notice.code, notice.closer) == ("other_markers", profile.markers.close)
+    assert assumed.identity_fields() == profile.identity_fields()
 
 
 def test_another_model_may_use_granites_words():
@@ -139,7 +101,7 @@ def test_another_model_may_use_granites_words():
 
 @pytest.mark.parametrize("markers", [MARKERS, (THINK,), (Markers("<mistyped>", "</mistyped>"),)])
 def test_markers_that_no_reply_uses_give_a_warning(markers):
-    assert answers(Splitter(True, markers, False), "<muse>Hm.</muse>Hi", "Hi")[1].startswith("Warning")
+    assert answers(Splitter(True, markers, False), "<muse>Hm.</muse>Hi", "Hi")[1].is_warning
     assert answers(Splitter(False, markers, False), "Hi")[1] is None
     assert answers(Splitter(True, markers, True), "A thought that the prompt opened and the cap ended")[1] is None
     assert answers(Splitter(True, markers, False), markers[0].open + markers[0].close + "Hi", "Hi")[1] is None

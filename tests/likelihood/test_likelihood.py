@@ -35,7 +35,13 @@ def run(model, battery, tmp_path, *words, name="run"):
     return api.load(tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+# One model for each way of scoring: as a tree, as chunks, and on the plain path.
+FAST_MODELS = ("llama", "lfm2", "bloom")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in FAST_MODELS else pytest.mark.slow) for name in ARCHITECTURES]
+)
 def test_shared_contexts_give_the_sums_of_separate_passes(name):
     contexts, endings = ([5, 6], list(range(5, 25)), list(range(9, 55))), ([7], [8, 9, 10], [8, 9, 11, 12])
     model, engine = tiny_model(name), Engine(lambda: tiny_model(name), EngineOptions())
@@ -45,6 +51,7 @@ def test_shared_contexts_give_the_sums_of_separate_passes(name):
         assert scoring.log_likelihoods(engine, options) == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [[], ["--add-bos"], ["--context", 4]])
 def test_a_users_file_is_tokenized_apart_and_cut_from_the_left(words, tmp_path):
     folder = run(PYTHIA, write_rows(tmp_path / "own.jsonl", OWN), tmp_path, *words)
@@ -157,12 +164,12 @@ def test_the_boards_tables_hold_no_text(own_data, thinkers, tmp_path):
     assert not {"ctx", "endings"} & {*scores, *items}
 
 
-def test_a_run_resumes_and_the_other_commands_take_its_folder(tmp_path):
-    folder = run(PYTHIA, "arith-fresh", tmp_path, "--limit", 150)
+def test_a_run_resumes_and_the_other_commands_take_its_folder(thinkers, tmp_path):
+    folder = run(thinkers / "never", "arith-fresh", tmp_path, "--limit", 150)
     whole = (folder.path / "items.jsonl").read_bytes()
     write_rows(folder.path / "journal.jsonl", read_rows(folder.path / "journal.jsonl")[:37])
     (folder.path / "scores.json").unlink()
-    assert run(PYTHIA, "arith-fresh", tmp_path, "--limit", 150).setup["resumed_items"] == 37
+    assert run(thinkers / "never", "arith-fresh", tmp_path, "--limit", 150).setup["resumed_items"] == 37
     assert (folder.path / "items.jsonl").read_bytes() == whole
     assert "not ArithMark" in (folder.path / "README.md").read_text()
     devicemark("export", folder.path, "--no-text", "--out", tmp_path / "bare")
@@ -182,8 +189,8 @@ def test_a_run_resumes_and_the_other_commands_take_its_folder(tmp_path):
         (["--battery", "arith-fresh", "--context", 10**6], "Lower it"),
     ],
 )
-def test_a_bad_command_is_refused(words, cure):
-    assert cure in refusal("run", "--model", PYTHIA, *words)
+def test_a_bad_command_is_refused(words, cure, thinkers, tmp_path):
+    assert cure in refusal("run", "--model", thinkers / "never", "--out", tmp_path, *words)
 
 
 def test_float32_is_the_default_where_bfloat16_is_faster_and_another_dtype_is_noted(thinkers, tmp_path, monkeypatch):
@@ -197,3 +204,4 @@ def test_float32_is_the_default_where_bfloat16_is_faster_and_another_dtype_is_no
     rounded = run(thinkers / "plain", battery, tmp_path, "--dtype", "bfloat16", name="rounded")
     assert "bfloat16" in rounded.setup["notices"][0]
     assert "changes close picks" in (rounded.path / "README.md").read_text()
+    assert api.verify(rounded, battery=battery)["status"] == "sound"

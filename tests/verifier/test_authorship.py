@@ -1,6 +1,7 @@
 """`verify --model` and `agreement`, on real runs of real models."""
 
 import random
+import runpy
 import shutil
 
 import pytest
@@ -15,6 +16,7 @@ from devicemark.store import recompute
 from devicemark.store.folder import RunFolder
 from devicemark.support.reporter import Reporter
 from devicemark.verifier.authorship import check_replies
+from devicemark.verifier.replies import check_results
 from devicemark.verifier.report import Report
 from devicemark.verifier.teacher_forcing.model import ReferenceModel
 from devicemark.verifier.teacher_forcing.tolerance import quantized_tolerance, tolerance_for
@@ -212,6 +214,15 @@ def test_agreement_is_whole_for_the_models_own_run_and_counts_each_token_that_st
     assert other["same_choice"]["value"] == 1 - 1 / other["tokens"] and other["times_less_likely"]["value"] > 9
 
 
+def test_the_measuring_tool_counts_false_alarms_and_forgeries(honest, thinkers, monkeypatch, capsys):
+    runs = [word for kind in ("honest", "forge", "foreign", "time") for word in (f"--{kind}", str(honest / "run"))]
+    monkeypatch.setattr("sys.argv", ["tool", "--model", str(thinkers / "plain"), *runs])
+    runpy.run_path(str(CASES.parents[1] / "tools/measure_teacher_forcing.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert "0 false alarms in 2 replies" in output and "the gold typed in: 0 of 1 replies passed" in output
+    assert "as another's: 2 of 2" in output and "tokens checked in" in output
+
+
 @pytest.mark.slow
 def test_a_real_models_run_by_an_earlier_release_passes():
     run = api.load(CASES / "format-1")
@@ -279,6 +290,14 @@ def test_a_budget_or_a_system_prompt_that_is_relabelled_is_caught_with_no_model(
     folder = shutil.copytree(sweep[10].path, tmp_path / "run")
     edit_json(folder / "setup.json", **fields)
     assert expected in devicemark("verify", folder, code=1).stdout
+
+
+@pytest.mark.parametrize(("backend", "is_recounted"), [("onnx", False), ("litert", True), ("server-chat", True)])
+def test_a_cut_may_miss_the_budget_only_where_tokens_are_counted_from_text(backend, is_recounted, sweep):
+    run, report = sweep[10], Report("run")
+    items = [row | {"thinking_tokens": 9} if row["thought_cut"] else row for row in run.items]
+    check_results(RunFolder(run.path, run.setup | {"backend": backend}, run.scores, items), report)
+    assert any("though the budget is 10" in problem for problem in report.problems) != is_recounted
 
 
 def test_an_item_that_was_scored_as_missing_is_not_checked(thinkers, battery, tmp_path):

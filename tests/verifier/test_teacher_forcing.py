@@ -41,7 +41,7 @@ SLOW_MODELS = ["phi3-longrope", "gemma4", "qwen3.5", "lfm2", "nemotron-h", "gemm
 
 @pytest.mark.parametrize("name", ["llama", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_MODELS)])
 def test_a_predictor_that_goes_back_and_forth_sees_the_logits_of_generate(name, monkeypatch):
-    monkeypatch.setattr(on_engine, "_FIRST_ROOM", 32)
+    monkeypatch.setattr(on_engine, "_INITIAL_CAPACITY", 32)
     rng, plain = random.Random(0), tiny_model(name)
     predictor = EnginePredictor(
         Engine(lambda: tiny_model(name), EngineOptions(kernels=name == "lfm2")), lambda tokens: None

@@ -1,4 +1,4 @@
-"""The model that the user gave with --model. Its template, stop tokens and weights owe nothing to a folder."""
+"""The model given with --model. Its template, stop tokens and weights are never taken from a run folder."""
 
 import random
 from collections import defaultdict
@@ -55,7 +55,7 @@ class ReferenceModel:
         return tuple(one for one in map(self.backend.vocabulary.token_id, tokens) if one is not None)
 
     def sample(self, results: list[Result]) -> list[Result]:
-        """By the system's randomness, which no folder's author can foresee. Runs of one battery get the same items."""
+        """Unseeded, so that a forger cannot predict the sample. Runs of one battery get the same items."""
         chosen = set(sorted((result.id for result in results), key=self._sort_keys.__getitem__)[: self._sample_size])
         return [result for result in results if result.id in chosen]
 

@@ -14,13 +14,13 @@ from devicemark.engine.packed import PackedModel
 from devicemark.support.errors import not_finite
 from devicemark.verifier.teacher_forcing.search import Prediction
 
-# Their logits take 134 MB with a vocabulary of 262,144.
+# The logits of this many tokens take 134 MB with a vocabulary of 262,144.
 _MOST_GUESSES = 128
-_LIKELIEST = 8
-_STEP_TOKENS = 512
-# A long prompt and the protocol's cap.
-_FIRST_ROOM = 5632
-# Fewer guesses than this are a trial, from which the search often backtracks.
+_TOP_K = 8
+_PREFILL_TOKENS = 512
+# Enough for a long prompt and a reply at the protocol's cap.
+_INITIAL_CAPACITY = 5632
+# The search often backtracks after fewer guesses than this, so no recurrent state is saved for them.
 _SETTLED_GUESSES = 8
 
 
@@ -34,20 +34,20 @@ class EnginePredictor:
         self._check_tokens([prompt, guesses])
         known = prompt + reply
         if self._boundary and len(known) <= self._boundary:
-            # One pass cannot mix the rotations of the two sides.
+            # LongRoPE changes its frequencies at the boundary, so one pass must not cross it.
             guesses = guesses[: self._boundary + 1 - len(known)]
         tokens = known + guesses[:-1]
         try:
             with self._engine.running():
                 if self._sequence:
                     return _predictions(self._sequence.logits(tokens, len(guesses), len(prompt)), guesses)
-                return _predictions(self._from_the_start(tokens, len(guesses)), guesses)
+                return _predictions(self._without_cache(tokens, len(guesses)), guesses)
         except Exception as error:
             if is_out_of_memory(error):
                 raise no_memory_left() from error
             raise
 
-    def _from_the_start(self, tokens: list[int], wanted: int) -> torch.Tensor:
+    def _without_cache(self, tokens: list[int], wanted: int) -> torch.Tensor:
         """For a model on the plain path, whose cache cannot be relied on to roll back or to take several tokens."""
         model = self._engine.model
         keep = {"logits_to_keep": wanted} if "logits_to_keep" in inspect.signature(model.forward).parameters else {}
@@ -57,7 +57,7 @@ class EnginePredictor:
 
 
 def _predictions(logits: torch.Tensor, guesses: list[int]) -> list[Prediction]:
-    best, tokens = logits.float().topk(_LIKELIEST)
+    best, tokens = logits.float().topk(_TOP_K)
     top = best[:, :1]
     if not top.isfinite().all():
         raise not_finite()
@@ -70,9 +70,9 @@ def _predictions(logits: torch.Tensor, guesses: list[int]) -> list[Prediction]:
 
 
 class _CachedSequence:
-    """One sequence in the engine's cache. Whatever the next has in common with it is not computed again."""
+    """One sequence in the KV cache. The prefix that the next sequence shares with it is reused."""
 
-    _held: list[int]
+    _cached: list[int]
     # The length at which a recurrent state was last saved.
     _saved: int
 
@@ -82,50 +82,50 @@ class _CachedSequence:
         self.token_by_token = any(
             tuple(getattr(mixer, "time_step_limit", (0, torch.inf))) != (0, torch.inf) for mixer in packed.layout.mixers
         )
-        self._open(_FIRST_ROOM)
+        self._open(_INITIAL_CAPACITY)
 
     def logits(self, tokens: list[int], wanted: int, prompt_length: int) -> torch.Tensor:
-        """Of the last `wanted` tokens."""
+        """Returns the logits of the last `wanted` tokens."""
         if len(tokens) > self._cache.capacity:
             self._open(2 * len(tokens))
         settled = tokens[:-wanted]
-        common, boundary = len(os.path.commonprefix([self._held, settled])), self._packed.layout.rope_boundary
-        if boundary and common <= boundary < max(len(tokens), len(self._held)):
-            # Crossing it changes every position's rotation, so all is computed again in one step, as generate() does.
-            self._held = []
+        common, boundary = len(os.path.commonprefix([self._cached, settled])), self._packed.layout.rope_boundary
+        if boundary and common <= boundary < max(len(tokens), len(self._cached)):
+            # Crossing LongRoPE's boundary invalidates the cache, so all is computed again, as in generate().
+            self._cached = []
             return self._feed(tokens, wanted)
-        self._go_back(common)
+        self._roll_back(common)
         if self.token_by_token:
             return self._as_generated(tokens, prompt_length)
-        while len(self._held) < len(settled):
-            self._feed(settled[len(self._held) :][:_STEP_TOKENS], 0)
+        while len(self._cached) < len(settled):
+            self._feed(settled[len(self._cached) :][:_PREFILL_TOKENS], 0)
         if self._recurrent and (wanted >= _SETTLED_GUESSES or not self._saved):
             self._cache.save_state(self._slot)
-            self._saved = len(self._held)
+            self._saved = len(self._cached)
         return self._feed(tokens[-wanted:], wanted)
 
     def _as_generated(self, tokens: list[int], prompt_length: int) -> torch.Tensor:
         while True:
-            logits = self._feed(tokens[len(self._held) : max(prompt_length, len(self._held) + 1)], 1)
-            if len(self._held) == len(tokens):
+            logits = self._feed(tokens[len(self._cached) : max(prompt_length, len(self._cached) + 1)], 1)
+            if len(self._cached) == len(tokens):
                 return logits
 
-    def _go_back(self, length: int) -> None:
+    def _roll_back(self, length: int) -> None:
         """A recurrent state can return only to where it was saved, or to the start."""
-        if self._recurrent and length < len(self._held):
+        if self._recurrent and length < len(self._cached):
             if length < self._saved:
                 self._saved = 0
             if self._saved:
                 self._cache.restore_state(self._slot)
             length = self._saved
-        del self._held[length:]
+        del self._cached[length:]
 
     def _feed(self, tokens: list[int], wanted: int) -> torch.Tensor:
-        logits = self._packed.step(self._cache, [Chunk(self._slot, len(self._held), tokens, wanted)])
-        self._held += tokens
+        logits = self._packed.step(self._cache, [Chunk(self._slot, len(self._cached), tokens, wanted)])
+        self._cached += tokens
         return logits
 
-    def _open(self, room: int) -> None:
-        self._cache = Cache(room, 1)
-        self._slot, self._saved = self._cache.open(room), 0
-        self._held = []
+    def _open(self, capacity: int) -> None:
+        self._cache = Cache(capacity, 1)
+        self._slot, self._saved = self._cache.open(capacity), 0
+        self._cached = []

@@ -8,7 +8,7 @@ from devicemark.runtimes.llama_cpp.backend import GgufBackend
 from devicemark.runtimes.llama_cpp.client import GREEDY
 from devicemark.verifier.teacher_forcing.search import Prediction
 
-_LIKELIEST = 20
+_TOP_K = 20
 _TOP_LOGPROBS = AliasPath("completion_probabilities", 0, "top_logprobs")
 
 
@@ -26,10 +26,10 @@ class LlamaCppPredictor:
 
     def __init__(self, backend: GgufBackend) -> None:
         self._backend = backend
-        # The server says nothing of a token that ends within a character, so it is made to write a whole one.
-        # The probabilities are those from before the bias.
+        # The server gives no logprobs if its token ends within a character, so a bias forces a whole one.
+        # The logprobs are computed before the bias is applied.
         bias = [[backend.encode("a")[-1], 1000]]
-        self._options = GREEDY | {"n_predict": 1, "n_probs": _LIKELIEST, "cache_prompt": True, "logit_bias": bias}
+        self._options = GREEDY | {"n_predict": 1, "n_probs": _TOP_K, "cache_prompt": True, "logit_bias": bias}
 
     def predict(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Prediction]:
         tokens = prompt + reply

@@ -41,11 +41,11 @@ def _has_a_reply(result: Result) -> bool:
 
 
 class ForcedRun:
-    """It raises an error, before any weights are used, for a run that this model could not have been given."""
+    """Raises before any weights are loaded if the run's prompts or settings do not fit this model."""
 
     def __init__(self, run: RunFolder, model: ReferenceModel) -> None:
         self.run, self.model, config = run, model, run.config
-        # The folder may say only what a run's options can: whether the model thinks, and between which markers.
+        # Only what a run's options can set is taken from the folder: the thinking mode and the markers.
         stated, switched = config.chat, model.profile.switch and config.thinking in ("on", "off")
         mode = "switchable" if switched else "always" if config.thinks else "none"
         options = ChatOptions.pick({"thinking_mode": mode, "markers": stated and stated.markers})
@@ -63,7 +63,7 @@ class ForcedRun:
         self._is_raw = not run.is_foreign and config.backend not in ("server-chat", "replies")
 
     def with_progress(self) -> Iterator[Result]:
-        """The sampled results."""
+        """Yields the sampled results."""
         self.model.reporter.say(f"{self.run.name}: checking {counted(len(self.sampled), 'reply', 'replies')}.")
         shown = time.monotonic()
         for done, result in enumerate(self.sampled, 1):
@@ -114,7 +114,7 @@ class ForcedRun:
         return f"it {has}, but the model would {wants}{by}"
 
     def _faults(self, result: Result, step: Step) -> Iterator[str]:
-        """The tokens are the model's. A thought may still be passed off as the answer, or a count be false."""
+        """Even with the model's own tokens, a thought may be passed off as the answer, or a count may be false."""
         tokens = step.tokens()[:-1] if step.ended else step.tokens()
         raw = Reply(self._text(tokens), generated_tokens=step.length, token_ids=tokens)
         splitter = self._splitter(result).having_seen([raw])
@@ -157,7 +157,7 @@ class ForcedRun:
 
     def _splitter(self, result: Result) -> Splitter:
         splitter = self.profile.splitter(self.run.config.thinks)
-        # A server may return a thought apart, though the run asked for none.
+        # A server may return a separate thought, though the run asked for none.
         return _thinking(splitter) if result.thinking and not self.run.config.thinks else splitter
 
     def _prompt(self, runtime: TemplateRuntime, result: Result) -> list[int]:

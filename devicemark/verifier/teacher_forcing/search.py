@@ -25,10 +25,10 @@ class Prediction:
 
     # The likeliest tokens with their gaps, from the first choice down.
     likeliest: dict[int, float]
-    # The token that the reply was guessed to have here. Its gap is infinite where the runtime does not tell it.
+    # The token that the reply was guessed to have here. Its gap is infinite if the runtime does not report it.
     guess: int
     guess_gap: float
-    # The first choice's logit, on whose size its rounding depends. 0 where the runtime does not tell it.
+    # Rounding error grows with the top logit. 0 if the runtime does not report it.
     top_logit: float = 0
 
     @property
@@ -37,20 +37,20 @@ class Prediction:
 
 
 class Predictor(Protocol):
-    # The most guesses that are worth giving at once.
+    # The most guesses that one call can use.
     most_guesses: int
 
     def predict(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Prediction]:
-        """What follows `reply`, and then each guess in turn. It may stop after any guess."""
+        """Returns the prediction after `reply`, and then after each guess in turn. It may return fewer."""
 
 
 @dataclass(frozen=True)
 class Bounds:
     """Where a reply may end, and what was inserted into it at a thinking budget."""
 
-    # No reply goes on past one of these.
+    # A reply cannot continue past one of these.
     stop_ids: tuple[int, ...]
-    # Those, and the others that some runtimes end on.
+    # The stop ids, and the other tokens on which some runtimes end a reply.
     end_ids: frozenset[int]
     most_tokens: int
     may_end_itself: bool
@@ -67,7 +67,7 @@ class Bounds:
 
 @dataclass(eq=False)
 class Step:
-    """A reply up to and with one token."""
+    """A node of the search: one token, and a link to the tokens before it."""
 
     state: MatchState
     before: "Step | None" = field(default=None, repr=False)
@@ -78,7 +78,7 @@ class Step:
     ended: bool = False
     # How many of the last tokens were as guessed.
     streak: int = 0
-    # The near ties so far of which the text allowed both sides. Each may move the count of tokens by one.
+    # The near ties so far where the text allowed either token. Each may change the token count by one.
     forks: int = 0
     # The predictions so far for the next position, and for those after it as guessed.
     ahead: list[Prediction] = field(default_factory=list, repr=False)
@@ -152,7 +152,7 @@ class TokenSearch:
         return step
 
     def _branches(self, step: Step) -> list[Step]:
-        """The likeliest first."""
+        """The next tokens that both the text and the tolerance allow, the likeliest first."""
         if step.length >= self.bounds.most_tokens + step.slack:
             return []
         if (inserted := self.bounds.inserted_token(step.length)) is not None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from devicemark.chat.families import WRAPPERS, Markers
 
-# How the first bytes of a character decode, until its last has come.
+# An incomplete UTF-8 sequence decodes to replacement characters.
 _UNFINISHED = re.compile(r"\ufffd{1,3}\Z")
 _CHARS_IN_A_GUESS = 16
 # A model may invent its own markers, so a marker may be any tag. The split then shows whether a run would drop it.
@@ -25,7 +25,7 @@ class Part:
 
 
 class Cursor(NamedTuple):
-    """At offset 0 it is in the white space before the part."""
+    """A position in the parts. Offset 0 includes the white space before a part."""
 
     part: int
     offset: int = 0
@@ -45,13 +45,13 @@ class MatchState:
 
 
 def _marker(markers: Iterable[str], required: bool = False) -> Part:
-    # Granite 3.2 shortens its markers at will.
+    # Granite 3.2 sometimes writes "Here's" for "Here is".
     forms = (one.strip().replace("Here is", words) for one in markers for words in ("Here is", "Here's", "Here’s"))
     return Part(tuple(filter(None, dict.fromkeys(forms))), required, is_marker=True)
 
 
 class Tokenizer:
-    """Text and tokens in the middle of a reply. At the start of a text, some tokenizers add or drop a space."""
+    """Encodes and decodes as in the middle of a reply. At the start of a text, some tokenizers add or drop a space."""
 
     def __init__(self, encode: Callable[[str], list[int]], decode: Callable[[list[int]], str]) -> None:
         self._encode, self._decode, self._line_end = encode, decode, encode("\n")
@@ -87,7 +87,7 @@ class TextMatcher:
         self.start = MatchState(frozenset(self._before(0)))
 
     def after(self, state: MatchState, token: int) -> MatchState | None:
-        """None if the text cannot go on with this token."""
+        """Returns None if the text cannot continue with this token."""
         tokens = (*state.pending, token)
         text = self._tokenizer.text(tokens)
         whole = _UNFINISHED.sub("", text)

@@ -1,6 +1,6 @@
-"""How far below the first choice rounding can put the token that an honest run wrote.
+"""How far below the top logit an honest run's token may lie, because of rounding.
 
-`tools/measure_teacher_forcing.py` gives the figures that these are set by. A folder's claims only choose among them.
+The values come from `tools/measure_teacher_forcing.py`. A folder can select one of them, but never set its own.
 """
 
 import math
@@ -11,7 +11,7 @@ from devicemark.core.config import RunConfig
 from devicemark.core.result import Result
 from devicemark.runtimes.base import ModelInfo
 
-# An honest run has one in about 10,000 tokens.
+# An honest run has one wide tie in about 10,000 tokens.
 _SPARE_WIDE_TIES, _TOKENS_TO_A_WIDE_TIE = 2, 2000
 
 
@@ -28,7 +28,7 @@ class Tolerance:
         return self.logits + self.share * abs(top_logit)
 
     def too_many_wide(self, gaps: Sequence[float]) -> bool:
-        """Of all the tokens of a run. Another quantization's differ little, but often."""
+        """`gaps` covers a whole run. Replies of another quantization have small gaps, but many."""
         return sum(gap > self.usual for gap in gaps) > _SPARE_WIDE_TIES + len(gaps) / _TOKENS_TO_A_WIDE_TIE
 
 
@@ -46,7 +46,7 @@ def quantization_of(label: str | None) -> str | None:
 
 
 def quantized_tolerance(tokens: float) -> Tolerance:
-    """The more tokens are checked, the wider is the widest tie that an honest run has."""
+    """An honest run's widest gap grows with the number of tokens that are checked."""
     logits = _MEAN_GAP * math.log(_TIES_IN_A_TOKEN * max(tokens, 1) / _FALSE_ALARMS_IN_A_RUN)
     return replace(LLAMA_CPP, logits=max(logits, LLAMA_CPP.logits), usual=LLAMA_CPP.logits)
 
@@ -54,7 +54,7 @@ def quantized_tolerance(tokens: float) -> Tolerance:
 def tolerance_for(config: RunConfig, model: ModelInfo, results: Sequence[Result]) -> Tolerance:
     """A run that does not say how it was computed is taken to have had 16 bits."""
     if model.backend == "gguf" and quantization_of(model.quantization):
-        # By the text, since a folder could overstate its counts.
+        # Estimated from the text, since a folder could overstate its token counts.
         chars = sum(len(result.thinking or "") + len(result.answer or "") for result in results)
         return quantized_tolerance(chars / _CHARS_IN_A_TOKEN)
     if model.backend == "gguf":
