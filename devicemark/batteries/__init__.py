@@ -5,12 +5,12 @@ from pathlib import Path
 
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.fresh import fresh
-from devicemark.batteries.published import BATTERY_OF_VERSION, devicemark_v0, replica_v1
+from devicemark.batteries.published import BATTERY_OF_VERSION, published
 from devicemark.batteries.sources import data_folder
 from devicemark.batteries.user_file import read_battery
 from devicemark.core.options import BatteryOptions
 from devicemark.core.protocol import CHAT_BATTERIES, LIKELIHOOD_BATTERIES
-from devicemark.inputs.tables import is_json
+from devicemark.inputs.rows import is_json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import read_rows
 from devicemark.support.reporter import Reporter
@@ -25,10 +25,8 @@ def load_battery(name: str, data_dir: Path | None = None, seed: int | None = Non
         )
     if seed is not None:
         raise DevicemarkError("--battery-seed applies only to fresh and arith-fresh. Leave it out.")
-    if name == "replica-v1":
-        return replica_v1(data_dir)
-    if name == "devicemark-v0":
-        return devicemark_v0(data_dir)
+    if name in BATTERY_OF_VERSION.values():
+        return published(name, data_dir)
     if Path(name).expanduser().is_file():
         return read_battery(Path(name).expanduser())
     known = ", ".join(CHAT_BATTERIES + LIKELIHOOD_BATTERIES)

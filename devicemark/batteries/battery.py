@@ -1,11 +1,13 @@
 """A battery: its items, and how a folder names and records it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from devicemark.batteries.sampling import take
-from devicemark.core.item import Item
+from devicemark.core.item import Doubt, Item, label
 from devicemark.core.protocol import DEFAULT_BATTERY
 from devicemark.support.data import Json, json_hash, text_hash
+from devicemark.support.errors import some
 
 # Every item is hashed with these fields, whatever its kind. Changing them would orphan every unfinished run.
 _ALWAYS_HASHED = {"gold": "", "n_options": 0, "instruction_ids": [], "kwargs": []}
@@ -20,7 +22,7 @@ class Battery:
     sources: dict[str, Json] = field(default_factory=dict)
     seed: int | None = None
     limit: int | None = None
-    # To be said before a run. They quote the user's file, so they are never written into a folder.
+    # Shown before a run. They quote the user's file, so they are never written into a folder.
     warnings: list[str] = field(default_factory=list)
 
     def limited(self, limit: int | None) -> "Battery":
@@ -58,9 +60,14 @@ def items_hash(items: list[Item]) -> str:
 
 
 def battery_suffixes(name: str, seed: int | None, limit: int | None) -> list[str]:
-    parts = [] if name == DEFAULT_BATTERY else [name]
-    if seed:
-        parts.append(f"seed{seed}")
-    if limit:
-        parts.append(f"limit{limit}")
-    return parts
+    parts = [name != DEFAULT_BATTERY and name, seed and f"seed{seed}", limit and f"limit{limit}"]
+    return [part for part in parts if part]
+
+
+def doubt_warnings(doubts: Iterable[tuple[Item, Iterable[Doubt]]]) -> list[str]:
+    """One for each problem, with the first items that have it."""
+    places: dict[str, list[str]] = {}
+    for item, found in doubts:
+        for problem, value in found:
+            places.setdefault(problem, []).append(f"{label(item.id)!r} ({value[:40]!r})")
+    return [f"{problem} See {some(where, 4)}." for problem, where in places.items()]

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 from string import ascii_uppercase
+from typing import NamedTuple
 
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.sampling import grouped
 from devicemark.batteries.sources import SOURCES
 from devicemark.core.item import Item
 from devicemark.core.messages import conversation
-from devicemark.support.data import Json
 from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.math import MathItem
 from devicemark.tasks.mmlu_pro import ChoiceItem
@@ -28,70 +28,52 @@ REPLICA_CATEGORIES = (
 )
 
 
-# The four wordings are constants of the protocols: a changed byte makes another battery.
-def replica_choice_prompt(question: str, options: Sequence[str]) -> str:
-    lines = "\n".join(f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False))
-    return (
-        f"{question}\n\n{lines}\n\n"
-        "Think step by step, then give your final answer as \\boxed{X}, where X is the letter of the correct option."
-    )
+class Prompts(NamedTuple):
+    """A protocol's wording. A changed byte makes another battery."""
+
+    option: str
+    choice: str
+    math: str
+
+    def choice_item(self, key: str, question: str, options: Sequence[str], group: str, gold: str) -> Item:
+        lines = "\n".join(map(self.option.format, ascii_uppercase, options))
+        return ChoiceItem("mmlu_pro", key, conversation(self.choice.format(question, lines)), group, gold, len(options))
+
+    def math_item(self, key: str, problem: str, group: str, gold: str) -> Item:
+        return MathItem("math", key, conversation(self.math.format(problem)), group, gold)
 
 
-def replica_math_prompt(problem: str) -> str:
-    return f"{problem}\n\nSolve it step by step, then put your final answer in \\boxed{{}}."
+REPLICA_PROMPTS = Prompts(
+    "{}. {}",
+    "{}\n\n{}\n\n"
+    "Think step by step, then give your final answer as \\boxed{{X}}, where X is the letter of the correct option.",
+    "{}\n\nSolve it step by step, then put your final answer in \\boxed{{}}.",
+)
+_V0_PROMPTS = Prompts(
+    "({}) {}",
+    "{}\n\nOptions:\n{}\n\nPlease reason step by step, then give the final answer as the option letter within "
+    "\\boxed{{}}, for example \\boxed{{A}}.",
+    "{}\n\nPlease reason step by step, and put your final answer within \\boxed{{}}.",
+)
 
 
-def _v0_choice_prompt(question: str, options: Sequence[str]) -> str:
-    lines = "\n".join(f"({letter}) {option}" for letter, option in zip(ascii_uppercase, options, strict=False))
-    return (
-        f"{question}\n\nOptions:\n{lines}\n\n"
-        "Please reason step by step, then give the final answer as the option letter within \\boxed{}, "
-        "for example \\boxed{A}."
-    )
-
-
-def _v0_math_prompt(problem: str) -> str:
-    return f"{problem}\n\nPlease reason step by step, and put your final answer within \\boxed{{}}."
-
-
-def replica_v1(data_dir: Path | None) -> Battery:
-    ids = json.loads(REPLICA_IDS.read_text(encoding="utf-8"))
-    items = _ifeval_items(data_dir)
-    questions = {row["question_id"]: row for row in SOURCES["mmlu_pro"].rows(data_dir)}
-    problems = {row["unique_id"]: row for row in SOURCES["math"].rows(data_dir)}
-    for row in (questions[key] for key in ids["mmlu_pro"]):
-        items.append(_choice_item(row, replica_choice_prompt(row["question"], row["options"])))
-    for row in (problems[key] for key in ids["math"]):
-        items.append(_math_item(row, replica_math_prompt(row["problem"])))
-    return Battery("replica-v1", REPLICA_VERSION, "replica-v1", items, _described_sources())
-
-
-def devicemark_v0(data_dir: Path | None) -> Battery:
-    items = _ifeval_items(data_dir)
-    categories = grouped(SOURCES["mmlu_pro"].rows(data_dir), lambda row: row["category"])
-    for name in sorted(categories):
-        for row in categories[name][:PER_CATEGORY]:
-            items.append(_choice_item(row, _v0_choice_prompt(row["question"], row["options"])))
-    subjects = grouped(SOURCES["math"].rows(data_dir), lambda row: row["subject"])
-    in_turn = [row for turn in zip_longest(*(subjects[name] for name in sorted(subjects))) for row in turn if row]
-    items += (_math_item(row, _v0_math_prompt(row["problem"])) for row in in_turn[:MATH_ITEMS])
-    title = "devicemark-v0 (reconstructed)"
-    return Battery("devicemark-v0", _V0_VERSION, title, items, _described_sources())
-
-
-def _ifeval_items(data_dir: Path | None) -> list[Item]:
-    return [IfevalItem.published(row) for row in SOURCES["ifeval"].rows(data_dir)[:IFEVAL_ITEMS]]
-
-
-def _choice_item(row: Json, prompt: str) -> Item:
-    return ChoiceItem(
-        "mmlu_pro", str(row["question_id"]), conversation(prompt), row["category"], row["answer"], len(row["options"])
-    )
-
-
-def _math_item(row: Json, prompt: str) -> Item:
-    return MathItem("math", row["unique_id"], conversation(prompt), row["subject"], row["answer"])
-
-
-def _described_sources() -> dict[str, Json]:
-    return {test: source.describe() for test, source in SOURCES.items()}
+def published(name: str, data_dir: Path | None) -> Battery:
+    ifeval, questions, problems = (SOURCES[test].rows(data_dir) for test in ("ifeval", "mmlu_pro", "math"))
+    if name == "replica-v1":
+        version, title, prompts = REPLICA_VERSION, name, REPLICA_PROMPTS
+        ids = json.loads(REPLICA_IDS.read_text(encoding="utf-8"))
+        by_id = {row["question_id"]: row for row in questions} | {row["unique_id"]: row for row in problems}
+        questions, problems = ([by_id[key] for key in ids[test]] for test in ("mmlu_pro", "math"))
+    else:
+        version, title, prompts = _V0_VERSION, f"{name} (reconstructed)", _V0_PROMPTS
+        categories = grouped(questions, lambda row: row["category"])
+        questions = [row for category in sorted(categories) for row in categories[category][:PER_CATEGORY]]
+        subjects = grouped(problems, lambda row: row["subject"])
+        turns = zip_longest(*(subjects[subject] for subject in sorted(subjects)))
+        problems = [row for turn in turns for row in turn if row][:MATH_ITEMS]
+    items: list[Item] = [IfevalItem.published(row) for row in ifeval[:IFEVAL_ITEMS]]
+    for row in questions:
+        key = str(row["question_id"])
+        items.append(prompts.choice_item(key, row["question"], row["options"], row["category"], row["answer"]))
+    items += (prompts.math_item(row["unique_id"], row["problem"], row["subject"], row["answer"]) for row in problems)
+    return Battery(name, version, title, items, {test: source.describe() for test, source in SOURCES.items()})

@@ -1,21 +1,21 @@
 """A battery from a user's own file."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from devicemark.batteries.battery import Battery, items_hash
+from devicemark.batteries.battery import Battery, doubt_warnings, items_hash
 from devicemark.batteries.sampling import grouped
 from devicemark.core.item import FLOORS, Doubt, Item, ItemId, label
 from devicemark.core.messages import conversation
 from devicemark.inputs.fields import Fields, plain_name
-from devicemark.inputs.tables import read_table, unread_columns
-from devicemark.inputs.tables.cells import looks_rewritten
-from devicemark.inputs.tables.columns import Columns
+from devicemark.inputs.rows import read_table
+from devicemark.inputs.table import REWRITTEN, Columns
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.tasks import TASKS, TestNames, kind_of
 from devicemark.tasks.golds import CHECKS
-from devicemark.tasks.question import QuestionItem
+from devicemark.tasks.question import is_compared_as_text
 
 DEFAULT_TEST = "questions"
 _COLUMNS = Columns(
@@ -54,10 +54,16 @@ def read_battery(path: Path) -> Battery:
             raise row.error(f"{label(item.id)} is repeated. Give each item its own key.")
         items[item.id] = item
     order = {test: place for place, test in enumerate(dict.fromkeys([*TASKS, *(test for test, _ in items)]))}
-    floors = _least_scores(rows, list(items.values()))
+    floors = _min_scores(rows, list(items.values()))
     floored = (replace(item, min_score=floors.get(item.test)) for item in items.values())
     ordered = sorted(floored, key=lambda item: order[item.test])
-    warnings += _unread(path, rows) + _doubts(ordered, rows[0].in_table)
+    # Any column may hold something that its author expects the model to see, so all are named.
+    unread = [
+        repr(name) + (f" (rename it if it is `{meant}`)" if meant else "") for name, meant in _COLUMNS.unread(rows)
+    ]
+    if unread:
+        warnings.append(f"{path}: these columns reach neither the model nor the check: {some(unread, 20)}.")
+    warnings += doubt_warnings((item, _doubts(item, rows[0].in_table)) for item in ordered)
     version = f"file-{items_hash(ordered)[:12]}"
     return Battery(path.name, version, f"{path.name} (a user's file)", ordered, warnings=warnings)
 
@@ -96,13 +102,14 @@ def _needs_a_built_in_test(fields: Fields) -> bool:
 
 def read_item(fields: Fields, test: str, key: str) -> Item:
     if not fields.has("prompt"):
-        raise fields.error(f"`prompt` is missing. Add it, or rename one of: {some(_quoted(fields))}.")
+        names = [repr(name[:40]) for name in fields.filled_names().values()]
+        raise fields.error(f"`prompt` is missing. Add it, or rename one of: {some(names)}.")
     messages = conversation(fields.text("prompt"), None if fields.is_unset("system") else fields.text("system"))
     item = kind_of(test).read(fields, test, key, messages, _group(fields, test))
     return replace(item, must_pass=fields.optional_flag("must_pass") or None)
 
 
-def _least_scores(rows: list[Fields], items: list[Item]) -> dict[str, float]:
+def _min_scores(rows: list[Fields], items: list[Item]) -> dict[str, float]:
     """In points, by test. Any of a test's rows may give it."""
     floors: dict[str, float] = {}
     for row, item in zip(rows, items, strict=True):
@@ -110,19 +117,14 @@ def _least_scores(rows: list[Fields], items: list[Item]) -> dict[str, float]:
             continue
         written = row.text("min_score").strip()
         found = re.fullmatch(r"(\d{1,3}(?:[.,]\d+)?)\s?(%?)", written)
-        points = float(found[1].replace(",", ".")) if found else None
         # 0.8 may be meant as a share.
-        if not found or points is None or points > 100 or (0 < points <= 1 and not found[2]):
+        if not found or (points := float(found[1].replace(",", "."))) > 100 or (0 < points <= 1 and not found[2]):
             raise row.error(f"`min_score` is {written[:40]!r}. Write a percentage from 0 to 100, such as 80%.")
         if floors.setdefault(item.test, points) != points:
             raise row.error(
                 f"{item.test} has the `min_score` {floors[item.test]:g} above, and {points:g} here. Keep one."
             )
     return floors
-
-
-def _quoted(fields: Fields) -> list[str]:
-    return [repr(name[:40]) for name in fields.filled_names().values()]
 
 
 def _group(fields: Fields, test: str) -> str:
@@ -137,24 +139,7 @@ def _group(fields: Fields, test: str) -> str:
     return ""
 
 
-def _unread(path: Path, rows: list[Fields]) -> list[str]:
-    """Any column may hold something that its author expects the model to see, so all are named."""
-    found = []
-    for name in unread_columns(rows):
-        meant = _COLUMNS.meant(name)
-        hint = f" (rename it if it is `{meant}`)" if meant and not rows[0].has(meant) else ""
-        found.append(f"{name[:40]!r}{hint}")
-    if not found:
-        return []
-    return [f"{path}: these columns reach neither the model nor the check: {some(found, 20)}."]
-
-
-def _doubts(items: list[Item], in_table: bool) -> list[str]:
-    places: dict[str, list[str]] = {}
-    for item in items:
-        doubts = list(item.doubts())
-        if in_table and isinstance(item, QuestionItem) and item.is_compared_as_text and looks_rewritten(item.gold):
-            doubts.append(Doubt(_REWRITTEN, item.gold))
-        for problem, value in doubts:
-            places.setdefault(problem, []).append(f"{label(item.id)!r} ({value[:40]!r})")
-    return [f"{problem} See {some(where, 4)}." for problem, where in places.items()]
+def _doubts(item: Item, in_table: bool) -> Iterator[Doubt]:
+    yield from item.doubts()
+    if in_table and is_compared_as_text(item) and REWRITTEN.fullmatch(item.gold):
+        yield Doubt(_REWRITTEN, item.gold)

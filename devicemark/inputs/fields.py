@@ -1,17 +1,20 @@
 """The fields of one row in a user's file, read leniently where the meaning is plain."""
 
+import ast
 import contextlib
 import functools
 import json
 import re
 import unicodedata
 from decimal import Decimal
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from devicemark.support.data import Json, whole_number
 from devicemark.support.errors import DevicemarkError
 
 NO_VALUE = ("na", "n/a", "nan", "null", "\\n")
+AS_TEXT = "Format the column as Text, and enter the value again."
+_SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!", "#ERROR!", "#SPILL!")
 _YES, _NO = {"true", "yes", "1"}, {"false", "no", "0"}
 # JSON reads "\frac" as a form feed and "rac". These are the LaTeX commands that begin as one of its escapes does.
 _ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
@@ -30,25 +33,34 @@ def _is_blank(value: object) -> bool:
     return value is None or value != value or (isinstance(value, str) and not value.strip())
 
 
+class Cell(str):
+    """A workbook's cell as it shows. Its problem matters only in a column that is read."""
+
+    number: Decimal | None
+    problem: str | None
+
+    def __new__(cls, shown: str, number: Decimal | None = None, problem: str | None = None) -> Self:
+        cell = super().__new__(cls, shown)
+        cell.number, cell.problem = number, problem
+        return cell
+
+
 class TypedNumber(float):
     """A JSON number with a point or an exponent. It keeps its text, since the version 3.10 is not 3.1."""
 
     __slots__ = ("typed",)
-    typed: str
 
-    def __new__(cls, typed: str) -> Self:
-        number = super().__new__(cls, typed)
-        number.typed = typed
-        return number
+    def __init__(self, typed: str) -> None:
+        self.typed = typed
 
 
 def number_text(number: float) -> str:
     """The shortest text of its value, for where only the value matters. No digit that was typed is lost."""
+    typed = number.typed if isinstance(number, TypedNumber) else repr(number)
     # Decimal refuses an exponent of many digits.
     with contextlib.suppress(ArithmeticError):
-        if not isinstance(number, TypedNumber) or Decimal(number.typed) == Decimal(repr(number)):
-            return repr(number)
-    return cast(TypedNumber, number).typed
+        return repr(number) if Decimal(typed) == Decimal(repr(number)) else typed
+    return typed
 
 
 def _as_latex(number: float) -> str:
@@ -68,12 +80,9 @@ def json_text(value: object) -> str:
 
 
 class Fields:
-    in_table = False
-    # Between the cells of a CSV or TSV file.
-    separator: str | None = None
-
-    def __init__(self, place: str, row: Json) -> None:
-        self.place, self._written = place, row
+    def __init__(self, place: str, row: Json, in_table: bool = False, separator: str | None = None) -> None:
+        """In a table every value is text, and a blank cell is an empty string. A CSV or TSV file has a separator."""
+        self.place, self._written, self.in_table, self.separator = place, row, in_table, separator
         # So that a column which nothing asks for is not dropped in silence.
         self.names_read: set[str] = set()
         self._row = {plain_name(name): value for name, value in row.items()}
@@ -92,8 +101,8 @@ class Fields:
         """Each name is in lower case, without separators."""
         return list(self._row.items())
 
-    def rename(self, old: str, new: str) -> None:
-        """Both are plain names. The old one stays, so that the column is not taken for an unread one."""
+    def alias(self, old: str, new: str) -> None:
+        """Both are plain names."""
         self.names_read.add(old)
         if old in self._row:
             self._row[new] = self._row[old]
@@ -103,7 +112,12 @@ class Fields:
 
     def get(self, name: str) -> Any:
         self.names_read.add(plain_name(name))
-        return self._row.get(plain_name(name))
+        value = self._row.get(plain_name(name))
+        if self.in_table and value in _SPREADSHEET_ERRORS:
+            raise self.error(f"`{name}` is the spreadsheet error {value}. Mend its formula. If it was text: {AS_TEXT}")
+        if isinstance(value, Cell) and value.problem:
+            raise self.error(f"`{name}` {value.problem}")
+        return str(value) if isinstance(value, Cell) else value
 
     def is_blank(self, name: str) -> bool:
         return _is_blank(self.get(name))
@@ -121,13 +135,6 @@ class Fields:
         marks = ".," if has_decimal_comma else {None: "", ",": "", ";": ".,"}.get(self.separator, ",")
         found = re.fullmatch(r"[^\d.,]*[1-9]\d{0,2}([.,])\d{3}\D*", number)
         return found is not None and found[1] in marks
-
-    def one_of(self, name: str, spellings: dict[str, tuple[str, ...]]) -> str:
-        written = self.text(name)
-        for value, others in spellings.items():
-            if plain_name(written) in map(plain_name, others):
-                return value
-        raise self.error(f"unknown {name} {written!r}. Use one of {', '.join(spellings)}.")
 
     def key(self) -> str:
         key = self.text("key").strip()
@@ -178,6 +185,9 @@ class Fields:
         return float(found[1].replace(",", ".") + found[2])
 
     def _numeral(self, name: str) -> str:
+        if isinstance(cell := self._row.get(plain_name(name)), Cell) and cell.number is not None:
+            self.names_read.add(plain_name(name))
+            return f"{cell.number:f}"
         return "" if self.is_unset(name) else unicodedata.normalize("NFKC", str(self.get(name))).strip()
 
     def optional_flag(self, name: str) -> bool | None:
@@ -189,10 +199,12 @@ class Fields:
         return written in _YES
 
     def list_of(self, name: str, kind: type, what: str) -> list[Any]:
-        value = self._list(name)
+        value = self.get(name)
+        # A data frame writes a list as Python does.
+        for parse in (json.loads, ast.literal_eval) if self.in_table else ():
+            with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                value = parse((value or "").strip())
+                break
         if not isinstance(value, list) or not value or not all(isinstance(entry, kind) for entry in value):
             raise self.error(f"`{name}` must be a list of {what}. Add or correct it.")
         return value
-
-    def _list(self, name: str) -> Any:
-        return self.get(name)

@@ -1,15 +1,20 @@
 """One row of a file of replies. A row that tells of a failure, or may hold something else, is never scored."""
 
 import re
-from dataclasses import replace
 
 from devicemark.core.item import ItemId, label
 from devicemark.core.protocol import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, PROTOCOL_CAP, SILENT_TOKENS
 from devicemark.core.reply import Reply
-from devicemark.inputs.fields import Fields
+from devicemark.inputs.fields import NO_VALUE, Fields
 
-_ERROR_COLUMN = re.compile(r"(err|error|exception|failure|failed|traceback|timeout|timedout)(s|msg|message|type|code)?")
-_STATUS_COLUMN = re.compile(r"(http)?status(code)?|(finish|done|stop)reason")
+# Plain names of the columns in which clients and servers record a failure, and the values that mean none.
+_ERRORS = (
+    *("error", "errors", "errormessage", "errormsg", "errortype", "errorcode", "err", "errmsg", "errcode", "traceback"),
+    *("exception", "exceptions", "exceptionmessage", "exceptiontype", "timeout", "timeouts", "timedout"),
+    *("failed", "failure", "failures", "failuremessage", "failuretype", "failurecode"),
+)
+_NO_ERROR = (*NO_VALUE, "none", "false", "no", "-", "0", "0.0", "", "[]", "{}")
+_STATUSES = ("status", "statuscode", "httpstatus", "httpstatuscode", "finishreason", "donereason", "stopreason")
 _FAILED = re.compile(r"[45]\d\d(\.0)?|false|.*(error|fail|time.?d?.?out|abort|cancel|crash|content.?filter).*")
 _REPLY_COLUMN = re.compile(
     r"(raw|model|full)?(response|output|completion|generation|generated|prediction|pred|content|reply|answer)s?(text)?"
@@ -20,66 +25,51 @@ _AT_THE_CAP = ("length", "limit", "max_tokens", "max_output_tokens")
 
 def read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply | None:
     """None where the row only holds the item's place."""
-    _refuse_a_failure(fields, item)
-    # A line of items.jsonl that --missing-as-wrong made.
-    if fields.has("content_chars") and fields.optional_flag("missing"):
-        return None
-    reply = replace(_read_reply(fields, answer_is_extra), seconds=fields.optional_seconds("seconds"))
-    _check_text(fields, reply)
-    return None if fields.in_table and _may_be_unasked(fields, reply) else reply
-
-
-def _may_be_unasked(fields: Fields, reply: Reply) -> bool:
-    """A blank cell is the model's silence only where the row shows that the model ran."""
-    ran = reply.generated_tokens is not None or reply.capped or not all(map(fields.is_unset, _ENDS))
-    return not (ran or reply.text or reply.answer or reply.thinking)
-
-
-def _refuse_a_failure(fields: Fields, item: ItemId) -> None:
+    # In a line of items.jsonl, `timed_out` is about the check, and `missing` comes from --missing-as-wrong.
+    is_result = fields.has("content_chars")
     for name, value in fields.items():
-        # In a line of items.jsonl it was the check that timed out, not the request.
-        if _tells_of_a_failure(name, value) and not (name == "timedout" and fields.has("content_chars")):
+        if _is_failure(name, value) and not (is_result and name == "timedout"):
             raise fields.error(
                 f"{label(item)} records a failure (`{name}` is {str(value)[:60]!r}), which is not a wrong answer. "
                 "Ask the model again and replace the row, or remove the row and give --missing-as-wrong. If it is a "
                 "real reply, remove that field."
             )
+    if is_result and fields.optional_flag("missing"):
+        return None
+    tokens, flagged = fields.optional_count("generated_tokens"), fields.optional_flag("capped")
+    # The runtime's finish reason is believed before a flag.
+    capped = any(str(fields.get(name)).lower() in _AT_THE_CAP for name in _ENDS) or flagged
+    texts = _read_texts(fields, answer_is_extra, capped)
+    reply = Reply(*texts, generated_tokens=tokens, capped=capped, seconds=fields.optional_seconds("seconds"))
+    _check_text(fields, reply)
+    # A blank cell is an empty reply only where the row shows that the model ran.
+    is_blank = fields.in_table and tokens is None and not capped and all(map(fields.is_unset, _ENDS))
+    return None if is_blank and not any(texts) else reply
 
 
-def _tells_of_a_failure(name: str, value: object) -> bool:
-    said = str(value).strip().lower()
-    if name == "timeout" and re.fullmatch(r"\d{1,15}(\.\d+)?", said) and float(said) > 1:
+def _is_failure(name: str, value: object) -> bool:
+    text = str(value).strip().lower()
+    if name == "timeout" and re.fullmatch(r"\d{1,15}(\.\d+)?", text) and float(text) > 1:
         # The seconds that the request was given.
         return False
     if name in ("ok", "success"):
-        return said in ("false", "no", "0", "0.0")
-    if _ERROR_COLUMN.fullmatch(name):
-        return bool(value) and said not in (
-            "none",
-            "null",
-            "nan",
-            "false",
-            "no",
-            "n/a",
-            "na",
-            "-",
-            "0",
-            "0.0",
-            "",
-            "[]",
-            "{}",
-        )
-    return bool(_STATUS_COLUMN.fullmatch(name) and _FAILED.fullmatch(said[:200]))
+        return text in ("false", "no", "0", "0.0")
+    if name in _ERRORS:
+        return bool(value) and text not in _NO_ERROR
+    return name in _STATUSES and _FAILED.fullmatch(text[:200]) is not None
 
 
-def _read_reply(fields: Fields, answer_is_extra: bool) -> Reply:
-    raw, tokens, capped = fields.optional_text("reply"), fields.optional_count("generated_tokens"), _is_capped(fields)
+def _read_texts(
+    fields: Fields, answer_is_extra: bool, capped: bool | None
+) -> tuple[str | None, str | None, str | None]:
+    """The raw text, or else the answer and the thought."""
+    raw = fields.optional_text("reply")
     # In a table with no `thinking`, a blank `reply` is never made good by an `answer`, which may be the gold.
     if raw or (raw is not None and (answer_is_extra or (fields.in_table and not fields.has("thinking")))):
-        return Reply(raw, generated_tokens=tokens, capped=capped)
+        return raw, None, None
     answer, thinking = fields.optional_text("answer"), fields.optional_text("thinking")
     if raw is not None and not answer and not thinking:
-        return Reply(raw, generated_tokens=tokens, capped=capped)
+        return raw, None, None
     for name, value in fields.items():
         if name not in ("reply", "answer") and _REPLY_COLUMN.fullmatch(name) and isinstance(value, str | list):
             if value != answer and fields.has("answer"):
@@ -94,13 +84,7 @@ def _read_reply(fields: Fields, answer_is_extra: bool) -> Reply:
         raise fields.error(
             'neither `reply` nor `answer` holds text. Add one; write "" only if the model really wrote nothing.'
         )
-    return Reply(answer=answer or "", thinking=thinking, generated_tokens=tokens, capped=capped)
-
-
-def _is_capped(fields: Fields) -> bool | None:
-    """The runtime's own word for how the reply ended is believed before a flag."""
-    stated = fields.optional_flag("capped")
-    return any(str(fields.get(name)).lower() in _AT_THE_CAP for name in _ENDS) or stated
+    return None, answer or "", thinking
 
 
 def _check_text(fields: Fields, reply: Reply) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from devicemark.batteries.sources import Source
 from devicemark.inputs.fields import Fields
-from devicemark.inputs.tables.json_rows import read_json_rows
-from devicemark.inputs.tables.limits import check_size
+from devicemark.inputs.rows import read_json_rows
+from devicemark.inputs.table import check_size
 from devicemark.likelihood.question import Question
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError

@@ -9,16 +9,17 @@ from devicemark.checks.json_values import parsed
 from devicemark.checks.language import known_locale, language
 from devicemark.checks.numbers import sole_number
 from devicemark.checks.regex import pattern_problem
-from devicemark.inputs.fields import Fields, TypedNumber, json_text, number_text
+from devicemark.inputs.fields import Fields, TypedNumber, json_text, number_text, plain_name
 
 Check = Literal["exact", "contains", "number", "choice", "regex", "json", "schema"]
 CHECKS: tuple[str, ...] = get_args(Check)
 
 
 def read_check(fields: Fields) -> Check:
-    if fields.is_unset("check"):
-        return "exact"
-    return cast(Check, fields.one_of("check", {check: (check,) for check in CHECKS}))
+    written = "exact" if fields.is_unset("check") else fields.text("check")
+    if plain_name(written) not in CHECKS:
+        raise fields.error(f"unknown check {written!r}. Use one of {', '.join(CHECKS)}.")
+    return cast(Check, plain_name(written))
 
 
 def read_locale(fields: Fields) -> str | None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeGuard
 
 from pydantic import Field
 
@@ -64,15 +64,15 @@ class QuestionItem(Item):
         answer = answer.strip()
         if not answer:
             return _unanswered()
-        verdict = self._of_bare(answer, workers) if self.bare else self._of_found(answer, workers)
+        verdict = self._judge_bare(answer, workers) if self.bare else self._judge_extracted(answer, workers)
         if verdict.correct or verdict.timed_out:
             return verdict
         is_in_a_sentence = self.check == "exact" and text.states_in_a_sentence(self.gold, answer, self.locale)
-        if is_in_a_sentence or (self.bare and self._of_found(answer, workers).correct):
+        if is_in_a_sentence or (self.bare and self._judge_extracted(answer, workers).correct):
             return QuestionVerdict(answered=True, correct=False, parsed=verdict.parsed, wrong_form=True)
         return verdict
 
-    def _of_found(self, reply: str, workers: Workers) -> QuestionVerdict:
+    def _judge_extracted(self, reply: str, workers: Workers) -> QuestionVerdict:
         match self.check:
             case "exact":
                 return _answered(text.is_exactly(self.gold, reply, self.locale))
@@ -85,13 +85,13 @@ class QuestionItem(Item):
                 letter = chosen_letter(reply, self.prompt, self.gold, self.locale)
                 return _answered(letter == self.gold, letter) if letter else _unanswered()
             case "regex" if forbids_something(self.gold):
-                return self._of_bare(reply, workers)
+                return self._judge_bare(reply, workers)
             case "regex":
                 return self._in_worker(_places_to_search(reply), workers)
             case "json" | "schema":
-                return self._of_bare(chosen_json(reply) or "", workers)
+                return self._judge_bare(chosen_json(reply) or "", workers)
 
-    def _of_bare(self, reply: str, workers: Workers) -> QuestionVerdict:
+    def _judge_bare(self, reply: str, workers: Workers) -> QuestionVerdict:
         match self.check:
             case "exact":
                 return _answered(text.composed(self.gold) == text.composed(reply))
@@ -113,10 +113,6 @@ class QuestionItem(Item):
     def keeps_wrapper(self) -> bool:
         return bool(self.bare) or names_an_answer_tag(self.gold.replace("\\", ""))
 
-    @property
-    def is_compared_as_text(self) -> bool:
-        return self.check in ("exact", "contains")
-
     def _in_worker(self, answer: object, workers: Workers) -> QuestionVerdict:
         trial = _TRIALS[self.check]
         try:
@@ -133,11 +129,12 @@ class QuestionItem(Item):
         if self.check == "schema":
             from devicemark.checks.schema import unchecked_keywords
 
-            if names := unchecked_keywords(parsed(self.gold)):
-                yield Doubt(
-                    "A schema has keywords that JSON Schema does not define, and that only describe.",
-                    ", ".join(names),
-                )
+            if names := ", ".join(unchecked_keywords(parsed(self.gold))):
+                yield Doubt("A schema has keywords that JSON Schema does not define, and that only describe.", names)
+
+
+def is_compared_as_text(item: Item) -> TypeGuard[QuestionItem]:
+    return isinstance(item, QuestionItem) and item.check in ("exact", "contains")
 
 
 def _places_to_search(reply: str) -> list[tuple[str, int, int]]:

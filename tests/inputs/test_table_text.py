@@ -11,7 +11,8 @@ from support.tables import delimited, items, refused, rewritten, saved, workbook
 
 from devicemark.batteries import load_battery
 from devicemark.inputs.replies_file import read_replies
-from devicemark.inputs.tables.limits import MAX_CELLS, MAX_MERGES, MAX_ROWS, MAX_WORKBOOK_CELLS
+from devicemark.inputs.table import MAX_CELLS, MAX_ROWS
+from devicemark.inputs.xlsx_file import MAX_MERGES, MAX_WORKBOOK_CELLS
 from devicemark.likelihood.option_files import read_questions
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import MAX_ROW_CHARS
@@ -110,7 +111,7 @@ def test_question_and_answer_give_way_to_prompt_and_gold_in_every_format(tmp_pat
     path = saved(tmp_path, "question,prompt,answer,gold\nw,q,x,a")
     assert pairs(path) == [("q", "a")] and "'question', 'answer'" in load_battery(str(path)).warnings[0]
     replies = read_replies(saved(tmp_path, "question,answer,reply\nq,a,said", "r.csv"), items(path)).replies
-    assert replies["questions", "1"].reply == "said"
+    assert replies["questions", "1"].text == "said"
 
 
 def test_text_under_no_heading_or_a_repeated_one_is_named(tmp_path):
@@ -142,7 +143,7 @@ def test_a_json_number_that_becomes_text_stays_as_typed(typed, tmp_path):
         path = saved(tmp_path, f"[{row % check}]", "b.json")
         [item] = items(path)
         assert [item.test, item.group, item.system, item.prompt, item.gold] == [typed] * 5
-    assert read_replies(path, [item]).replies[item.id].reply == typed
+    assert read_replies(path, [item]).replies[item.id].text == typed
 
 
 def test_json_keys_that_are_equal_as_numbers_stay_apart(tmp_path):
@@ -245,8 +246,8 @@ def test_json_rows_are_read_across_the_decoders_windows(tmp_path):
 
 
 def test_replies_and_option_files_have_the_same_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr("devicemark.inputs.tables.limits.MAX_ROWS", 3)
-    monkeypatch.setattr("devicemark.inputs.tables.limits.MAX_CELLS", 50)
+    monkeypatch.setattr("devicemark.inputs.table.MAX_ROWS", 3)
+    monkeypatch.setattr("devicemark.inputs.table.MAX_CELLS", 50)
     assert "limit of 3 rows" in replies_refused(tmp_path, "key,reply\n" + "1,a\n" * 4)
     with pytest.raises(DevicemarkError, match="limit of 3 rows"):
         read_replies(iter(lambda: {"key": 1, "reply": "a"}, None), items(tmp_path / "b.csv"))

@@ -196,16 +196,18 @@ def test_a_workbook_with_two_tables_is_refused(tmp_path):
     assert "each of the sheets 'Sheet', 'Sheet Copy'" in refused(path)
 
 
-@pytest.mark.parametrize("module", ["tables.workbook", "tables"])
-def test_a_small_workbook_that_unpacks_past_the_limit_is_refused(module, tmp_path, monkeypatch):
-    path = workbook(tmp_path, [["prompt", "gold"], *[["x" * 30000, "y"]] * 10])
-    monkeypatch.setattr(f"devicemark.inputs.{module}.MAX_FILE_BYTES", 100_000)
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_small_workbook_that_unpacks_past_the_limit_is_refused(merged, tmp_path, monkeypatch):
+    # A merged text is stored once, so only the cells that were read show its size.
+    rows = [["prompt", "gold"], *[["x" * 30000, "y"]] * 10]
+    path = workbook(tmp_path, rows, lambda sheet: merged and sheet.merge_cells("A2:A11"))
+    monkeypatch.setattr("devicemark.inputs.xlsx_file.MAX_FILE_BYTES", 100_000)
     assert path.stat().st_size < 100_000 and "unpacked, is over the limit" in refused(path)
 
 
 def test_replies_are_read_from_a_table_by_key_or_by_prompt(clean, tmp_path):
     def read(path):
-        return [(reply.key, reply.text, reply.seconds) for reply in read_replies(path, clean).replies.values()]
+        return [(key, reply.text, reply.seconds) for (_, key), reply in read_replies(path, clean).replies.items()]
 
     def rounded(sheet):
         sheet["C2"].number_format = "0.0"

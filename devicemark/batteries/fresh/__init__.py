@@ -11,13 +11,7 @@ from string import ascii_uppercase
 
 from devicemark.batteries.battery import Battery
 from devicemark.batteries.fresh import choices, instructions, problems
-from devicemark.batteries.published import (
-    IFEVAL_ITEMS,
-    MATH_ITEMS,
-    PER_CATEGORY,
-    replica_choice_prompt,
-    replica_math_prompt,
-)
+from devicemark.batteries.published import IFEVAL_ITEMS, MATH_ITEMS, PER_CATEGORY, REPLICA_PROMPTS
 from devicemark.core.item import Item
 from devicemark.core.messages import conversation
 from devicemark.tasks.ifeval import IfevalItem
@@ -53,23 +47,15 @@ def _draw(seed: int, make: Maker, kinds: list[str], count: int) -> list[Item]:
 
 def _instruction_item(rng: random.Random, kind: str, level: int) -> Item:
     prompt, rules = instructions.request(rng, kind, level)
-    return IfevalItem(
-        "ifeval",
-        "",
-        conversation(prompt),
-        kind.split(":")[0],
-        instruction_ids=tuple(rules),
-        kwargs=tuple(rules.values()),
-    )
+    return IfevalItem("ifeval", "", conversation(prompt), kind.split(":")[0], tuple(rules), tuple(rules.values()))
 
 
 def _choice_item(rng: random.Random, kind: str, level: int) -> Item:
     question, right, options = choices.GENERATORS[kind](rng, level)
     rng.shuffle(options)
-    gold = ascii_uppercase[options.index(right)]
-    return ChoiceItem("mmlu_pro", "", conversation(replica_choice_prompt(question, options)), kind, gold, len(options))
+    return REPLICA_PROMPTS.choice_item("", question, options, kind, ascii_uppercase[options.index(right)])
 
 
 def _math_item(rng: random.Random, kind: str, level: int) -> Item:
     problem, gold = problems.GENERATORS[kind](rng, level)
-    return MathItem("math", "", conversation(replica_math_prompt(problem)), kind.split(":")[0], gold)
+    return REPLICA_PROMPTS.math_item("", problem, kind.split(":")[0], gold)

@@ -41,12 +41,8 @@ def timetables(rng: Random, level: int) -> Question:
 
 
 def programs(rng: Random, level: int) -> Question:
-    total, end, divisor, factor = (
-        rng.randint(20, 60),
-        rng.randint(2, 4) + 3 * level,
-        rng.randint(2, 4),
-        rng.randint(2, 7),
-    )
+    total, end = rng.randint(20, 60), rng.randint(2, 4) + 3 * level
+    divisor, factor = rng.randint(2, 4), rng.randint(2, 7)
     code = (
         f"total = {total}\nfor i in range(1, {end}):\n    if i % {divisor} == 0:\n        total += i * {factor}\n"
         "    else:\n        total -= 1\nprint(total)"

@@ -25,11 +25,7 @@ _ENDINGS = ("That is all for now.", "What would you do next?", "Thank you for re
 _LANGUAGES = {"de": "German", "fr": "French", "es": "Spanish", "it": "Italian", "ru": "Russian", "pt": "Portuguese"}
 
 
-def _fixed(text: str) -> Callable[[Random], Rule]:
-    return lambda _: (text, {})
-
-
-def _filled(text: str, **choices: tuple[object, ...] | range) -> Callable[[Random], Rule]:
+def _rule(text: str, **choices: tuple[object, ...] | range) -> Callable[[Random], Rule]:
     def rule(rng: Random) -> Rule:
         arguments = {name: rng.choice(values) for name, values in choices.items()}
         return text.format(**arguments), arguments
@@ -53,57 +49,57 @@ def _language(rng: Random) -> Rule:
 _EITHER_WAY = ("at least", "less than")
 RULES: dict[str, Callable[[Random], Rule]] = {
     "keywords:existence": _words("Include each of these words: {}.", "keywords", _WANTED_WORDS[:6]),
-    "keywords:frequency": _filled(
+    "keywords:frequency": _rule(
         'Use the word "{keyword}" {relation} {frequency} times.',
         keyword=_WANTED_WORDS[6:], relation=("at least",), frequency=range(2, 6),
     ),
     "keywords:forbidden_words": _words("Do not use any of these words: {}.", "forbidden_words", _COMMON_WORDS),
-    "keywords:letter_frequency": _filled(
+    "keywords:letter_frequency": _rule(
         'The letter "{letter}" must appear {let_relation} {let_frequency} times.',
         letter=("j", "q", "z"), let_relation=_EITHER_WAY, let_frequency=range(3, 9),
     ),
     "language:response_language": _language,
-    "length_constraints:number_paragraphs": _filled(
+    "length_constraints:number_paragraphs": _rule(
         "Write exactly {num_paragraphs} paragraphs, with the divider *** between each two.", num_paragraphs=range(2, 6)
     ),
-    "length_constraints:number_words": _filled(
+    "length_constraints:number_words": _rule(
         "Your reply must have {relation} {num_words} words.", relation=_EITHER_WAY, num_words=range(100, 351, 25)
     ),
-    "length_constraints:nth_paragraph_first_word": _filled(
+    "length_constraints:nth_paragraph_first_word": _rule(
         "Write exactly {num_paragraphs} paragraphs, with one blank line between each two and nowhere else. "
         'Paragraph {nth_paragraph} must start with the word "{first_word}".',
         num_paragraphs=(3, 4, 5), nth_paragraph=(2, 3), first_word=("meanwhile", "later", "nobody", "outside"),
     ),
-    "detectable_content:number_placeholders": _filled(
+    "detectable_content:number_placeholders": _rule(
         "Include at least {num_placeholders} placeholders in square brackets, such as [name].",
         num_placeholders=range(2, 7),
     ),
-    "detectable_content:postscript": _filled(
+    "detectable_content:postscript": _rule(
         "Add a postscript that starts with {postscript_marker}", postscript_marker=("P.S.", "P.P.S")
     ),
-    "detectable_format:number_bullet_lists": _filled(
+    "detectable_format:number_bullet_lists": _rule(
         'Include exactly {num_bullets} bullet points, each on a line that starts with "* ".', num_bullets=range(2, 8)
     ),
-    "detectable_format:number_highlighted_sections": _filled(
+    "detectable_format:number_highlighted_sections": _rule(
         "Highlight at least {num_highlights} phrases in Markdown, as in *this phrase*.", num_highlights=range(2, 6)
     ),
-    "detectable_format:multiple_sections": _filled(
+    "detectable_format:multiple_sections": _rule(
         'Divide it into {num_sections} parts, headed "{section_spliter} 1", "{section_spliter} 2" and so on.',
         num_sections=range(2, 6), section_spliter=("Section", "PART", "Chapter"),
     ),
-    "detectable_format:json_format": _fixed("Your whole reply must be valid JSON."),
-    "detectable_format:title": _fixed("Give it a title in double angle brackets, such as <<my title>>."),
-    "combination:two_responses": _fixed("Give two different versions, with six asterisks between them: ******"),
-    "combination:repeat_prompt": _fixed(
+    "detectable_format:json_format": _rule("Your whole reply must be valid JSON."),
+    "detectable_format:title": _rule("Give it a title in double angle brackets, such as <<my title>>."),
+    "combination:two_responses": _rule("Give two different versions, with six asterisks between them: ******"),
+    "combination:repeat_prompt": _rule(
         "Begin your reply by repeating the first sentence of this request exactly, with nothing before it."
     ),
-    "startend:end_checker": _filled(
+    "startend:end_checker": _rule(
         "End with exactly these words, and nothing after them: {end_phrase}", end_phrase=_ENDINGS
     ),
-    "startend:quotation": _fixed("Put your whole reply inside double quotation marks."),
-    "change_case:english_capital": _fixed("Write in English, in capital letters only."),
-    "change_case:english_lowercase": _fixed("Write in English, in lower-case letters only."),
-    "punctuation:no_comma": _fixed("Do not use any commas."),
+    "startend:quotation": _rule("Put your whole reply inside double quotation marks."),
+    "change_case:english_capital": _rule("Write in English, in capital letters only."),
+    "change_case:english_lowercase": _rule("Write in English, in lower-case letters only."),
+    "punctuation:no_comma": _rule("Do not use any commas."),
 }  # fmt: skip
 
 # No item takes two rules from one of these sets: they contradict each other, or one makes the other a trap.

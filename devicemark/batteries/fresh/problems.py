@@ -20,9 +20,8 @@ def _signed(rng: Random, most: int) -> int:
 
 def _polynomial(coefficients: list[int]) -> str:
     powers = [f"x^{power}" for power in range(len(coefficients) - 1, 1, -1)] + ["x", ""]
-    return " + ".join(f"{factor}{power}" for factor, power in zip(coefficients, powers, strict=True)).replace(
-        "+ -", "- "
-    )
+    terms = (f"{factor}{power}" for factor, power in zip(coefficients, powers, strict=True))
+    return " + ".join(terms).replace("+ -", "- ")
 
 
 def fraction_sum(rng: Random, level: int) -> Problem:
@@ -76,9 +75,8 @@ def modular_power(rng: Random, level: int) -> Problem:
 
 
 def divisor_sum(rng: Random, level: int) -> Problem:
-    powers = {
-        prime: rng.randint(1, 3 if prime < 5 else 2) for prime in rng.sample((2, 3, 5, 7, 11, 13), 2 + level // 2)
-    }
+    primes = rng.sample((2, 3, 5, 7, 11, 13), 2 + level // 2)
+    powers = {prime: rng.randint(1, 3 if prime < 5 else 2) for prime in primes}
     number = math.prod(prime**power for prime, power in powers.items())
     total = math.prod((prime ** (power + 1) - 1) // (prime - 1) for prime, power in powers.items())
     return f"What is the sum of all positive divisors of ${number}$?", str(total)

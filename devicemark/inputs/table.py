@@ -1,0 +1,149 @@
+"""What the formats of a user's file share: the limits, the columns, and a table's lines as named rows."""
+
+import difflib
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from devicemark.inputs.fields import Fields, plain_name
+from devicemark.support.errors import DevicemarkError, some
+from devicemark.support.files import MAX_ROW_CHARS, too_long
+
+MAX_ROWS = 100_000
+MAX_CELLS = 2_000_000
+# How far down the header may be.
+TOP_ROWS = 200
+# How a spreadsheet or a data frame saves a number or a date that was typed otherwise.
+REWRITTEN = re.compile(
+    r"""
+    -?\d+[.,]0+ | -?\d(?:[.,]\d+)?E[-+]\d\d
+    | (?:\d\d?([/.])\d\d?\1(?:\d\d){1,2} | \d{4}/\d\d?/\d\d?)(?:\ \d\d?:[\d:]+)? | [\d-]{10}\ 00:00:00
+    | (?=.*\d)(?:\d\d?[- ])?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:[- ]\d{2,4})?
+    """,
+    re.VERBOSE,
+)
+
+
+def check_limit(source: object, count: float, limit: int, what: str, remedy: str = "Split it into parts.") -> None:
+    if count > limit:
+        raise DevicemarkError(f"{source} is over the limit of {limit:,} {what}. {remedy}")
+
+
+def check_size(source: object, rows: int, cells: int) -> None:
+    check_limit(source, rows, MAX_ROWS, "rows")
+    check_limit(source, cells, MAX_CELLS, "cells")
+
+
+class Line(NamedTuple):
+    place: str
+    # By column, from 0 and in order. Blank cells are left out.
+    cells: dict[int, str]
+    # In a CSV file: the number of cells, blank ones too, and the text with its quotes.
+    width: int = 0
+    written: str = ""
+
+    @property
+    def names(self) -> set[str]:
+        """Its cells as plain names, if it is a header."""
+        return {plain_name(cell) for cell in self.cells.values() if len(cell) < 100}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of one kind of file, by which its header is found."""
+
+    # A header has one name from each group. The first is the usual one.
+    needed: tuple[tuple[str, ...], ...]
+    optional: tuple[str, ...]
+    # Those that hold sentences.
+    prose: tuple[str, ...]
+    # For a column of ours, the one that is read in a file that lacks it.
+    aliases: dict[str, str]
+    # For a column of ours, a pattern of the plain names that people give it instead.
+    other_names: dict[str, str]
+
+    @functools.cached_property
+    def names(self) -> dict[str, str]:
+        """Each by its plain form."""
+        return {plain_name(name): name for group in (*self.needed, self.optional) for name in group}
+
+    def is_header(self, line: Line) -> bool:
+        names = line.names
+        return all(names.intersection(map(plain_name, group)) for group in self.needed)
+
+    def no_header(self, path: Path, lines: Sequence[Line]) -> DevicemarkError:
+        def likeness_to_a_header(line: Line) -> tuple[int, bool, int]:
+            only_words = len(line.cells) > 1 and all(re.fullmatch(r"\D.{0,30}", cell) for cell in line.cells.values())
+            return len(line.names & self.names.keys()), only_words, max(line.cells)
+
+        needed = " and ".join(f"`{group[0]}`" for group in self.needed)
+        nearest = max((line for line in lines if line.cells), key=likeness_to_a_header, default=None)
+        if not nearest:
+            return DevicemarkError(f"{path} is empty. Write a header row with {needed}, and a row for each item.")
+        found = some([repr(cell[:30]) for cell in nearest.cells.values()])
+        return DevicemarkError(
+            f"{nearest.place}: no row is a header with {needed}. This one has {found}. Add or rename those columns."
+        )
+
+    def named_rows(self, path: Path, lines: list[Line], separator: str | None = None) -> Iterator[Fields]:
+        """`lines` begin with the header."""
+        header, *body = lines
+        check_size(path, len(body), len(body) * len(header.cells))
+        headings = self._headings(header)
+        ours = {column for column, name in headings.items() if plain_name(name) in self.names}
+        for line in body:
+            if sum(map(len, line.cells.values())) > MAX_ROW_CHARS:
+                raise too_long(line.place, MAX_ROW_CHARS)
+            if self.is_header(line):
+                if list(map(plain_name, self._headings(line).values())) != list(map(plain_name, headings.values())):
+                    raise DevicemarkError(f"{line.place}: a second header, unlike the first. Keep one table to a file.")
+            elif ours & line.cells.keys():
+                # A data frame's index is the first column, and has no heading.
+                extra = (at for at, cell in line.cells.items() if at not in headings and (at or not cell.isdigit()))
+                names = {at: f"column {at + 1}" for at in extra} | headings
+                yield Fields(line.place, {name: line.cells.get(at, "") for at, name in names.items()}, True, separator)
+
+    def _headings(self, header: Line) -> dict[int, str]:
+        headings, seen = {}, set()
+        for column, cell in header.cells.items():
+            name, plain = cell.strip(), plain_name(cell)
+            if plain in seen and plain in self.names:
+                raise DevicemarkError(f"{header.place}: two columns are called `{self.names[plain]}`. Rename one.")
+            # What pandas calls a column that had no heading.
+            if not plain.startswith("unnamed:"):
+                headings[column] = f"{name} (column {column + 1})" if plain in seen else name
+            seen.add(plain)
+        return headings
+
+    def apply_aliases(self, rows: list[Fields]) -> None:
+        filled = _filled_names(rows)
+        for ours, alias in self.aliases.items():
+            if alias not in filled or any(row.has(ours) for row in rows):
+                continue
+            if rival := next((name for one, name in filled.items() if one != alias and self._meant(one) == ours), None):
+                raise rows[0].error(
+                    f"`{ours}` may be the column {filled[alias]!r} or {rival[:40]!r}. Rename one of them to `{ours}`."
+                )
+            for row in rows:
+                row.alias(alias, ours)
+
+    def unread(self, rows: list[Fields]) -> Iterator[tuple[str, str | None]]:
+        """Each column that holds something and was never read, with the absent column of ours that it looks like."""
+        read = set().union(*(row.names_read for row in rows))
+        for plain, written in _filled_names(rows).items():
+            if plain not in read:
+                meant = self._meant(plain)
+                yield written[:40], None if meant and rows[0].has(meant) else meant
+
+    def _meant(self, plain: str) -> str | None:
+        for ours, pattern in self.other_names.items():
+            if re.fullmatch(pattern, plain):
+                return ours
+        return next((self.names[close] for close in difflib.get_close_matches(plain, self.names, 1, 0.8)), None)
+
+
+def _filled_names(rows: list[Fields]) -> dict[str, str]:
+    return {plain: written for row in rows for plain, written in row.filled_names().items()}
