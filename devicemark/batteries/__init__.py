@@ -1,4 +1,4 @@
-"""What is asked: the published batteries, the generated one, or a user's file."""
+"""Loading a battery: a published one, the generated one, or a user's file."""
 
 import re
 from pathlib import Path
@@ -50,7 +50,7 @@ def is_likelihood(battery: str) -> bool:
 
 
 def named_battery(version: str) -> tuple[str | None, int | None]:
-    """The built-in battery of this version, and its seed. A folder never names a file to be read."""
+    """The built-in battery of this version, and its seed. Never a path, since a folder is not trusted."""
     if generated := re.fullmatch(r"((?:arith-)?fresh)-v1-seed(\d+)", version):
         return generated[1], int(generated[2])
     return version if version in LIKELIHOOD_BATTERIES else BATTERY_OF_VERSION.get(version), None

@@ -9,7 +9,7 @@ from devicemark.core.protocol import DEFAULT_BATTERY
 from devicemark.support.data import Json, json_hash, text_hash
 from devicemark.support.errors import some
 
-# Every item is hashed with these fields, whatever its kind. Changing them would orphan every unfinished run.
+# Every item is hashed with these fields, whatever its kind. If they change, no old run can resume.
 _ALWAYS_HASHED = {"gold": "", "n_options": 0, "instruction_ids": [], "kwargs": []}
 
 
@@ -28,7 +28,7 @@ class Battery:
     def limited(self, limit: int | None) -> "Battery":
         if limit is None or limit >= len(self.items):
             return self
-        # A gate must not lose sight of an item that must pass.
+        # Items marked `must_pass` are always kept, for the gate.
         taken = {item.id for item in take(self.items, limit)}
         return replace(self, items=[item for item in self.items if item.id in taken or item.must_pass], limit=limit)
 
@@ -65,7 +65,7 @@ def battery_suffixes(name: str, seed: int | None, limit: int | None) -> list[str
 
 
 def doubt_warnings(doubts: Iterable[tuple[Item, Iterable[Doubt]]]) -> list[str]:
-    """One for each problem, with the first items that have it."""
+    """One warning for each problem, naming the first items that have it."""
     places: dict[str, list[str]] = {}
     for item, found in doubts:
         for problem, value in found:

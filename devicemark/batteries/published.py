@@ -29,7 +29,7 @@ REPLICA_CATEGORIES = (
 
 
 class Prompts(NamedTuple):
-    """A protocol's wording. A changed byte makes another battery."""
+    """A battery's prompt templates. Any change needs a new battery version."""
 
     option: str
     choice: str

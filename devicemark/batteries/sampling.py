@@ -1,4 +1,4 @@
-"""Taking a fair part of a whole, the same part every time."""
+"""Deterministic stratified sampling, for --limit."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence

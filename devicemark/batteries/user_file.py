@@ -44,7 +44,7 @@ def read_battery(path: Path) -> Battery:
     rows, warnings = read_table(path, _COLUMNS)
     if not rows:
         raise DevicemarkError(f"{path} holds no items. Give each a row, with `prompt` and `gold`.")
-    # Where some rows have a test or a key, a row without one is more likely a slip than a wish for the default.
+    # Where some rows have a test or a key, a row without one is probably a mistake.
     has_tests, has_keys = (any(not row.is_blank(name) for row in rows) for name in ("test", "key"))
     names, items = _test_names(rows) if has_tests else TestNames(), dict[ItemId, Item]()
     for number, row in enumerate(rows, 1):
@@ -69,7 +69,7 @@ def read_battery(path: Path) -> Battery:
 
 
 def _test_names(rows: list[Fields]) -> TestNames:
-    """A test that is named as a built-in one is the user's own if its rows say so."""
+    """A test with a built-in test's name is the user's own if it sets `check`, or is `Math` with no box."""
     names, spellings = TestNames(), TestNames()
     tests = grouped(rows, lambda row: plain_name(row.text("test")))
     for own in (rows for rows in tests.values() if spellings.of(rows[0].text("test")) in TASKS):
@@ -80,7 +80,7 @@ def _test_names(rows: list[Fields]) -> TestNames:
                 f"it sets `check`, but {built_in.place.rpartition(', ')[2]} of the same test is written for the "
                 "built-in test of that name, which has a check of its own. Give one of them another `test`."
             )
-        # MATH reads only a box, so it would fail every answer to a plain sheet of sums.
+        # MATH reads only a box, so it would fail every answer to a plain arithmetic question.
         if checked or (not built_in and all(row.text("test").strip() == "Math" for row in own)):
             for row in own:
                 names.own(row.text("test"))
@@ -88,7 +88,7 @@ def _test_names(rows: list[Fields]) -> TestNames:
 
 
 def _has_check(fields: Fields) -> bool:
-    # Not by `get`: in a JSON battery the field may be its author's own, and is then named as unread.
+    # `get` would mark the field as read. In JSON it may be unrelated, and should then get a warning.
     named = plain_name(str(dict(fields.items()).get("check"))) in CHECKS
     return named or (fields.in_table and not fields.is_unset("check"))
 
@@ -117,7 +117,7 @@ def _min_scores(rows: list[Fields], items: list[Item]) -> dict[str, float]:
             continue
         written = row.text("min_score").strip()
         found = re.fullmatch(r"(\d{1,3}(?:[.,]\d+)?)\s?(%?)", written)
-        # 0.8 may be meant as a share.
+        # 0.8 may be meant as a fraction.
         if not found or (points := float(found[1].replace(",", "."))) > 100 or (0 < points <= 1 and not found[2]):
             raise row.error(f"`min_score` is {written[:40]!r}. Write a percentage from 0 to 100, such as 80%.")
         if floors.setdefault(item.test, points) != points:

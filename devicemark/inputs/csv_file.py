@@ -1,4 +1,4 @@
-"""A CSV or TSV file. A row is refused if a cell that lacks its quotes may have been cut in two."""
+"""A CSV or TSV file. A row is refused if an unquoted separator may have split one of its cells."""
 
 import csv
 import re
@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Literal
 
 from devicemark.inputs.fields import Fields, plain_name
-from devicemark.inputs.table import TOP_ROWS, Columns, Line, check_size
+from devicemark.inputs.table import Columns, Line, check_size
 from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.files import MAX_ROW_CHARS, read_text, too_long
 
 _SEPARATORS = ",;\t|"
-_CHARS_SEARCHED = 2**17
+# How far into the file the header may be.
+_CHARS_SEARCHED, _LINES_SEARCHED = 2**17, 200
 _LINE = re.compile(r".+\n?|\n")
 # The line under a Markdown table's header, and the fence around a table that was copied from a page.
 _MARKDOWN = re.compile(r"[|: ]*---[-|: ]*\n?|```\w*\s*")
-# Where the halves of a sentence or a number meet, with a NUL for the separator.
+# A sentence or a number that was split at a separator, which is written here as NUL.
 _SENTENCE = re.compile(r"[\w)\"'’”]\0 \S")
 _THOUSANDS = re.compile(r"(?<![\d.])\d{1,3}\0\d{3}(?!\d)")
 _NUMBER = re.compile(rf"{_THOUSANDS.pattern}|\d\0\d+(?![\d.])")
@@ -34,7 +35,7 @@ def read_csv(path: Path, columns: Columns) -> list[Fields]:
     for line in _lines(path, text if end < 0 else text[:end], skipped, separator):
         if line.cells and not _MARKDOWN.fullmatch(line.written):
             lines.append(line)
-        # An empty line takes as long to pass over as several cells.
+        # Empty lines take time to skip, so they count towards the limit too.
         cells += max(line.width, 8)
         check_size(path, len(lines) - 1, cells)
     quoting = _QuotingCheck(lines[0], lines[1:], separator, columns)
@@ -45,9 +46,9 @@ def read_csv(path: Path, columns: Columns) -> list[Fields]:
 
 
 def _find_header(path: Path, top: str, columns: Columns) -> tuple[int, str]:
-    """How many lines are above it, and the separator that makes it a header."""
+    """The number of lines above the header, and the separator that splits it into the needed columns."""
     stated, tried = re.match(r'"?sep=([^"\n])', top, re.IGNORECASE), []
-    for skipped, written in enumerate(top.split("\n")[:TOP_ROWS]):
+    for skipped, written in enumerate(top.split("\n")[:_LINES_SEARCHED]):
         for separator in stated[1] if stated else _SEPARATORS:
             cells = next(csv.reader([written], delimiter=separator, skipinitialspace=True))
             tried.append(Line(f"{path}, line {skipped + 1}", _filled(cells)))
@@ -68,7 +69,7 @@ def _lines(path: Path, text: str, skipped: int, separator: str) -> Iterator[Line
                 raise too_long(place, MAX_ROW_CHARS)
             yield found[0]
 
-    # A program that quotes cells doubles each mark inside one. Many write TSV with the text as it stands.
+    # A program that quotes cells doubles each mark inside one. Many write TSV with no quoting at all.
     never_doubled = separator == "\t" and '"' not in header[0] and '""' not in text[start:]
     raw = never_doubled and re.search(r'(?<=[^\t\n])"[^\t\n]', text[start:])
     quoting: Literal[0, 3] = csv.QUOTE_NONE if raw else csv.QUOTE_MINIMAL
@@ -94,7 +95,7 @@ def _filled(cells: list[str]) -> dict[int, str]:
 
 
 class _QuotingCheck:
-    """Each public method gives a row's problem, if it has one."""
+    """Finds rows that were split or joined for lack of quotes. Each public method returns a problem, or None."""
 
     def __init__(self, header: Line, rows: list[Line], separator: str, columns: Columns) -> None:
         self._header, self._separator = header, separator
@@ -135,7 +136,7 @@ class _QuotingCheck:
         return f"the row has {counted(row.width, 'cell')}, and the header {self._header.width}. {remedy}"
 
     def split_cell(self, row: Line) -> str | None:
-        """Only a row with a cell to spare can be a shorter row with one of its cells cut in two."""
+        """A row that omits its blank last cells can have a split cell and still be no wider than the header."""
         if max(row.cells) <= max(self._needed):
             return None
         column = self._split_numbers.get(row.place, None if self._is_spaced else self._split_at(row, _SENTENCE))
@@ -154,7 +155,7 @@ class _QuotingCheck:
         return f"{context}{both!r} may be one cell or two. If one, put it in double quotes. If two, {remedy}."
 
     def _columns_of_split_numbers(self, rows: list[Line]) -> dict[str, int]:
-        """By the row's place. 12,500 may also be two cells, unless no other number is in the last column."""
+        """The split column, by row. 12,500 counts as split only if no other row has a number in the last column."""
         last = max((max(row.cells) for row in rows), default=0)
         reaching = [row for row in rows if last in row.cells]
         numeric = [row for row in reaching if row.cells[last][0].isdigit()]
@@ -169,12 +170,12 @@ class _QuotingCheck:
         return next((column for column, joint in pairs if column in self._prose and pattern.search(joint)), None)
 
     def _unquoted_pairs(self, row: Line) -> dict[int, str]:
-        """Where a cell and the next meet, by column, if they could be one. From the right, to a cell surely in place."""
+        """By column, the text around each separator that may be inside a cell. The search runs right to left."""
         pairs = {}
         for column in reversed(range(min(max(row.cells), self._last_read + 1))):
             left, right = row.cells.get(column, ""), row.cells.get(column + 1, "")
             joint = f"{left[-8:]}\0{right[:8]}"
-            # Moved to the left, this blank would fall in a needed column.
+            # Joining two earlier cells would move this blank into a needed column.
             if not right and column in self._needed:
                 break
             # Text that was pushed into a strict column is refused there, unless it is a number.

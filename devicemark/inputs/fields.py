@@ -1,4 +1,4 @@
-"""The fields of one row in a user's file, read leniently where the meaning is plain."""
+"""The fields of one row in a user's file, read leniently where the meaning is unambiguous."""
 
 import ast
 import contextlib
@@ -16,7 +16,7 @@ NO_VALUE = ("na", "n/a", "nan", "null", "\\n")
 AS_TEXT = "Format the column as Text, and enter the value again."
 _SPREADSHEET_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!", "#ERROR!", "#SPILL!")
 _YES, _NO = {"true", "yes", "1"}, {"false", "no", "0"}
-# JSON reads "\frac" as a form feed and "rac". These are the LaTeX commands that begin as one of its escapes does.
+# JSON reads "\frac" as a form feed and "rac". These match the LaTeX commands that are misread in that way.
 _ESCAPES = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 _LOST_IN_PROSE = r"[\x08\f][a-z]{2,}|\r(?:ight|floor|ceil|angle)[a-z]*|\t(?:imes|ext[a-z]*|heta|riangle|frac|ilde)\b"
 _LOST_IN_LATEX = r"[\x08\f\r\t][a-z]{2,}|\to\b|\n(?:eq?|u|ot|otin|abla|eg|mid|i)\b"
@@ -34,7 +34,7 @@ def _is_blank(value: object) -> bool:
 
 
 class Cell(str):
-    """A workbook's cell as it shows. Its problem matters only in a column that is read."""
+    """The text of a workbook's cell. Its problem is raised only if its column is read."""
 
     number: Decimal | None
     problem: str | None
@@ -55,7 +55,7 @@ class TypedNumber(float):
 
 
 def number_text(number: float) -> str:
-    """The shortest text of its value, for where only the value matters. No digit that was typed is lost."""
+    """The shortest text with the same value, for checks that compare values. No typed digit is lost."""
     typed = number.typed if isinstance(number, TypedNumber) else repr(number)
     # Decimal refuses an exponent of many digits.
     with contextlib.suppress(ArithmeticError):
@@ -71,7 +71,7 @@ def _as_latex(number: float) -> str:
 
 
 def json_text(value: object) -> str:
-    """As `json.dumps`, which would round a number of many digits."""
+    """Like `json.dumps`, but it does not round a number with many digits."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{json_text(name)}: {json_text(entry)}" for name, entry in value.items()) + "}"
     if isinstance(value, list):
@@ -83,7 +83,7 @@ class Fields:
     def __init__(self, place: str, row: Json, in_table: bool = False, separator: str | None = None) -> None:
         """In a table every value is text, and a blank cell is an empty string. A CSV or TSV file has a separator."""
         self.place, self._written, self.in_table, self.separator = place, row, in_table, separator
-        # So that a column which nothing asks for is not dropped in silence.
+        # Kept to warn about the columns that are never read.
         self.names_read: set[str] = set()
         self._row = {plain_name(name): value for name, value in row.items()}
         self._row.update({plain_name(name): value for name, value in row.items() if name == name.strip().lower()})
@@ -114,7 +114,7 @@ class Fields:
         self.names_read.add(plain_name(name))
         value = self._row.get(plain_name(name))
         if self.in_table and value in _SPREADSHEET_ERRORS:
-            raise self.error(f"`{name}` is the spreadsheet error {value}. Mend its formula. If it was text: {AS_TEXT}")
+            raise self.error(f"`{name}` is the spreadsheet error {value}. Fix its formula. If it was text: {AS_TEXT}")
         if isinstance(value, Cell) and value.problem:
             raise self.error(f"`{name}` {value.problem}")
         return str(value) if isinstance(value, Cell) else value
@@ -123,15 +123,15 @@ class Fields:
         return _is_blank(self.get(name))
 
     def is_unset(self, name: str) -> bool:
-        """For a field in which such words mean nothing else: R and databases write an empty cell as NA or NULL."""
+        """Blank, or NA or NULL, as R and databases write an empty cell. Not for fields that may hold those words."""
         return self.is_blank(name) or (self.in_table and self.get(name).strip().lower() in NO_VALUE)
 
     def filled_names(self) -> dict[str, str]:
-        """The names that hold something, as they are written, by their plain forms."""
+        """Maps the plain name of each field that is not blank to its name as written."""
         return {plain_name(name): name for name, value in self._written.items() if not _is_blank(value)}
 
     def may_be_grouped(self, number: str, has_decimal_comma: bool = False) -> bool:
-        """Whether the locale or the separator leaves it open if this is 1234 or 1.234. `;` goes with decimal commas."""
+        """Whether it could mean either 1234 or 1.234. Files separated by `;` often have decimal commas."""
         marks = ".," if has_decimal_comma else {None: "", ",": "", ";": ".,"}.get(self.separator, ",")
         found = re.fullmatch(r"[^\d.,]*[1-9]\d{0,2}([.,])\d{3}\D*", number)
         return found is not None and found[1] in marks
@@ -159,7 +159,7 @@ class Fields:
             raise self.error(f"`{name}` is {json.dumps(value, default=str)[:40]}. Write it as a string.")
         if isinstance(value, TypedNumber):
             return value.typed
-        # What is left came from Python, where a data frame turns 7 into 7.0.
+        # Any other float came from Python, where a data frame turns 7 into 7.0.
         return None if value != value else str(whole_number(value))
 
     def optional_count(self, name: str) -> int | None:
@@ -177,7 +177,7 @@ class Fields:
         written = self._numeral(name)
         if not written:
             return None
-        # With a decimal mark after it, a mark of thousands is plain.
+        # A thousands separator is unambiguous when a decimal mark follows it.
         written = re.sub(r"^([1-9]\d{0,2})([., ])(\d{3}(?!\2)[.,]\d)", r"\1\3", written)
         found = re.fullmatch(r"([0-9]{1,9}(?:[.,][0-9]*)?|\.[0-9]+)((?:[eE](?:-[0-9]{1,3}|\+?0?[0-8]))?) ?s?", written)
         if not found or (self.separator != ";" and re.fullmatch(r"[1-9]\d{0,2},\d{3}", found[1])):

@@ -18,13 +18,13 @@ class ItemFinder:
         self._tests, self._only_test, self._system = {item.test for item in items}, items[0].test, system
         self._names = TestNames(item.test for item in items)
         self._by_key = grouped(items, lambda item: item.key)
-        self._by_prompt = grouped(items, lambda item: _squeezed(item.prompt))
+        self._by_prompt = grouped(items, lambda item: _normalized(item.prompt))
 
     def find(self, row: Fields) -> ItemId:
         test = None if row.is_blank("test") else row.text("test")
         if test and test not in self._tests:
             test = self._names.of(test)
-        prompt = _stated(row, "prompt")
+        prompt = _normalized_field(row, "prompt")
         by_key = not row.is_blank("key") or not prompt
         if by_key:
             candidates = self._by_key.get(row.text("key").strip()) or self._by_key.get(row.key(), [])
@@ -47,7 +47,7 @@ class ItemFinder:
         return item.id
 
     def _check_prompt(self, row: Fields, item: Item, prompt: str) -> None:
-        asked = _squeezed(item.prompt)
+        asked = _normalized(item.prompt)
         # A built-in test wraps its data set's `question` in instructions.
         is_its_question = item.test in TASKS and "prompt" not in row.filled_names() and prompt in asked
         if not prompt or prompt == asked or is_its_question:
@@ -64,30 +64,30 @@ class ItemFinder:
         )
 
     def _check_system(self, row: Fields, item: Item) -> None:
-        given = "" if row.is_unset("system") else _stated(row, "system")
-        due = _squeezed(item.system or self._system or "")
+        given = "" if row.is_unset("system") else _normalized_field(row, "system")
+        expected = _normalized(item.system or self._system or "")
         # A copy of the battery's own column is blank where --system applies.
-        if given == due or not row.has("system") or not (given or item.system):
+        if given == expected or not row.has("system") or not (given or item.system):
             return
         remedy = "Use the battery that was asked" if item.system else "Give it as --system or --system-file"
         raise row.error(
-            f"its `system` is not that of {label(item.id)}: {_difference(given, due)}. {remedy}. "
+            f"its `system` is not that of {label(item.id)}: {_difference(given, expected)}. {remedy}. "
             "If the column is no system prompt, rename it."
         )
 
 
-def _stated(row: Fields, name: str) -> str:
+def _normalized_field(row: Fields, name: str) -> str:
     if row.is_blank(name):
         return ""
     value = row.get(name)
-    return _squeezed(str(value) if isinstance(value, list | dict) else row.optional_text(name) or "")
+    return _normalized(str(value) if isinstance(value, list | dict) else row.optional_text(name) or "")
 
 
-def _squeezed(prompt: str) -> str:
-    """Without the differences that saving a file brings: in spaces, line ends and how accents are stored."""
+def _normalized(prompt: str) -> str:
+    """Saving a file may change its spaces, its line ends and how accents are stored."""
     return unicodedata.normalize("NFC", " ".join(prompt.split()))
 
 
-def _difference(given: str, due: str) -> str:
-    start = max(len(os.path.commonprefix([given, due])) - 20, 0)
-    return f"it has {given[start : start + 60]!r} where the battery has {due[start : start + 60]!r}"
+def _difference(given: str, expected: str) -> str:
+    start = max(len(os.path.commonprefix([given, expected])) - 20, 0)
+    return f"it has {given[start : start + 60]!r} where the battery has {expected[start : start + 60]!r}"

@@ -55,7 +55,7 @@ def read_replies(source: Source, items: list[Item], system: str | None = None) -
     else:
         rows, warnings = within_limits("The list of replies", _listed(source)), []
         _COLUMNS.apply_aliases(rows)
-    # Beside raw replies, `answer` is the gold or somebody's split. It never stands in for a reply that is empty.
+    # Beside raw replies, `answer` may be the gold, so it never replaces an empty reply.
     answer_is_extra = any(row.optional_text("reply") and "answer" in row.filled_names() for row in rows)
     finder, found, repeated = ItemFinder(items, system), dict[ItemId, Reply | None](), []
     for row in rows:

@@ -1,4 +1,4 @@
-"""One row of a file of replies. A row that tells of a failure, or may hold something else, is never scored."""
+"""One row of a file of replies. A row that records a failure, or may hold the gold, is refused."""
 
 import re
 
@@ -7,24 +7,20 @@ from devicemark.core.protocol import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, PROTOCOL_
 from devicemark.core.reply import Reply
 from devicemark.inputs.fields import NO_VALUE, Fields
 
-# Plain names of the columns in which clients and servers record a failure, and the values that mean none.
-_ERRORS = (
-    *("error", "errors", "errormessage", "errormsg", "errortype", "errorcode", "err", "errmsg", "errcode", "traceback"),
-    *("exception", "exceptions", "exceptionmessage", "exceptiontype", "timeout", "timeouts", "timedout"),
-    *("failed", "failure", "failures", "failuremessage", "failuretype", "failurecode"),
-)
+# The columns in which clients and servers record a failed request, and the values that mean none.
+_ERROR_COLUMN = re.compile(r"(err|error|exception|failure|failed|traceback|timeout|timedout)(s|msg|message|type|code)?")
 _NO_ERROR = (*NO_VALUE, "none", "false", "no", "-", "0", "0.0", "", "[]", "{}")
-_STATUSES = ("status", "statuscode", "httpstatus", "httpstatuscode", "finishreason", "donereason", "stopreason")
+_STATUS_COLUMN = re.compile(r"(http)?status(code)?|(finish|done|stop)reason")
 _FAILED = re.compile(r"[45]\d\d(\.0)?|false|.*(error|fail|time.?d?.?out|abort|cancel|crash|content.?filter).*")
 _REPLY_COLUMN = re.compile(
     r"(raw|model|full)?(response|output|completion|generation|generated|prediction|pred|content|reply|answer)s?(text)?"
 )
-_ENDS = ("finish_reason", "done_reason", "stop_reason", "stop_type")
-_AT_THE_CAP = ("length", "limit", "max_tokens", "max_output_tokens")
+_FINISH_COLUMNS = ("finish_reason", "done_reason", "stop_reason", "stop_type")
+_CAPPED_REASONS = ("length", "limit", "max_tokens", "max_output_tokens")
 
 
 def read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply | None:
-    """None where the row only holds the item's place."""
+    """None if the row is a placeholder with no reply."""
     # In a line of items.jsonl, `timed_out` is about the check, and `missing` comes from --missing-as-wrong.
     is_result = fields.has("content_chars")
     for name, value in fields.items():
@@ -37,34 +33,34 @@ def read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply | N
     if is_result and fields.optional_flag("missing"):
         return None
     tokens, flagged = fields.optional_count("generated_tokens"), fields.optional_flag("capped")
-    # The runtime's finish reason is believed before a flag.
-    capped = any(str(fields.get(name)).lower() in _AT_THE_CAP for name in _ENDS) or flagged
+    # The runtime's finish reason overrides the flag.
+    capped = any(str(fields.get(name)).lower() in _CAPPED_REASONS for name in _FINISH_COLUMNS) or flagged
     texts = _read_texts(fields, answer_is_extra, capped)
     reply = Reply(*texts, generated_tokens=tokens, capped=capped, seconds=fields.optional_seconds("seconds"))
     _check_text(fields, reply)
     # A blank cell is an empty reply only where the row shows that the model ran.
-    is_blank = fields.in_table and tokens is None and not capped and all(map(fields.is_unset, _ENDS))
+    is_blank = fields.in_table and tokens is None and not capped and all(map(fields.is_unset, _FINISH_COLUMNS))
     return None if is_blank and not any(texts) else reply
 
 
 def _is_failure(name: str, value: object) -> bool:
     text = str(value).strip().lower()
     if name == "timeout" and re.fullmatch(r"\d{1,15}(\.\d+)?", text) and float(text) > 1:
-        # The seconds that the request was given.
+        # This is the request's time limit in seconds, not a flag.
         return False
     if name in ("ok", "success"):
         return text in ("false", "no", "0", "0.0")
-    if name in _ERRORS:
+    if _ERROR_COLUMN.fullmatch(name):
         return bool(value) and text not in _NO_ERROR
-    return name in _STATUSES and _FAILED.fullmatch(text[:200]) is not None
+    return bool(_STATUS_COLUMN.fullmatch(name) and _FAILED.fullmatch(text[:200]))
 
 
 def _read_texts(
     fields: Fields, answer_is_extra: bool, capped: bool | None
 ) -> tuple[str | None, str | None, str | None]:
-    """The raw text, or else the answer and the thought."""
+    """The raw reply, the answer and the thinking. A row gives either the first or the other two."""
     raw = fields.optional_text("reply")
-    # In a table with no `thinking`, a blank `reply` is never made good by an `answer`, which may be the gold.
+    # In a table with no `thinking`, a blank `reply` never falls back to `answer`, which may be the gold.
     if raw or (raw is not None and (answer_is_extra or (fields.in_table and not fields.has("thinking")))):
         return raw, None, None
     answer, thinking = fields.optional_text("answer"), fields.optional_text("thinking")
@@ -79,7 +75,7 @@ def _read_texts(
                 )
             if answer is None:
                 raise fields.error(f"it has no `reply`. If `{name}` is what the model wrote, rename it to `reply`.")
-    # A null with no thought beside it is more likely a failed request than a model's silence.
+    # A null with no thought beside it is more likely a failed request than an empty reply.
     if answer is None and not thinking and not (fields.has("answer") and capped):
         raise fields.error(
             'neither `reply` nor `answer` holds text. Add one; write "" only if the model really wrote nothing.'
@@ -96,7 +92,7 @@ def _check_text(fields: Fields, reply: Reply) -> None:
         raise fields.error(
             f"`generated_tokens` is {tokens}, too few for {length:,} characters. Correct it, or leave it out."
         )
-    # An answer is rightly empty after a thought that ran to the cap, or one whose length the row records.
+    # An answer may be empty after a thought that ran to the cap, or one whose length the row records.
     after_a_thought = reply.text is None and (
         fields.optional_count("thinking_chars") or (tokens or 0) >= PROTOCOL_CAP - CAP_SLACK
     )

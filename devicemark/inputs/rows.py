@@ -34,7 +34,7 @@ def read_table(path: Path, columns: Columns) -> tuple[list[Fields], list[str]]:
 
 
 def is_json(path: Path) -> bool:
-    """By the file's name, or where that does not tell, by a bracket before its first word."""
+    """Decided by the file's extension, or else by a bracket before its first word."""
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv", *_WORKBOOKS, *_OTHER_WORKBOOKS):
         return False
@@ -51,7 +51,7 @@ def read_json_rows(path: Path) -> list[Fields]:
 
 
 def within_limits(source: object, objects: Iterable[tuple[str, Json]]) -> list[Fields]:
-    """Each object comes with its place."""
+    """`objects` pairs each row with its place, for error messages."""
     rows, cells = [], 0
     for place, row in objects:
         rows.append((place, row))

@@ -1,4 +1,4 @@
-"""What the formats of a user's file share: the limits, the columns, and a table's lines as named rows."""
+"""Shared by all file formats: size limits, column names, and turning a table's lines into named rows."""
 
 import difflib
 import functools
@@ -14,9 +14,7 @@ from devicemark.support.files import MAX_ROW_CHARS, too_long
 
 MAX_ROWS = 100_000
 MAX_CELLS = 2_000_000
-# How far down the header may be.
-TOP_ROWS = 200
-# How a spreadsheet or a data frame saves a number or a date that was typed otherwise.
+# A number or a date that a spreadsheet or a data frame has probably reformatted, such as 731.0 or 1-Mar.
 REWRITTEN = re.compile(
     r"""
     -?\d+[.,]0+ | -?\d(?:[.,]\d+)?E[-+]\d\d
@@ -27,7 +25,7 @@ REWRITTEN = re.compile(
 )
 
 
-def check_limit(source: object, count: float, limit: int, what: str, remedy: str = "Split it into parts.") -> None:
+def check_limit(source: object, count: int, limit: int, what: str, remedy: str = "Split it into parts.") -> None:
     if count > limit:
         raise DevicemarkError(f"{source} is over the limit of {limit:,} {what}. {remedy}")
 
@@ -47,7 +45,7 @@ class Line(NamedTuple):
 
     @property
     def names(self) -> set[str]:
-        """Its cells as plain names, if it is a header."""
+        """Its cells as plain names, to test whether it is a header."""
         return {plain_name(cell) for cell in self.cells.values() if len(cell) < 100}
 
 
@@ -58,16 +56,16 @@ class Columns:
     # A header has one name from each group. The first is the usual one.
     needed: tuple[tuple[str, ...], ...]
     optional: tuple[str, ...]
-    # Those that hold sentences.
+    # The columns that hold free text.
     prose: tuple[str, ...]
-    # For a column of ours, the one that is read in a file that lacks it.
+    # Maps a column to the one that is read in its place if the file lacks it.
     aliases: dict[str, str]
-    # For a column of ours, a pattern of the plain names that people give it instead.
+    # Maps a column to a pattern of other names that users give it, for warnings and errors.
     other_names: dict[str, str]
 
     @functools.cached_property
     def names(self) -> dict[str, str]:
-        """Each by its plain form."""
+        """Maps each column's plain name to its documented name."""
         return {plain_name(name): name for group in (*self.needed, self.optional) for name in group}
 
     def is_header(self, line: Line) -> bool:
@@ -75,12 +73,12 @@ class Columns:
         return all(names.intersection(map(plain_name, group)) for group in self.needed)
 
     def no_header(self, path: Path, lines: Sequence[Line]) -> DevicemarkError:
-        def likeness_to_a_header(line: Line) -> tuple[int, bool, int]:
+        def header_score(line: Line) -> tuple[int, bool, int]:
             only_words = len(line.cells) > 1 and all(re.fullmatch(r"\D.{0,30}", cell) for cell in line.cells.values())
             return len(line.names & self.names.keys()), only_words, max(line.cells)
 
         needed = " and ".join(f"`{group[0]}`" for group in self.needed)
-        nearest = max((line for line in lines if line.cells), key=likeness_to_a_header, default=None)
+        nearest = max((line for line in lines if line.cells), key=header_score, default=None)
         if not nearest:
             return DevicemarkError(f"{path} is empty. Write a header row with {needed}, and a row for each item.")
         found = some([repr(cell[:30]) for cell in nearest.cells.values()])
@@ -123,22 +121,23 @@ class Columns:
         for ours, alias in self.aliases.items():
             if alias not in filled or any(row.has(ours) for row in rows):
                 continue
-            if rival := next((name for one, name in filled.items() if one != alias and self._meant(one) == ours), None):
+            similar = (name for plain, name in filled.items() if plain != alias and self._resembles(plain) == ours)
+            if other := next(similar, None):
                 raise rows[0].error(
-                    f"`{ours}` may be the column {filled[alias]!r} or {rival[:40]!r}. Rename one of them to `{ours}`."
+                    f"`{ours}` may be the column {filled[alias]!r} or {other[:40]!r}. Rename one of them to `{ours}`."
                 )
             for row in rows:
                 row.alias(alias, ours)
 
     def unread(self, rows: list[Fields]) -> Iterator[tuple[str, str | None]]:
-        """Each column that holds something and was never read, with the absent column of ours that it looks like."""
+        """Yields each filled column that was never read, and the missing known column that it resembles."""
         read = set().union(*(row.names_read for row in rows))
         for plain, written in _filled_names(rows).items():
             if plain not in read:
-                meant = self._meant(plain)
+                meant = self._resembles(plain)
                 yield written[:40], None if meant and rows[0].has(meant) else meant
 
-    def _meant(self, plain: str) -> str | None:
+    def _resembles(self, plain: str) -> str | None:
         for ours, pattern in self.other_names.items():
             if re.fullmatch(pattern, plain):
                 return ours

@@ -51,7 +51,7 @@ class TestNames:
         return self._own.get(_folded(name)) or self._built_in.get(plain_name(name)) or self.own(name)
 
     def own(self, written: str) -> str:
-        """From here on this name is a test of the user's, even if it is also a built-in test's."""
+        """Registers the name as a user's own test, even if a built-in test has it too."""
         name = _spaced(written)
         # Everywhere else a built-in test is known by its exact name, so the user's must differ in case.
         return self._own.setdefault(_folded(name), name.capitalize() if name in TASKS else name)

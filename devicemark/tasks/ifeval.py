@@ -19,8 +19,8 @@ from devicemark.support.data import Json, whole_number
 from devicemark.support.files import user_cache
 
 SECONDS = 2.0
-_TRIAL: Call = ("followed", ["", "language:response_language", {"language": "en"}, "It is raining.", False, True])
-_SENTENCES_TRIAL: Call = (
+_SELF_TEST: Call = ("followed", ["", "language:response_language", {"language": "en"}, "It is raining.", False, True])
+_SENTENCES_SELF_TEST: Call = (
     "followed",
     ["", "length_constraints:number_sentences", {"relation": "at least", "num_sentences": 2}, "Go. Do.", False, True],
 )
@@ -90,7 +90,7 @@ class IfevalItem(Item):
             fetch_punkt(cache)
             if not worker.call(*find):
                 raise no_punkt(f"NLTK cannot read what was saved in {cache}")
-        worker.self_test(find, _SENTENCES_TRIAL)
+        worker.self_test(find, _SENTENCES_SELF_TEST)
 
     def verdict(self, answer: str, workers: Workers) -> IfevalVerdict:
         timed_out: set[int] = set()
@@ -137,4 +137,4 @@ class IfevalItem(Item):
 
 
 def _worker(workers: Workers) -> Worker:
-    return workers.get("ifeval", [_TRIAL])
+    return workers.get("ifeval", [_SELF_TEST])

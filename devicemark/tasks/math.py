@@ -15,8 +15,8 @@ from devicemark.core.result import ParsedVerdict, Verdict
 from devicemark.inputs.fields import Fields
 
 SECONDS = 5.0
-# Between them these load all that a check would otherwise load in the middle of an answer.
-_TRIALS: list[Call] = [("equal", ["\\frac{1}{2}", "0.5"]), ("equal", ["(x+1)^2", "x^2+2x+1"])]
+# These also trigger the lazy imports, which would otherwise count against an answer's time limit.
+_SELF_TESTS: list[Call] = [("equal", ["\\frac{1}{2}", "0.5"]), ("equal", ["(x+1)^2", "x^2+2x+1"])]
 _LATEX_WORDS = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*\}|\\[A-Za-z]+")
 _WORDS_OF_MATHEMATICS = re.compile(
     r"(?<![A-Za-z])(?:pi|sqrt|(?:arc)?(?:sin|cos|tan)h?|cot|sec|csc|log|ln|exp|abs|mod|and|or|[xyz]+|ab?c?d?)(?![A-Za-z])"
@@ -32,7 +32,7 @@ _NOT_MATHEMATICS = re.compile(
 
 
 def math_worker(workers: Workers) -> Worker:
-    return workers.get("math", _TRIALS)
+    return workers.get("math", _SELF_TESTS)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class MathItem(Item):
             )
 
     def right_without_guards(self, answer: str, workers: Workers) -> bool:
-        """The replica's verdict, which is math-verify's alone: none of our spelling, units or guards."""
+        """The replica's verdict, which is math-verify's alone, without our normalization and extra checks."""
         try:
             return bool(math_worker(workers).call("equal_without_guards", [self.gold, last_box(answer) or ""], SECONDS))
         except (OverLimit, CheckRaised):

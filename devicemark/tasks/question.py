@@ -24,8 +24,8 @@ from devicemark.inputs.fields import Fields
 from devicemark.tasks.golds import Check, read_check, read_gold, read_locale
 
 SECONDS = 2.0
-# The checks that may never end, each with a known case for its worker.
-_TRIALS: dict[str, Call] = {
+# These checks may never end, so they run in a worker process.
+_SELF_TESTS: dict[str, Call] = {
     "regex": ("matches", ["b+", [["abc", 0, 3]]]),
     "schema": ("is_valid", ['{"items": {"type": "integer"}}', "[1]"]),
 }
@@ -57,8 +57,8 @@ class QuestionItem(Item):
 
     @classmethod
     def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
-        for check in {item.check for item in items} & _TRIALS.keys():
-            workers.get(check, [_TRIALS[check]]).self_test()
+        for check in {item.check for item in items} & _SELF_TESTS.keys():
+            workers.get(check, [_SELF_TESTS[check]]).self_test()
 
     def verdict(self, answer: str, workers: Workers) -> QuestionVerdict:
         answer = answer.strip()
@@ -114,9 +114,9 @@ class QuestionItem(Item):
         return bool(self.bare) or names_an_answer_tag(self.gold.replace("\\", ""))
 
     def _in_worker(self, answer: object, workers: Workers) -> QuestionVerdict:
-        trial = _TRIALS[self.check]
+        self_test = _SELF_TESTS[self.check]
         try:
-            return _answered(workers.get(self.check, [trial]).call(trial[0], [self.gold, answer], SECONDS))
+            return _answered(workers.get(self.check, [self_test]).call(self_test[0], [self.gold, answer], SECONDS))
         except OverLimit:
             return QuestionVerdict(answered=True, correct=False, timed_out=True, parsed=None)
         except CheckRaised:

@@ -11,7 +11,7 @@ from devicemark.support.data import json_hash
 
 
 class Scorer:
-    """Entering it proves that every check which these items need is in working order. One thread at a time."""
+    """Entering it runs the self-tests of every check that these items need. It is not thread-safe."""
 
     def __init__(self, items: Sequence[Item], data_dir: Path | None = None) -> None:
         self._items, self.workers = items, Workers(data_dir)

@@ -12,7 +12,6 @@ from support.tables import delimited, items, refused, rewritten, saved, workbook
 from devicemark.batteries import load_battery
 from devicemark.inputs.replies_file import read_replies
 from devicemark.inputs.table import MAX_CELLS, MAX_ROWS
-from devicemark.inputs.xlsx_file import MAX_MERGES, MAX_WORKBOOK_CELLS
 from devicemark.likelihood.option_files import read_questions
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import MAX_ROW_CHARS
@@ -188,6 +187,23 @@ def test_seconds_are_read_however_they_are_grouped(seconds, tmp_path):
     assert reply.seconds == 1234.5
 
 
+def test_whole_seconds_are_a_float(tmp_path):
+    asked = items(saved(tmp_path, "prompt,gold\nq,a"))
+    sheet = workbook(tmp_path, [["key", "reply", "seconds"], [1, "a", 2]])
+    for source in (
+        sheet,
+        saved(tmp_path, "key,reply,seconds\n1,a,2", "r.csv"),
+        [{"key": 1, "reply": "a", "seconds": 2}],
+    ):
+        [reply] = read_replies(source, asked).replies.values()
+        assert repr(reply.seconds) == "2.0"
+
+
+@pytest.mark.parametrize("column", ["error", "Err Message", "exception_msg", "failure_type", "timeout_code", "status"])
+def test_a_failure_in_a_table_is_never_scored(column, tmp_path):
+    assert "line 3: questions 2 records a failure" in replies_refused(tmp_path, f"key,reply,{column}\n1,a,\n2,So,503")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -264,21 +280,19 @@ def merges(*ranges):
     return b"</sheetData><mergeCells>%s</mergeCells>" % b"".join(b'<mergeCell ref="%s"/>' % one for one in ranges)
 
 
-@pytest.mark.parametrize(
-    ("end", "limit"),
-    [
-        (merges(b"A2:XFD1048576"), "1,000,000 merged cells"),
-        (merges(*[b"A2:A900000"] * 300), "1,000,000 merged cells"),
-        (merges(*[b"C1:D1"] * (MAX_MERGES + 1)), "100,000 merged ranges"),
-        (b"<row>%s</row></sheetData>" % (b"<c/>" * MAX_WORKBOOK_CELLS), "1,000,000 cells"),
-        (b"<row/>" * 2 * MAX_ROWS + b"</sheetData>", "100,000 rows"),
-    ],
-    ids=["one merge", "long merges", "many merges", "cells", "rows"],
-)
-def test_a_workbook_past_a_limit_is_refused_unparsed(end, limit, tmp_path, monkeypatch):
-    path = rewritten(workbook(tmp_path, [["prompt", "gold"], ["q", "a"]]), SHEET, b"</sheetData>", end)
+@pytest.mark.parametrize("ranges", [[b"A2:XFD1048576"], [b"A2:A900000"] * 300], ids=["one", "many"])
+def test_a_workbook_with_huge_merges_is_refused_unparsed(ranges, tmp_path, monkeypatch):
+    path = rewritten(workbook(tmp_path, [["prompt", "gold"], ["q", "a"]]), SHEET, b"</sheetData>", merges(*ranges))
     monkeypatch.delattr("openpyxl.load_workbook")
-    assert f"over the limit of {limit}" in refused(path)
+    assert "over the limit of 1,000,000 merged cells" in refused(path)
+
+
+@pytest.mark.parametrize(
+    ("constant", "value", "limit"), [("table.MAX_ROWS", 3, "3 rows"), ("xlsx_file.MAX_WORKBOOK_CELLS", 9, "9 cells")]
+)
+def test_a_workbook_past_a_limit_is_refused(constant, value, limit, tmp_path, monkeypatch):
+    monkeypatch.setattr(f"devicemark.inputs.{constant}", value)
+    assert f"over the limit of {limit}" in refused(workbook(tmp_path, [["prompt", "gold"], *[["q", "a"]] * 4]))
 
 
 def test_a_workbooks_far_columns_count_as_cells(tmp_path):

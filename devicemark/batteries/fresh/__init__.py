@@ -33,7 +33,7 @@ def fresh(seed: int) -> Battery:
 
 
 def _draw(seed: int, make: Maker, kinds: list[str], count: int) -> list[Item]:
-    """Every kind in turn, a level harder each lap. A key is the kind, the level and a number."""
+    """Cycles through the kinds, one level harder each round. A key is the kind, the level and a number."""
     items: dict[str, Item] = {}
     turns = cycle((kind, level) for level in LEVELS for kind in kinds)
     for number, (kind, level) in enumerate(islice(turns, count)):
