@@ -34,7 +34,7 @@ _CANDIDATES = 50
 class Original:
     def __init__(self, model: str, run: RunFolder) -> None:
         self.run, self._files = run, ModelFiles(model, None, False)
-        self._arguments = Profile.from_description(run.setup["chat"]).arguments(False)
+        self._arguments = Profile.from_config(run.config.chat).arguments(False)
 
     @cached_property
     def _model(self):

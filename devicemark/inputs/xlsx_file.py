@@ -1,25 +1,30 @@
 """An .xlsx file. A cell is refused if its stored value may differ from what the user typed or sees."""
 
 import datetime
+import math
 import re
 import warnings
 import zipfile
+from collections import Counter
 from decimal import Decimal
 from itertools import dropwhile
 from pathlib import Path
 from typing import IO, Any
 
 import openpyxl
+from babel.dates import format_date, format_time
+from babel.numbers import format_decimal
 from openpyxl.cell.read_only import EMPTY_CELL
 from openpyxl.worksheet.cell_range import CellRange
 
 from devicemark.inputs.fields import AS_TEXT, Cell, Fields
-from devicemark.inputs.table import Columns, Line, check_limit
+from devicemark.inputs.table import MAX_ROWS, Columns, Line, check_limit
 from devicemark.support.errors import DevicemarkError, first_line, some
 from devicemark.support.files import MAX_FILE_BYTES, too_big
 
 # A workbook's cell takes several times as long to read as a text file's.
 MAX_WORKBOOK_CELLS = 1_000_000
+_TITLE_ROWS = 200
 # Excel's own limits.
 _MAX_DIGITS, _MAX_CHARS, _MAX_SHEET_ROWS = 15, 32767, 2**20
 _TRIM = "Delete the sheets, rows and columns that are not needed, even empty ones, or split it into parts."
@@ -27,9 +32,14 @@ _NO_VALUE = (
     "is a formula with no saved value. Open the file in a spreadsheet and save it. If it is text that begins "
     "with =, store it as Text, or use CSV."
 )
-_AS_SHOWN = f"{AS_TEXT} Or save the sheet as CSV, which keeps each cell as it is shown."
 _MERGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref\s*=\s*["']([A-Z]+\d+:[A-Z]+\d+)""")
-_ISO_DATES = ("yyyy-mm-dd", "yyyy-mm-dd h:mm:ss", "yyyy-mm-dd hh:mm:ss")
+_CELL_OR_ROW = re.compile(rb"<(?:\w+:)?(c|row)[\s/>]")
+# A spreadsheet shows the first two in its user's locale, and libraries write the others by default.
+_DEFAULT_DATES = ("mm-dd-yy", "m/d/yy h:mm", "yyyy-mm-dd h:mm:ss", "yyyy-mm-dd hh:mm:ss")
+_WHOLE_DATE = re.compile(r"(?=.*d)(?=.*m)(?=.*y)(?:(?:dd?|mm?|yy|yyyy)(?:[-/.]|$)){3}")
+# In a number format: a currency, a quoted or escaped literal, and then colours and padding, which show nothing.
+_MARKUP = re.compile(r'\[\$([^\]-]*)[^\]]*\]|"([^"]*)"|\\(.)|\[[A-Za-z]+\d*\]|[_*].')
+_DIGITS_IN_TEXT = re.compile(r"([^\d#?.,]*)((?:[#0]+,)*[#0]+(?:\.0*#*)?)([^\d#?.,]*)")
 
 
 def read_xlsx(path: Path, columns: Columns) -> tuple[list[Fields], list[str]]:
@@ -87,12 +97,16 @@ def _read_sheets(path: Path, file: IO[bytes]) -> dict[str, list[Line]]:
 def _check_archive(path: Path, archive: zipfile.ZipFile) -> None:
     if sum(part.file_size for part in archive.infolist()) > MAX_FILE_BYTES:
         raise too_big(f"{path}, unpacked,")
-    # openpyxl creates every cell of a merged range as it loads, so a huge range would exhaust the memory.
-    covered = 0
-    for merged in (found for name in archive.namelist() for found in _MERGE.finditer(archive.read(name))):
-        size = CellRange(merged[1].decode()).size
-        covered += size["rows"] * size["columns"]
-        check_limit(path, covered, MAX_WORKBOOK_CELLS, "merged cells", "Unmerge its cells.")
+    # Counting tags takes a small part of the time that parsing takes, and openpyxl creates every merged cell.
+    tags, merged = Counter[bytes](), 0
+    for xml in filter(lambda xml: b"sheetData" in xml, map(archive.read, archive.namelist())):
+        for tag in _CELL_OR_ROW.finditer(xml):
+            tags[tag[1]] += 1
+            check_limit(path, tags[b"c"], MAX_WORKBOOK_CELLS, "cells", _TRIM)
+            check_limit(path, tags[b"row"] - _TITLE_ROWS, MAX_ROWS, "rows", _TRIM)
+        for found in _MERGE.finditer(xml):
+            merged += math.prod(CellRange(found[1].decode()).size.values())
+            check_limit(path, merged, MAX_WORKBOOK_CELLS, "merged cells", "Unmerge its cells.")
 
 
 def _saved_cells(path: Path, file: IO[bytes]) -> dict[str, list[Any]]:
@@ -112,7 +126,7 @@ def _saved_cells(path: Path, file: IO[bytes]) -> dict[str, list[Any]]:
 
 
 def _text(cell: Any, is_formula: bool, uncalculated: bool) -> str:
-    number_format = (cell.number_format or "General").lower().removesuffix(";@")
+    number_format = cell.number_format or "General"
     match value := cell.value:
         # The type is "str" where a formula's saved value is the empty text.
         case None:
@@ -123,11 +137,8 @@ def _text(cell: Any, is_formula: bool, uncalculated: bool) -> str:
             return Cell("=", problem=_NO_VALUE)
         case int() | float():
             return _number(Decimal(f"{value:.{_MAX_DIGITS}g}"), number_format)
-        case datetime.date() if number_format.replace("\\", "") in _ISO_DATES:
-            return str(value)[:10] if number_format.endswith("dd") else str(value).removesuffix(" 00:00:00")
-        # A spreadsheet turns 1/2 and 3-4 into dates, and shows a date in its user's locale.
         case datetime.date() | datetime.time() | datetime.timedelta():
-            return Cell(str(value), problem=f"is stored as a date or time ({value}), not as it was typed. {_AS_SHOWN}")
+            return _date(value, number_format.lower().replace("\\", "").removesuffix(";@"))
     # A workbook writes a control character, such as a carriage return, as _x000D_.
     text = re.sub(r"_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
     if len(text) == _MAX_CHARS:
@@ -135,18 +146,29 @@ def _text(cell: Any, is_formula: bool, uncalculated: bool) -> str:
     return re.sub(r"\r\n?", "\n", text) if value.strip() else ""
 
 
+def _date(value: object, shape: str) -> str:
+    """A format that lacks the year or the day hides what was typed: 1/2 and 3-4 both become dates."""
+    if isinstance(value, datetime.time) and shape in ("h:mm", "hh:mm"):
+        return format_time(value, shape.replace("h", "H"), locale="en")
+    if isinstance(value, datetime.date) and shape in _DEFAULT_DATES:
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, datetime.date) and _WHOLE_DATE.fullmatch(shape):
+        return format_date(value, shape.replace("m", "M"), locale="en")
+    return Cell(str(value), problem=f"is stored as a date or time ({value}), not as it was typed. {AS_TEXT}")
+
+
 def _number(number: Decimal, number_format: str) -> Cell:
-    plain = f"{number:f}"
+    plain, pattern = f"{number:f}", number_format.split(";")[0]
     if abs(number) >= 10**_MAX_DIGITS:
-        return Cell(
-            plain, number, f"is stored as {plain}, and a spreadsheet keeps only {_MAX_DIGITS} digits. {AS_TEXT}"
-        )
-    if number_format in ("general", "@"):
+        return Cell(plain, number, f"is stored as {plain}, and a spreadsheet keeps only 15 digits. {AS_TEXT}")
+    if pattern.lower() in ("general", "@"):
         return Cell(plain, number)
-    # Python's own formatting covers 0, 0.00 and 0%, which a spreadsheet applies as the user types.
-    if simple := re.fullmatch(r"0(?:\.(0+))?(%?)", number_format):
-        decimals, percent = simple.groups("")
-        shown = f"{number:.{len(decimals)}{percent or 'f'}}"
-        if Decimal(shown.removesuffix("%")) == number * (100 if percent else 1):
-            return Cell(shown, number)
-    return Cell(plain, number, f"holds {plain}, but is shown in the format {number_format!r}. {_AS_SHOWN}")
+    parts = _DIGITS_IN_TEXT.fullmatch(_MARKUP.sub(lambda markup: "".join(markup.groups("")), pattern))
+    if not parts:
+        return Cell(plain, number, f"holds {plain}, shown in the format {number_format!r}. {AS_TEXT}")
+    size = abs(number) * (100 if "%" in _MARKUP.sub("", pattern) else 1)
+    digits = format_decimal(size, parts[2], locale="en")
+    shown = f"{'-' * (number < 0)}{parts[1]}{digits}{parts[3]}".strip()
+    if Decimal(digits.replace(",", "") or 0) != size:
+        return Cell(shown, number, f"holds {plain} but shows {shown}. Enter the one that you mean, in a Text cell.")
+    return Cell(shown, number)

@@ -12,6 +12,7 @@ from support.tables import delimited, items, refused, rewritten, saved, workbook
 from devicemark.batteries import load_battery
 from devicemark.inputs.replies_file import read_replies
 from devicemark.inputs.table import MAX_CELLS, MAX_ROWS
+from devicemark.inputs.xlsx_file import MAX_WORKBOOK_CELLS
 from devicemark.likelihood.option_files import read_questions
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import MAX_ROW_CHARS
@@ -280,19 +281,20 @@ def merges(*ranges):
     return b"</sheetData><mergeCells>%s</mergeCells>" % b"".join(b'<mergeCell ref="%s"/>' % one for one in ranges)
 
 
-@pytest.mark.parametrize("ranges", [[b"A2:XFD1048576"], [b"A2:A900000"] * 300], ids=["one", "many"])
-def test_a_workbook_with_huge_merges_is_refused_unparsed(ranges, tmp_path, monkeypatch):
-    path = rewritten(workbook(tmp_path, [["prompt", "gold"], ["q", "a"]]), SHEET, b"</sheetData>", merges(*ranges))
-    monkeypatch.delattr("openpyxl.load_workbook")
-    assert "over the limit of 1,000,000 merged cells" in refused(path)
-
-
 @pytest.mark.parametrize(
-    ("constant", "value", "limit"), [("table.MAX_ROWS", 3, "3 rows"), ("xlsx_file.MAX_WORKBOOK_CELLS", 9, "9 cells")]
+    ("end", "limit"),
+    [
+        (merges(b"A2:XFD1048576"), "1,000,000 merged cells"),
+        (merges(*[b"A2:A900000"] * 300), "1,000,000 merged cells"),
+        (b"<row>%s</row></sheetData>" % (b"<c/>" * MAX_WORKBOOK_CELLS), "1,000,000 cells"),
+        (b"<row/>" * 2 * MAX_ROWS + b"</sheetData>", "100,000 rows"),
+    ],
+    ids=["one merge", "long merges", "cells", "rows"],
 )
-def test_a_workbook_past_a_limit_is_refused(constant, value, limit, tmp_path, monkeypatch):
-    monkeypatch.setattr(f"devicemark.inputs.{constant}", value)
-    assert f"over the limit of {limit}" in refused(workbook(tmp_path, [["prompt", "gold"], *[["q", "a"]] * 4]))
+def test_a_workbook_past_a_limit_is_refused_unparsed(end, limit, tmp_path, monkeypatch):
+    path = rewritten(workbook(tmp_path, [["prompt", "gold"], ["q", "a"]]), SHEET, b"</sheetData>", end)
+    monkeypatch.delattr("openpyxl.load_workbook")
+    assert f"over the limit of {limit}" in refused(path)
 
 
 def test_a_workbooks_far_columns_count_as_cells(tmp_path):

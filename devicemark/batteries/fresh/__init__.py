@@ -15,8 +15,6 @@ from devicemark.batteries.published import IFEVAL_ITEMS, MATH_ITEMS, PER_CATEGOR
 from devicemark.core.item import Item
 from devicemark.core.messages import conversation
 from devicemark.tasks.ifeval import IfevalItem
-from devicemark.tasks.math import MathItem
-from devicemark.tasks.mmlu_pro import ChoiceItem
 
 Maker = Callable[[random.Random, str, int], Item]
 LEVELS = (1, 2, 3)
