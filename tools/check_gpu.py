@@ -3,7 +3,7 @@
     python tools/check_gpu.py
     python tools/check_gpu.py --device cpu --shapes tiny --mean-length 20
 
-It needs only torch and transformers, with psutil on a Mac, and no network. Exit 1 means that a check failed.
+It needs only torch, transformers and pydantic, with psutil on a Mac, and no network. Exit 1 means that a check failed.
 """
 
 import argparse

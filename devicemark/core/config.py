@@ -26,6 +26,8 @@ class RunIdentity(Record):
     limit: int | None = None
     items_sha256: str | None = None
 
+    # Only where the tokenizer is not among the model's files.
+    tokenizer_sha256: str | None = None
     template_sha256: str | None = None
     thinking_mode: str | None = None
     thinking_switch: Json | None = None

@@ -29,6 +29,8 @@ class ModelInfo:
     suffixes: tuple[str, ...] = ()
     # The options that the recorded command needs, to run this very model again.
     flags: Json = field(default_factory=dict)
+    # Only where the tokenizer is not among the files that `sha256` covers.
+    tokenizer_sha256: str | None = None
     # By field of `RunIdentity`: the values that format 1 recorded for this same model, where they differ.
     format_1_values: Json = field(default_factory=dict)
     # The model's name in a server's replies. It may be a path, so it is never written down.

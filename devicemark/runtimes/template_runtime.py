@@ -39,7 +39,8 @@ class TemplateRuntime:
         self._arguments: dict[tuple[str | None, bool], Json] = {}
 
     def identity_fields(self) -> Json:
-        return self.info.describe() | self._unprobed.identity_fields() | {"template_sha256": self._template.sha256}
+        hashes = {"template_sha256": self._template.sha256, "tokenizer_sha256": self.info.tokenizer_sha256}
+        return self.info.describe() | self._unprobed.identity_fields() | hashes
 
     def check_fit(self, requests: Sequence[Request]) -> None:
         self._bos = self._needed_bos(requests[0].decoding.thinking)

@@ -61,6 +61,7 @@ _RENAMED_IN_IDENTITY = {
     "battery": "battery_version",
     "items": "items_sha256",
     "template": "template_sha256",
+    "tokenizer": "tokenizer_sha256",
     "mode": "thinking_mode",
     "switch": "thinking_switch",
     "thinking switched on": "thinking_switched_on",

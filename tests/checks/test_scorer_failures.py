@@ -54,6 +54,7 @@ WORST = {
 
 
 @pytest.mark.parametrize("name", WORST)
+@pytest.mark.slow
 def test_the_worst_that_a_loop_writes_is_wrong_and_harms_nothing(name, scorer):
     rules = ["detectable_format:json_format", "detectable_content:number_placeholders", "change_case:english_capital"]
     request = IfevalItem.published(
@@ -165,6 +166,7 @@ def test_under_a_tight_memory_cap_a_right_answer_is_never_wrong(monkeypatch):
         assert scorer.verdict(FIVE, "\\boxed{\\sqrt{25}}").as_json()["correct"]
 
 
+@pytest.mark.slow
 def test_killing_a_run_in_the_middle_of_a_check_leaves_no_process():
     script = f"""
 from devicemark.core.messages import conversation

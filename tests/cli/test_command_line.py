@@ -45,7 +45,8 @@ def test_the_commands_that_only_read_folders_import_no_torch():
 
 
 def test_help_gives_each_command_one_whole_line():
-    lines = CliRunner().invoke(cli, ["--help"], terminal_width=78).output.partition("Commands:\n")[2].splitlines()
+    lines = CliRunner().invoke(cli, ["--help"], terminal_width=78).output.partition("Commands:\n")[2]
+    lines = lines.partition("\n\n")[0].splitlines()
     assert [line.split()[0] for line in lines] == list(cli.commands)
     assert all(line.endswith(".") and not line.endswith("...") for line in lines)
 

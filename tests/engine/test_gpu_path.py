@@ -123,10 +123,10 @@ def test_a_flash_attention_that_reads_other_keys_is_not_used(fault, flash):
     assert_reads_as_a_cpu_does()
 
 
-_WITH_ONLY_TORCH_AND_TRANSFORMERS = """
+_WITH_FEW_PACKAGES = """
 import runpy, sys
 sys.modules |= dict.fromkeys(
-    "accelerate click datasets gguf llvmlite lm_eval math_verify nltk numba psutil pyarrow pydantic pytest scipy "
+    "accelerate click datasets gguf llvmlite lm_eval math_verify nltk numba psutil pyarrow pytest scipy "
     "sklearn threadpoolctl trl".split()
 )
 {change}
@@ -136,18 +136,20 @@ runpy.run_path(sys.argv.pop(1), run_name="__main__")
 
 def check_gpu(folder, *words, change=""):
     tool = Path(__file__).parents[2] / "tools/check_gpu.py"
-    command = [sys.executable, "-c", _WITH_ONLY_TORCH_AND_TRANSFORMERS.format(change=change), tool, "--device", "cpu"]
+    command = [sys.executable, "-c", _WITH_FEW_PACKAGES.format(change=change), tool, "--device", "cpu"]
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder)}
     return subprocess.run([*command, *words], capture_output=True, text=True, cwd=folder, env=environment)
 
 
-def test_check_gpu_needs_only_torch_and_transformers(tmp_path):
+@pytest.mark.slow
+def test_check_gpu_needs_only_torch_transformers_and_pydantic(tmp_path):
     small = ["--shapes", "tiny", "--replies", "3", "--mean-length", "8"]
     result = check_gpu(tmp_path, "--architectures", "gemma4", "qwen3.5", *small)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "3 of 3 replies ended" in result.stdout and "3 of 3 passed" in result.stdout
 
 
+@pytest.mark.slow
 def test_check_gpu_finds_a_fault_that_the_start_up_check_is_too_short_to_see(tmp_path):
     change = (
         "from devicemark.engine.batched_attention import _Batch; real = _Batch.history; "

@@ -442,6 +442,7 @@ def test_float32_from_a_16_bit_checkpoint_is_transformers_float32(name, options,
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's figures")
+@pytest.mark.slow
 def test_loading_peaks_near_the_size_on_disk_and_an_unused_cache_takes_nothing(tmp_path):
     config = tiny_config("llama")
     config.update({"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 12})

@@ -47,6 +47,7 @@ def test_a_model_with_no_thinking_refuses_on_and_gives_one_row_for_both(thinkers
     assert api.load(tmp_path / "run").config.thinking == "none"
 
 
+@pytest.mark.slow
 def test_a_real_model_gives_the_replies_of_generate(tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer

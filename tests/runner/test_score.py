@@ -131,6 +131,7 @@ def test_a_backslash_that_json_swallowed_is_named(field, text, command, tmp_path
     assert "Double each backslash" in refusal("prompts", "--battery", battery)
 
 
+@pytest.mark.slow
 def test_a_reply_near_the_limit_of_a_row_gives_a_folder_that_can_be_read(command, tmp_path):
     words = command()
     rows = SKY | {"reply": "é" * (MAX_ROW_CHARS - 100)}, SNOW | {"reply": "x"}

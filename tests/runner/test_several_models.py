@@ -115,7 +115,7 @@ def test_a_fault_that_all_share_is_told_once_before_any_work(words, models, tmp_
         (["--device", "abacus"], "not usable"),
     ]:
         told = refusal(*words, *each(*models), *more)
-        assert said in told and told.count("\n") == 1
+        assert said in told and told.startswith("Preparing") and told.count("\n") == 2
     assert not (tmp_path / "runs").exists()
 
 

@@ -151,6 +151,7 @@ def test_a_gguf_from_the_converter_gives_the_same_replies(name, checkpoints, che
 
 # mlx-lm takes Gemma 4's vocabulary to be the real one's size.
 @pytest.mark.parametrize("name", [name for name in MAKERS if name != "gemma4"])
+@pytest.mark.slow
 def test_mlx_gives_the_same_replies(name, checkpoints, tiny_run, tmp_path):
     pytest.importorskip("mlx_lm")
     devicemark(*tiny_run, "--max-tokens", 12, "--model", checkpoints / name, "--backend", "mlx", "--dtype", "float32")
@@ -165,9 +166,8 @@ def test_a_folder_that_assumed_the_wrong_markers_is_put_right_by_score_or_by_the
     devicemark(*words, "--markers", "<a>", "</a>")
     wrong = api.load(tmp_path / "run")
     assert not any(row["thinking"] for row in wrong.items)
-    # As release 0.1.0 recorded a family that it did not know.
-    assumed = {"markers": ["<think>", "</think>"]}
-    edit_json(wrong.path / "setup.json", **{name: wrong.setup[name] | assumed for name in ("chat", "identity")})
+    # What is assumed of a family that a release does not know.
+    edit_json(wrong.path / "setup.json", chat=wrong.setup["chat"] | {"markers": ["<think>", "</think>"]})
     devicemark("score", wrong.path, "--out", tmp_path, "--name", "scored")
     assert_follows_script(api.load(tmp_path / "scored"), thinking=True)
     assert "already" in devicemark(*words).output

@@ -76,6 +76,7 @@ def test_a_shard_that_the_repository_lacks_is_named(served, tmp_path):
         ModelFiles(REPO, None, False).download_weights()
 
 
+@pytest.mark.slow
 def test_an_unquantized_mlx_repository_is_known_before_its_weights_are_fetched(
     served, slow, thinkers, tmp_path, capsys
 ):

@@ -44,6 +44,7 @@ def state(model, tokenizer):
     }
 
 
+@pytest.mark.slow
 def test_a_lora_is_evaluated_in_memory_and_from_its_checkpoints_and_trains_on_to_the_same_weights(
     thinkers, asked, tmp_path
 ):

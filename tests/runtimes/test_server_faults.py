@@ -225,6 +225,7 @@ def test_an_item_that_brings_the_server_down_is_asked_last_next_time(ask, tmp_pa
 
 
 @pytest.mark.parametrize(("hangs", "done", "words"), [([SKY], 1, "sky: the server sent"), ([SKY, LOOP], 0, "Restart")])
+@pytest.mark.slow
 def test_silence_is_told_of_and_then_given_up(hangs, done, words, ask, tmp_path, monkeypatch):
     released = threading.Event()
 

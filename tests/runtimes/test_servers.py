@@ -44,6 +44,7 @@ def test_llama_server_on_both_routes_whatever_its_sampling(style, llama_server, 
     assert_both_rows(tmp_path, "server-chat", "chat")
 
 
+@pytest.mark.slow
 def test_transformers_serve(thinkers, ask, tmp_path):
     with real_server(sys.executable, "-m", "transformers.cli.transformers", "serve", "--device", "cpu") as url:
         devicemark(*ask(url, "--thinking", "both", model=thinkers / "plain"))

@@ -130,13 +130,11 @@ def test_verify_catches_a_wrong_answer_called_a_loop_in_a_copy_without_text(fold
     assert "`cause` is looped" in problems(bare)[0]
 
 
-def test_only_an_earlier_releases_readme_may_lack_the_causes(folder):
+def test_a_readme_may_not_lack_the_causes_even_if_it_claims_an_earlier_release(folder):
     before, _, rest = (folder / "README.md").read_text().partition("## Where the points go")
     (folder / "README.md").write_text(before + rest[rest.index("## Set-up") :])
-    assert problems(folder) == ["README.md leaves out: '## Where the points go'"]
     edit_json(folder / "setup.json", packages={"devicemark": "0.2.0"})
-    for old in (without_causes(folder), copy_without_text(folder)):
-        assert any(line.startswith("README.md is") for line in as_json("verify", old)["folders"][0]["checked"])
+    assert problems(folder) == ["README.md leaves out: '## Where the points go'"]
 
 
 def test_compare_shows_which_causes_changed(folder):

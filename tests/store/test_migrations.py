@@ -24,7 +24,9 @@ def test_a_converted_setup_loses_no_field_and_reads_back_the_same(path):
     new = json.loads(json.dumps(config_json(config)))
     assert parse_config(new) == config and new["format_version"] == FORMAT_VERSION
     changed = {name for name in old if new.get(name) != old[name]}
-    assert changed == {"format_version", "identity"}
+    # A cap on a user's own battery is no longer a deviation.
+    assert changed - ({"deviations"} if "own-cap" in str(path) else set()) == {"format_version", "identity"}
+    assert len(config.identity.as_json()) >= len(old["identity"].keys() - {"markers", "prompt_opens_thought", "chat"})
     assert config.identity.items_sha256 == old["items_sha256"] and config.identity.model == old["model"]
 
 

@@ -24,7 +24,7 @@ def test_a_reply_that_parts_far_from_a_tie_fails_in_ids_and_in_text(thinkers, tm
 
     run = api.load(tmp_path / "original")
     tracer, ours = tool["Original"](str(original), run), tool["replies_of"](run)["math", "sum"]
-    as_text = replace(ours, reply="\\boxed{6}", token_ids=None)
+    as_text = replace(ours, text="\\boxed{6}", token_ids=None)
     assert tracer.same(ours, as_text) and not tracer.same(ours, replace(as_text, generated_tokens=1))
-    at, gap = tracer.parting("Add two and three.", ours, replace(as_text, reply="\\boxed{5}"))
+    at, gap = tracer.parting("Add two and three.", ours, replace(as_text, text="\\boxed{5}"))
     assert at == 3 and 1 < gap < 100

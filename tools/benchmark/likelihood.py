@@ -18,23 +18,21 @@ def _picks(question, sums: list[float]) -> list[int]:
 
 def devicemark(workload: Json, _: str) -> Json:
     from devicemark.core.options import ModelOptions, RuntimeOptions
-    from devicemark.likelihood.asking import choose
+    from devicemark.likelihood.asking import score_options
     from devicemark.likelihood.encoding import Encoder
     from devicemark.runtimes import open_local
     from devicemark.support.reporter import Reporter
 
-    questions, results = _questions(workload), []
+    questions, replies = _questions(workload), {}
     backend = open_local(ModelOptions(workload["model"]), RuntimeOptions(dtype="float32", device="cpu"), Reporter())
     backend.load()
     start = time.perf_counter()
     encoder = Encoder(backend.files.tokenizer, False, backend.context)
     chosen = [(one, encoder.options(one)) for one in questions]
-    choose(backend, chosen, {one.id for one in questions}, None, results.extend, lambda _: None)
+    for batch in score_options(backend, chosen, {one.id for one in questions}, None, Reporter()):
+        replies |= batch
     seconds = time.perf_counter() - start
-    return {
-        "seconds": seconds,
-        "outputs": [_picks(q, r["loglikelihoods"]) for q, r in zip(questions, results, strict=True)],
-    }
+    return {"seconds": seconds, "outputs": [_picks(one, replies[one.id].loglikelihoods) for one in questions]}
 
 
 def lm_eval(workload: Json, batch_size: str) -> Json:

@@ -59,7 +59,7 @@ class ExecuTorchBackend(UnbatchedBackend):
         self.vocabulary, self.context = files.vocabulary, program.context
         self.encode, self.decode = files.encode, files.decode
         info = artifact.file_info("executorch", program.dtype, program.quantization)
-        self.info = replace(info, format_1_values={"tokenizer": json_hash(tokens)})
+        self.info = replace(info, tokenizer_sha256=json_hash(tokens))
 
     @staticmethod
     def read_vocabulary(arguments: BackendArguments) -> Vocabulary:

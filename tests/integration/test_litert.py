@@ -214,7 +214,7 @@ def test_the_lower_cap_fills_the_context_and_the_reply_is_capped(tmp_path):
     [folder] = (tmp_path / "runs").glob(f"*max{cap}*")
     run = api.load(folder)
     assert [(row["capped"], row["generated_tokens"], row["correct"]) for row in run.items] == [(True, cap, False)]
-    assert any(str(cap) in deviation for deviation in run.setup["deviations"])
+    assert run.setup["max_tokens"] == cap
 
 
 def test_a_reply_that_a_full_context_ends_is_no_reply(tmp_path):

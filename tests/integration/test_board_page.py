@@ -12,7 +12,6 @@ from support.boards import budget_runs, phone_board, quiz_run, report
 from support.commands import as_json, devicemark, edit_json
 from support.folders import HOSTILE
 
-pytestmark = pytest.mark.slow
 STRONG = "Big-3B · Q4_K_M · thinking on"
 
 

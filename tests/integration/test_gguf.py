@@ -36,8 +36,6 @@ from devicemark.support import machine
 from devicemark.support.files import file_hash
 from devicemark.support.reporter import Reporter
 
-pytestmark = pytest.mark.slow
-
 
 def servers_of(gguf):
     return [
