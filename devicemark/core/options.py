@@ -187,10 +187,10 @@ class ScoreOptions(SystemOptions):
 class TeacherForcingOptions(Options):
     section = "Model that checks the replies"
 
-    model: str | None = option(None, "M", "The model that reads the replies: a Hub id, a folder or a GGUF.")
+    model: str | None = option(None, "M", "The model that checks the replies: a Hub id, a folder or a GGUF.")
     revision: str | None = option(None, "R", "A branch, tag or commit on the Hub.")
     trust_remote_code: bool = option(False, None, "Run Python code that comes with the model.")
-    sample: int | None = option(None, "N", "Read only N replies, drawn anew each time.", number=int)
+    sample: int | None = option(None, "N", "Check only N replies, drawn anew each time.", number=int)
     dtype: str | None = option(
         None,
         None,

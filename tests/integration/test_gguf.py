@@ -185,7 +185,7 @@ def test_a_prompt_has_one_bos_as_on_llama_servers_chat_route(name, llama_server,
         usage = httpx.post(f"{url}/v1/chat/completions", json=chat, trust_env=False).json()["usage"]
     bos = json.loads((reciters / name / "config.json").read_text())["bos_token_id"]
     assert [(ids[0], ids.count(bos), len(ids)) for ids in prompts_sent] == [(bos, 1, usage["prompt_tokens"])] * 4
-    assert own.setup["deviations"] == served.setup["deviations"] == [f"a cap of {CAP} tokens"]
+    assert own.setup["deviations"] == served.setup["deviations"] == []
 
 
 def test_a_run_begun_without_its_bos_carries_on_without_and_says_so(reciters, sums, prompts_sent):

@@ -17,7 +17,8 @@ from devicemark.batteries import load_battery
 from devicemark.core.messages import conversation
 from devicemark.core.options import BatteryOptions, ScoreOptions
 from devicemark.inputs.replies_file import read_replies
-from devicemark.runner.score import score
+from devicemark.runner.score import score_replies
+from devicemark.support.reporter import Reporter
 from devicemark.tasks.math import MathItem
 
 ODD_NAME = "<b>Città</b> | a.by.b\x1b[2J"
@@ -122,7 +123,7 @@ def test_missing_replies_are_wrong_only_when_asked_and_the_run_says_so_for_good(
     assert (again.items, deviations(again)) == (run.items, deviations(run))
     devicemark("export", run.path, "--no-text", "--out", tmp_path / "bare")
     edit_json(tmp_path / "bare/phone/setup.json", deviations=[])
-    assert "does not list" in devicemark("verify", tmp_path / "bare", code=1).stdout
+    assert "leaves out: '2 missing replies" in devicemark("verify", tmp_path / "bare", code=1).stdout
 
 
 @pytest.mark.parametrize(
@@ -142,9 +143,9 @@ def test_missing_as_wrong_excuses_nothing_else(replies, cause, scoring):
     assert cause in refusal(*scoring(replies), "--missing-as-wrong")
 
 
-def test_a_folder_made_without_seconds_is_still_found_by_its_command(scoring):
+def test_a_folder_made_without_seconds_is_not_passed_off_as_having_them(scoring):
     devicemark(*scoring(REPLIES.replace("seconds", "other")))
-    assert "made without `seconds`" in devicemark(*scoring()).stdout
+    assert "holds a different run" in refusal(*scoring())
 
 
 def test_a_folder_scored_again_keeps_the_counts_that_its_journal_lacks(scoring, tmp_path):
@@ -170,7 +171,9 @@ def test_a_list_of_replies_is_scored_as_their_file_is(scoring, tmp_path):
         | {"seconds": numpy.float32(row["seconds"]), "generated_tokens": row["generated_tokens"]}
         for row in filed
     )
-    run = score(replies, ScoreOptions(name="list", out=tmp_path), BatteryOptions(tmp_path / "q.csv"))
+    run = score_replies(
+        replies, ScoreOptions(name="list", out=tmp_path), BatteryOptions(tmp_path / "q.csv"), Reporter()
+    )
     assert run.items == filed
 
 

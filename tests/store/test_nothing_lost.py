@@ -96,7 +96,8 @@ sys.addaudithook(interrupt)
 """)
     path = os.pathsep.join([str(tmp_path), *sys.path])
     options = {"env": os.environ | {"PYTHONPATH": path}, "preexec_fn": lambda: signal.signal(2, signal.SIG_DFL)}
-    assert finish(start("inspect", "--model", thinkers / "plain", **options), 130).startswith("Interrupted.")
+    *before, last = finish(start("inspect", "--model", thinkers / "plain", **options), 130).splitlines()
+    assert last.startswith("Interrupted.") and len(before) <= 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
