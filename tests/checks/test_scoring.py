@@ -90,7 +90,7 @@ def test_the_references_readings_stay_at_hand(scorer):
         assert [read_letter(listed, 4, first_of_a_list=first)[0] for first in (False, True)] == [None, "A"]
 
 
-@pytest.mark.parametrize("punkt", [False, True])
+@pytest.mark.parametrize("punkt", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_ifeval_cases(punkt, request):
     chosen = [case for case in cases("ifeval") if bool(NEEDS_PUNKT & set(case["instruction_id_list"])) == punkt]
     items = [IfevalItem.published(case | {"key": 0}) for case in chosen]
