@@ -8,6 +8,7 @@ from devicemark.batteries.fresh import fresh
 from devicemark.batteries.published import BATTERY_OF_VERSION, published
 from devicemark.batteries.sources import data_folder
 from devicemark.batteries.user_file import read_battery
+from devicemark.core.config import LimitRule
 from devicemark.core.options import BatteryOptions
 from devicemark.core.protocol import CHAT_BATTERIES, LIKELIHOOD_BATTERIES
 from devicemark.inputs.rows import is_json
@@ -33,11 +34,11 @@ def load_battery(name: str, data_dir: Path | None = None, seed: int | None = Non
     raise DevicemarkError(f"The battery {name!r} is neither a file nor a known name. Use a file's path, or: {known}.")
 
 
-def load_chat_battery(options: BatteryOptions, reporter: Reporter) -> Battery:
-    battery = load_battery(options.battery, data_folder(options.data_dir), options.battery_seed).limited(options.limit)
+def load_chat_battery(options: BatteryOptions, reporter: Reporter, rule: LimitRule = "prefix") -> Battery:
+    battery = load_battery(options.battery, data_folder(options.data_dir), options.battery_seed)
     for warning in battery.warnings:
         reporter.warn(warning)
-    return battery
+    return battery.limited(options.limit, rule)
 
 
 def is_likelihood(battery: str) -> bool:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from devicemark.batteries.sampling import take
-from devicemark.core.item import Doubt, Item, label
+from devicemark.batteries.sampling import Order, seeded_order, stratified_sample
+from devicemark.core.config import LimitRule
+from devicemark.core.item import Doubt, Item, ItemId, label
 from devicemark.core.protocol import DEFAULT_BATTERY
 from devicemark.support.data import Json, json_hash, text_hash
 from devicemark.support.errors import some
@@ -24,13 +26,22 @@ class Battery:
     limit: int | None = None
     # Shown before a run. They quote the user's file, so they are never written into a folder.
     warnings: list[str] = field(default_factory=list)
+    # The items that a limit took, in the whole battery's order.
+    sample: list[ItemId] | None = None
+    limit_rule: LimitRule = "prefix"
 
-    def limited(self, limit: int | None) -> "Battery":
-        if limit is None or limit >= len(self.items):
+    @cached_property
+    def order(self) -> Order:
+        """Items marked `must_pass` are in every run, for the gate."""
+        return Order(self.sample or seeded_order(self.items), [item.id for item in self.items if item.must_pass])
+
+    def limited(self, limit: int | None, rule: LimitRule = "prefix") -> "Battery":
+        if limit is None or limit >= len(self.order.ids):
             return self
-        # Items marked `must_pass` are always kept, for the gate.
-        taken = {item.id for item in take(self.items, limit)}
-        return replace(self, items=[item for item in self.items if item.id in taken or item.must_pass], limit=limit)
+        sample = self.order.ids[:limit] if rule == "prefix" else stratified_sample(self.items, limit)
+        taken = {*sample, *self.order.required}
+        items = [item for item in self.items if item.id in taken]
+        return replace(self, items=items, limit=limit, sample=sample, limit_rule=rule)
 
     @property
     def prompts_hash(self) -> str:

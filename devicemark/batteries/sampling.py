@@ -1,20 +1,41 @@
-"""Deterministic stratified sampling, for --limit."""
+"""The seeded order in which a battery's items are asked. `--limit N` takes its first N."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Protocol, TypeVar
 
+from devicemark.core.item import ItemId
+from devicemark.support.data import text_hash
+
 T = TypeVar("T")
+_SEED = "order-1"
 
 
 class Grouped(Protocol):
     @property
     def test(self) -> str: ...
     @property
+    def key(self) -> str: ...
+    @property
     def group(self) -> str: ...
 
 
-G = TypeVar("G", bound=Grouped)
+@dataclass(frozen=True)
+class Order:
+    ids: list[ItemId]
+    # The items that every run has, however early it stops.
+    required: Sequence[ItemId] = ()
+
+    def first(self, count: int | None = None) -> list[ItemId]:
+        return list(dict.fromkeys([*self.required, *self.ids[:count]]))
+
+    def prefix(self, done: Container[ItemId]) -> int:
+        """How many items are done with no gap before them. Short replies end first, so the others are not a sample."""
+        if not all(item in done for item in self.required):
+            return 0
+        return next((count for count, item in enumerate(self.ids) if item not in done), len(self.ids))
 
 
 def grouped(values: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
@@ -23,6 +44,29 @@ def grouped(values: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
     for value in values:
         groups[key(value)].append(value)
     return dict(groups)
+
+
+def seeded_order(items: Sequence[Grouped]) -> list[ItemId]:
+    """The tests take turns until each runs out, as the composite weighs them equally."""
+    tests = [_spread(test) for test in grouped(items, lambda item: item.test).values()]
+    return [item for turn in zip_longest(*tests) for item in turn if item]
+
+
+def _spread(test: list[Grouped]) -> list[ItemId]:
+    """Each group is spaced evenly along the order, so that any prefix has the groups in proportion.
+
+    The test's name is not hashed, so both forms of MMLU get the same questions.
+    """
+    places = {}
+    for name, group in grouped(test, lambda item: item.group).items():
+        for rank, item in enumerate(sorted(group, key=lambda item: _uniform(item.key))):
+            places[item.test, item.key] = (rank + _uniform(name)) / len(group)
+    return sorted(places, key=places.__getitem__)
+
+
+def _uniform(text: str) -> float:
+    """A hash, so that it does not depend on Python's generator or on the other items."""
+    return int(text_hash(f"{_SEED} {text}")[:12], 16) / 16**12
 
 
 def apportion(total: int, sizes: dict[str, int]) -> dict[str, int]:
@@ -35,17 +79,20 @@ def apportion(total: int, sizes: dict[str, int]) -> dict[str, int]:
     return shares
 
 
-def take(items: Sequence[G], limit: int) -> list[G]:
-    """`limit` items, shared among the tests in proportion and evenly spaced over each test's groups."""
-    tests = grouped(range(len(items)), lambda index: items[index].test)
-    shares = apportion(limit, {test: len(indices) for test, indices in tests.items()})
-    for test in tests:
-        largest = max(shares, key=lambda name: shares[name])
-        if shares[test] == 0 and shares[largest] > 1:
+def stratified_sample(items: Sequence[Grouped], limit: int) -> list[ItemId]:
+    """The items of a limit in format 1: shared among the tests in proportion, and evenly spaced over their groups."""
+    tests = grouped(items, lambda item: item.test)
+    shares = apportion(limit, {name: len(test) for name, test in tests.items()})
+    for name in tests:
+        largest = max(shares, key=shares.__getitem__)
+        if shares[name] == 0 and shares[largest] > 1:
             shares[largest] -= 1
-            shares[test] = 1
-    chosen: list[int] = []
-    for test, indices in tests.items():
-        indices.sort(key=lambda index: items[index].group)
-        chosen += (indices[(2 * nth + 1) * len(indices) // (2 * shares[test])] for nth in range(shares[test]))
-    return [items[index] for index in sorted(chosen)]
+            shares[name] = 1
+    keys = {}
+    for name, test in tests.items():
+        test.sort(key=lambda item: item.group)
+        chosen = {test[(2 * nth + 1) * len(test) // (2 * shares[name])].key for nth in range(shares[name])}
+        keys[name] = [item.key for item in items if item.test == name and item.key in chosen]
+    if cloze := keys.get("mmlu_cloze"):
+        keys["mmlu_cloze"] = list(dict.fromkeys(keys.get("mmlu_letter", []) + cloze))[: len(cloze)]
+    return [(name, key) for name in keys for key in keys[name]]

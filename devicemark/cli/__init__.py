@@ -10,7 +10,21 @@ from typing import Any
 
 import click
 
-from devicemark.cli import agreement, board, compare, export, inspect, prompts, run, score, speed, upload, verify
+from devicemark.cli import (
+    agreement,
+    board,
+    compare,
+    export,
+    inspect,
+    prompts,
+    run,
+    score,
+    show,
+    speed,
+    status,
+    upload,
+    verify,
+)
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.files import is_disk_full, remedy
 from devicemark.version import VERSION
@@ -74,7 +88,7 @@ def cli() -> None:
     """Benchmark language models small enough for a phone, into folders that anyone can check."""
 
 
-for _module in (run, compare, verify, board, upload, export, prompts, score, speed, agreement, inspect):
+for _module in (run, status, show, compare, verify, board, upload, export, prompts, score, speed, agreement, inspect):
     cli.add_command(_module.command)
 
 

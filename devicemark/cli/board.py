@@ -28,8 +28,10 @@ def command(folders: tuple[str, ...], out: Path, reference: Path | None, with_te
     say(f"Reading {some(list(folders))}.")
     from devicemark.report.board.site import write_board
     from devicemark.report.no_text import withheld, withheld_notice
-    from devicemark.store.remote import open_folders
+    from devicemark.store.remote import open_folders, skipped_folders
 
+    for sentence in skipped_folders(folders):
+        say(sentence)
     runs = open_folders(folders)
     rows = write_board(runs, out, reference, with_text)
     if names := withheld(runs, with_text):

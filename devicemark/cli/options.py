@@ -24,7 +24,9 @@ def takes(
         for group in reversed(groups):
             for name, declared in reversed(group.declared().items()):
                 if name not in without:
-                    how = {"required": True} if name in required else _default(getattr(group, name))
+                    how = (
+                        {"required": name in required} if name in (*required, *many) else _default(getattr(group, name))
+                    )
                     how |= _value(name, declared) | {"multiple": name in many}
                     text = f"{declared.help} May be repeated." if name in many else declared.help
                     command = click.option(flag(name), cls=help.Option, section=group.section, help=text, **how)(

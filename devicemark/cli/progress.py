@@ -6,6 +6,8 @@ import time
 from datetime import timedelta
 from typing import Any, Self
 
+import click
+
 from devicemark.cli.output import say
 from devicemark.core.result import Tally
 from devicemark.store import recompute
@@ -33,6 +35,13 @@ class Progress(Reporter):
 
     def warn(self, text: str) -> None:
         self.say(f"Warning: {text}")
+
+    def failed(self, model: str, error: Exception) -> None:
+        self.__exit__()
+        # Ctrl-C inside a library can come out as any error.
+        if (was_interrupted := click.get_current_context().obj) and was_interrupted():
+            raise KeyboardInterrupt
+        self.say(f"Going on without {model}: {error}")
 
     def begin(self, title: str, total: int, resumed: int, max_tokens: int | None) -> None:
         self._total, self._resumed, self._max_tokens, self._tokens = total, resumed, max_tokens, 0

@@ -21,8 +21,10 @@ def command(
     say(f"Checking {some(list(folders))}.")
     from devicemark.report.no_text import withheld_notice
     from devicemark.report.upload import upload
-    from devicemark.store.remote import open_folders
+    from devicemark.store.remote import open_folders, skipped_folders
 
+    for sentence in skipped_folders(folders):
+        say(sentence)
     result = upload(open_folders(folders), repo, private, dry_run, with_text, replace)
     if result["without_text"]:
         say(withheld_notice(result["without_text"]))

@@ -10,6 +10,8 @@ from devicemark.support.data import Json
 
 # Whether a server repeats its replies: exactly, but for near ties, or not at all since its weights changed.
 Repeatability = Literal["exact", "rough", "changed"]
+# How a limit picks its items. A folder that was begun in format 1 keeps its stratified sample.
+LimitRule = Literal["prefix", "stratified"]
 
 
 class RunIdentity(Record):
@@ -91,6 +93,15 @@ class Timings(OpenRecord):
     seconds: float
 
 
+class EarlyStop(Record):
+    """The run ended before its last item. Its `limit` is where, and its `identity` is still the whole run's."""
+
+    reason: Literal["decided", "time_limit"]
+    planned_items: Count
+    # Where its scores were looked at along the way: the one-sided level of the last look.
+    level: float | None = Field(default=None, gt=0, le=0.025)
+
+
 class RunConfig(OpenRecord):
     """docs/folder-format.md describes the fields."""
 
@@ -104,12 +115,16 @@ class RunConfig(OpenRecord):
     backend: str | None = None
     dtype: str | None = None
     quantization: str | None = None
+    # The checkpoint's training step, as its user states it.
+    step: Count | None = None
 
     battery: str
     battery_version: str
     battery_title: str
     battery_seed: int | None = None
     limit: int | None = None
+    limit_rule: LimitRule = "prefix"
+    early_stop: EarlyStop | None = Field(default=None, exclude_if=lambda value: value is None)
     only: str | None = None
     n_items: int | None = None
     prompts_sha256: str | None = None
@@ -141,11 +156,14 @@ class RunConfig(OpenRecord):
 
     command: str = ""
     runtime: Json = {}
+    # What else decided the replies' rounding. See `store/reuse.py`.
+    arithmetic: Json | None = None
     hardware: Json = {}
     packages: dict[str, str] = {}
     timings: Timings | None = None
     peak_memory_mb: int = 0
     resumed_items: int = 0
+    reused_items: int = 0
     repeatability: Repeatability | None = Field(default=None, exclude_if=lambda value: value is None)
     failed_items: list[str] = Field(default=[], exclude_if=lambda items: not items)
     identity: RunIdentity | None = None

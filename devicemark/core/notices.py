@@ -8,6 +8,8 @@ from devicemark.core.record import Record
 
 DeviationCode = Literal[
     "limit",
+    "stopped_when_decided",
+    "stopped_at_time_limit",
     "only",
     "cap",
     "fewer_items",

@@ -8,6 +8,8 @@ from devicemark.core.protocol import DEFAULT_BATTERY, LIKELIHOOD_BATTERIES, PROT
 from devicemark.support.errors import DevicemarkError
 
 DEFAULT_OUT = "runs"
+_TIME_PART = r"(\d{1,9}(?:\.\d+)?)(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,46 @@ class FolderOptions(Options):
 
     name: str | None = option(None, "NAME", "The folder's name. Default: from the model and the settings.")
     out: str = option(DEFAULT_OUT, "DIR", "Where the run's folder is made.", local=True)
+    step: int | None = option(
+        None, "N", "The checkpoint's training step, for the board's chart.", number=int, may_be_zero=True
+    )
+    no_reuse: bool = option(False, None, "Generate every reply, even if another run in --out has it.")
+
+
+@dataclass(frozen=True)
+class StopOptions(Options):
+    """These hold for a whole command, so a folder's own command does not record them."""
+
+    section = "Stopping early"
+
+    until_decided: bool = option(
+        False, None, "Advance the rows together, and stop each that is clearly worse than the leader.", local=True
+    )
+    margin: float | None = option(
+        None, "POINTS", "With --until-decided: also stop once the rest are this close.", number=float, local=True
+    )
+    time_limit: str | None = option(
+        None, "T", "Stop after this long, such as 8h or 1h30m, and score the items that are done.", local=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.margin is not None and not self.until_decided:
+            raise DevicemarkError("--margin is the gap that --until-decided treats as a tie. Give both, or neither.")
+        if self.margin is not None and self.margin >= 100:
+            raise DevicemarkError(f"--margin is {self.margin:g}. Give a number of points under 100, such as 5.")
+        if self.seconds == 0:
+            raise DevicemarkError(
+                f"--time-limit is {self.time_limit!r}. Give a time above 0 with its unit, such as 8h, 1h30m or 90s."
+            )
+
+    @property
+    def seconds(self) -> float | None:
+        if self.time_limit is None:
+            return None
+        text = "".join(str(self.time_limit).lower().split())
+        parts = re.findall(_TIME_PART, text) if re.fullmatch(f"(?:{_TIME_PART})+", text) else []
+        return sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in parts)
 
 
 @dataclass(frozen=True)
@@ -107,7 +149,7 @@ class BatteryOptions(Options):
     battery_seed: int | None = option(
         None, "N", "The seed of a generated battery. Default: 0.", number=int, may_be_zero=True
     )
-    limit: int | None = option(None, "N", "Take N items, the same every time. Makes a partial run.", number=int)
+    limit: int | None = option(None, "N", "Take the first N items of a fixed order. Makes a partial run.", number=int)
     data_dir: str | None = option(
         None, "DIR", "Data sets in the Hub's layout. Default: $DEVICEMARK_DATA_DIR, else the Hub.", local=True
     )

@@ -14,6 +14,7 @@ from devicemark.core.options import (
     ModelOptions,
     RuntimeOptions,
     ServerOptions,
+    StopOptions,
     SystemOptions,
 )
 from devicemark.support.data import Json, text_hash
@@ -28,6 +29,7 @@ class RunSpec:
     budget: BudgetOptions
     system: SystemOptions
     battery: BatteryOptions
+    stop: StopOptions
     folder: FolderOptions
     runtime: RuntimeOptions
     server: ServerOptions

@@ -7,6 +7,8 @@ from devicemark.support.errors import counted
 
 _DEVIATIONS: dict[DeviationCode, str] = {
     "limit": "a limit of {count} items",
+    "stopped_when_decided": "stopped after {count} of {bound} items, because of its scores so far",
+    "stopped_at_time_limit": "stopped after {count} of {bound} items, at a time limit",
     "only": "only {text}",
     "cap": "a cap of {count} tokens",
     "fewer_items": "{count} of {bound} items",

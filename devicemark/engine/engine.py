@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -73,11 +73,17 @@ class Engine:
         if self.packed is None:
             self._plain_batch = yield from generate_plainly(self.model, requests, self._plain_batch)
             return
-        with self.running():
-            limits = self._fit_limits(self.packed, max_sequences_per_request(requests))
-            scheduler = Scheduler(self.packed, requests, limits, self._numerals, self.counts)
-            yield from scheduler.run()
-            self._limits = scheduler.limits
+        limits = self._fit_limits(self.packed, max_sequences_per_request(requests))
+        scheduler = Scheduler(self.packed, requests, limits, self._numerals, self.counts)
+        with closing(scheduler.run()) as events:
+            while True:
+                # torch's settings are global, and another engine may run between two events.
+                with self.running():
+                    event = next(events, None)
+                if event is None:
+                    break
+                yield event
+        self._limits = scheduler.limits
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -48,7 +48,7 @@ def generate_plainly(
     model: Any, requests: Sequence[TokenRequest], batch_size: int
 ) -> Generator[Event[TokenRequest], None, int]:
     """Returns the batch size that memory allowed."""
-    waiting = sorted(requests, key=lambda request: -len(request.prompt))
+    waiting = list(requests)
     while waiting:
         try:
             yield from _generate_batch(model, waiting[:batch_size], waiting)

@@ -1,6 +1,6 @@
 """Asking the model a suite's questions. Replies are yielded in the batches that they are computed in."""
 
-from collections.abc import Container, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from devicemark.core.events import Finished, Generated
@@ -17,13 +17,16 @@ from devicemark.support.reporter import Reporter
 def score_options(
     backend: TransformersBackend,
     questions: list[tuple[Question, list[Option]]],
-    pending: Container[ItemId],
+    pending: set[ItemId],
     batch_size: int | None,
     reporter: Reporter,
 ) -> Iterator[dict[ItemId, Reply]]:
     """The batches are made from all the questions, so that a resumed run rounds as an unbroken one does."""
+    last = max((nth for nth, (question, _) in enumerate(questions) if question.id in pending), default=-1)
     backend.check_tokens(option.tokens for _, options in questions for option in options)
     for indices in scoring.batches((options for _, options in questions), backend.engine, batch_size):
+        if indices[0] > last:
+            return
         batch = [questions[index] for index in indices]
         if not any(question.id in pending for question, _ in batch):
             continue

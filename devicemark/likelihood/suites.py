@@ -1,14 +1,14 @@
 """Which benchmarks make each suite, and loading them whole before any work starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from devicemark.batteries.sampling import take
+from devicemark.batteries.sampling import Order, seeded_order, stratified_sample
+from devicemark.core.config import LimitRule
 from devicemark.core.notices import Deviation
 from devicemark.likelihood import benchmarks, option_files
 from devicemark.likelihood.arith_fresh import arith_fresh
 from devicemark.likelihood.question import Question
-from devicemark.store.deviations import deviations_of_options
 from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
 
@@ -33,7 +33,15 @@ class Suite:
     seed: int | None
     only: str | None
     limit: int | None
-    deviations: list[Deviation]
+    limit_rule: LimitRule
+    order: Order
+    wrong_sizes: list[Deviation]
+
+    def limited(self, limit: int) -> "Suite":
+        taken = set(ids := self.order.first(limit))
+        return replace(
+            self, questions=[one for one in self.questions if one.id in taken], limit=limit, order=Order(ids)
+        )
 
     def describe(self) -> Json:
         sources = option_files.SOURCES | {name: benchmark.source for name, benchmark in benchmarks.BENCHMARKS.items()}
@@ -45,14 +53,15 @@ class Suite:
             "battery_seed": self.seed,
             "only": self.only,
             "limit": self.limit,
-            "deviations": self.deviations,
             "n_items": len(self.questions),
             "items_sha256": _hash(self.questions),
             "data": {test: sources[test].describe() for test in tests if test in sources},
         }
 
 
-def load_suite(name: str, data_dir: Path | None, seed: int | None, only: str | None, limit: int | None) -> Suite:
+def load_suite(
+    name: str, data_dir: Path | None, seed: int | None, only: str | None, limit: int | None, rule: LimitRule = "prefix"
+) -> Suite:
     if seed is not None and name != "arith-fresh":
         raise DevicemarkError("--battery-seed applies only to fresh and arith-fresh. Leave it out.")
     members = SUITES.get(name, (_USER_TEST,))
@@ -72,10 +81,11 @@ def load_suite(name: str, data_dir: Path | None, seed: int | None, only: str | N
         version, title = f"file-{_hash(questions)[:12]}", f"{name} (a user's file)"
     limit = limit if limit and limit < len(entries) else None
     only = ",".join(chosen) if chosen != members else None
-    deviations = deviations_of_options(version, limit, only) + _wrong_sizes(chosen, entries)
-    entries = _limited(entries, limit) if limit else entries
-    questions = [entry if isinstance(entry, Question) else benchmarks.question(entry) for entry in entries]
-    return Suite(name, version, title, questions, seed, only, limit, deviations)
+    ids = stratified_sample(entries, limit) if limit and rule == "stratified" else seeded_order(entries)[:limit]
+    wanted = set(ids)
+    taken = (entry for entry in entries if (entry.test, entry.key) in wanted)
+    questions = [entry if isinstance(entry, Question) else benchmarks.question(entry) for entry in taken]
+    return Suite(name, version, title, questions, seed, only, limit, rule, Order(ids), _wrong_sizes(chosen, entries))
 
 
 def _hash(questions: list[Question]) -> str:
@@ -116,12 +126,3 @@ def _wrong_sizes(names: tuple[str, ...], entries: list[Entry]) -> list[Deviation
         for name, size in sizes.items()
         if size != benchmarks.BENCHMARKS[name].items
     ]
-
-
-def _limited(entries: list[Entry], limit: int) -> list[Entry]:
-    """Both forms of MMLU get the same questions, so that they can be paired."""
-    chosen = [(entry.test, entry.key) for entry in take(entries, limit)]
-    cloze = [key for key in chosen if key[0] == "mmlu_cloze"]
-    twins = [("mmlu_cloze", key) for test, key in chosen if test == "mmlu_letter"]
-    kept = set(chosen) - set(cloze) | set(list(dict.fromkeys(twins + cloze))[: len(cloze)])
-    return [entry for entry in entries if (entry.test, entry.key) in kept]

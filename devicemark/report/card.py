@@ -5,13 +5,15 @@ import re
 import yaml
 
 from devicemark.core.wording import listed
+from devicemark.report.board.ranking import groups
 from devicemark.report.formats import percent, span
-from devicemark.report.markdown import markdown, one_line
+from devicemark.report.markdown import markdown, one_line, table_of
 from devicemark.report.readme import INDEPENDENCE
 from devicemark.report.summary import replies_caution, scoring_caution
 from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
+from devicemark.tasks import title
 
 _BEGIN, _END = "<!-- devicemark: begin -->", "<!-- devicemark: end -->"
 _FRONT_MATTER = re.compile(r"\A\s*---\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
@@ -48,19 +50,29 @@ def _front_matter(fields: Json, repo: str, runs: list[RunFolder]) -> Json:
 
 
 def _block(repo: str, runs: list[RunFolder]) -> str:
-    table = [["folder", "model", "thinking", "battery", "items", "composite", "95% interval", "partial", "caution"]]
-    for run in runs:
+    table, tests = [], dict.fromkeys(test for run in runs for test in run.metrics.tests)
+    for row, run in ((row, row.run) for group in groups(runs) for row in group.rows if row.run):
         composite = run.metrics.composite
-        figures = (percent(composite.value), span(composite.ci)) if composite else ("-", "-")
-        about = run.name, run.config.model, run.config.thinking, run.config.battery_title, str(run.metrics.n)
-        caution = " ".join(scoring_caution(run, "It") + replies_caution(run))
-        table.append([*about, *figures, listed(run.deviations), caution])
+        cells = [("rank", row.rank_text or "-"), ("folder", run.name), ("model", run.config.model)]
+        cells += [
+            ("thinking", run.config.thinking),
+            ("battery", run.config.battery_title),
+            ("items", str(run.metrics.n)),
+        ]
+        cells += [
+            ("composite", percent(composite.value if composite else None)),
+            ("95% interval", span(composite.ci) if composite else "-"),
+        ]
+        cells += ((title(test), percent(row.tests[test].value) if test in row.tests else "-") for test in tests)
+        cells += [("answered", percent(run.metrics.answered_pct)), ("partial", listed(run.deviations))]
+        table.append([*cells, ("caution", " ".join(scoring_caution(run, "It") + replies_caution(run)))])
     name = one_line(runs[0].name)
     return "\n\n".join(
         [
             "Each folder is one run, with every item's verdict. Partial runs and runs of different batteries are not "
-            "comparable. The items keep the licences of their sources, which each folder's README names.",
-            markdown(table),
+            "comparable. A rank is one more than the number of comparable runs whose interval lies wholly above the "
+            "run's own. The items keep the licences of their sources, which each folder's README names.",
+            markdown(table_of(table)),
             "## Check a row",
             f'    hf download {repo} --repo-type dataset --include "{name}/*" --local-dir .\n'
             f'    python "{name}/recompute.py"',

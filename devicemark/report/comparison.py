@@ -53,6 +53,7 @@ def pair_json(comparison: Comparison) -> Json:
         "notes": _notes(comparison, with_zero=True),
         "causes": {cause: vars(change) for cause, change in comparison.causes().items()},
         "other_system_prompt": comparison.other_system_prompt(),
+        "sequential_level": comparison.level,
         "gate": gate and _gate_json(comparison, gate),
     }
 
@@ -132,10 +133,15 @@ def _notes(comparison: Comparison, with_zero: bool) -> list[str]:
         if run.deviations:
             notes.append(f"{side} is a partial run: {listed(run.deviations)}.")
         notes += scoring_caution(run, side) + replies_caution(run)
+    notes += stopping_caution(comparison)
     if comparison.other_system_prompt():
         notes.append("A and B had different system prompts.")
     if same_battery(a, b) is None:
         notes.append("A copy was made with another's key, so the items are matched only by their names and lengths.")
+    if same_battery(a, b) is False and n < max(len(a.results), len(b.results)):
+        notes.append(
+            "The battery was edited between them, so only the questions with the same gold and check are paired."
+        )
     notes += prompting_differences(a, b)
     if n < max(len(a.results), len(b.results)):
         notes.append(f"Only the {n} shared items are used: A has {len(a.results)} and B has {len(b.results)}.")
@@ -155,6 +161,15 @@ def _notes(comparison: Comparison, with_zero: bool) -> list[str]:
             "A loop cannot be told in a copy with neither replies nor causes, so none is counted in either run."
         )
     return notes
+
+
+def stopping_caution(comparison: Comparison) -> list[str]:
+    if comparison.level is None:
+        return []
+    return [
+        "The number of items was not fixed beforehand, but chosen by looking at the scores. The paired intervals are "
+        "wider and the verdicts stricter for that, and a gap that stopped a run is likely to be somewhat overstated."
+    ]
 
 
 def prompting_differences(a: RunFolder, b: RunFolder, names: tuple[str, str] = ("A", "B")) -> list[str]:

@@ -1,9 +1,18 @@
 """Several runs in one table: each against the first, or by thinking budget. Two runs get `comparison.py`'s report."""
 
+import contextlib
+
 from devicemark.core.metrics import Measurement
 from devicemark.core.wording import listed
-from devicemark.report.comparison import gate_remarks, gate_verdict, pair_json, pair_report, prompting_differences
-from devicemark.report.formats import decimal, percent, points, rate, signed, span, whole
+from devicemark.report.comparison import (
+    gate_remarks,
+    gate_verdict,
+    pair_json,
+    pair_report,
+    prompting_differences,
+    stopping_caution,
+)
+from devicemark.report.formats import decimal, percent, points, rate, signed, span, whole, with_interval
 from devicemark.report.markdown import Block, Heading, Lines, Table, table_of
 from devicemark.report.summary import headline, median_seconds, replies_caution, scoring_caution
 from devicemark.stats.compare import Comparison, distinct_names
@@ -12,7 +21,7 @@ from devicemark.stats.sweep import Sweep
 from devicemark.store.folder import RunFolder
 from devicemark.store.speeds import device_key, read_speeds, size_on_disk_mb
 from devicemark.support.data import Json
-from devicemark.support.errors import counted, some
+from devicemark.support.errors import DevicemarkError, counted, some
 from devicemark.tasks import title
 
 # A sweep that cannot rule out a loss of this size is too small to choose a budget by.
@@ -126,11 +135,38 @@ def _notes(rows: _Rows) -> list[str]:
             notes.append(f"{name} is set against {first} on only the {comparison.n} items that they share.")
         if comparison and comparison.other_system_prompt():
             notes.append(f"{name} had another system prompt than {first}.")
-        notes += prompting_differences(base, run, (first, name))
+        notes += prompting_differences(base, run, (first, name)) + (stopping_caution(comparison) if comparison else [])
     opening = [
         f"Partial runs ({how}): {'all' if len(who) == len(rows) else some(who)}." for how, who in partial.items()
     ]
     return list(dict.fromkeys(opening + notes))
+
+
+def plan_report(runs_by_model: dict[str, list[RunFolder]]) -> list[Block]:
+    """Each model's later rows are paired with its first."""
+    table, notes = [], []
+    for first, *others in runs_by_model.values():
+        for run in (first, *others):
+            one = None
+            # A model's rows may be of different batteries.
+            with contextlib.suppress(DevicemarkError):
+                if run is not first:
+                    one = (comparison := Comparison(first, run, len(others))).composite
+                    notes += stopping_caution(comparison)
+            table.append(
+                [
+                    ("run", run.name),
+                    ("thinking", run.config.thinking),
+                    ("items", str(len(run.results))),
+                    ("composite", with_interval(run.metrics.composite)),
+                    (
+                        "from the model's first row",
+                        f"{signed(one.difference)} ({span(one.ci, signed)})" if one else "-",
+                    ),
+                    ("is it real?", _in_a_word(one) if one else "-"),
+                ]
+            )
+    return [table_of(table, always=4), Lines(dict.fromkeys(notes))]
 
 
 def sweep_report(sweep: Sweep) -> list[Block]:

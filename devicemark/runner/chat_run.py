@@ -19,6 +19,7 @@ from devicemark.runtimes.base import Runtime
 from devicemark.runtimes.template_runtime import TemplateRuntime
 from devicemark.store.deviations import deviations_of_options
 from devicemark.store.journal import Replies
+from devicemark.store.reuse import messages_hash
 from devicemark.store.writer import Target
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -40,17 +41,25 @@ class ChatRun:
         reporter: Reporter,
     ) -> None:
         self.target, self.runtime, self.budget = target, runtime, spec.thinking_budget
-        self._spec, self._battery, self._system, self._scorer, self._reporter = spec, battery, system, scorer, reporter
+        self.spec, self._battery, self._system, self._scorer, self._reporter = spec, battery, system, scorer, reporter
         self._items = {item.id: item for item in battery.items}
-        self.item_ids, self.thinking = list(self._items), spec.chat.thinking == "on"
-        # The system prompt is in setup.json alone, so that a copy without text has one place to remove it from.
-        resolved = runtime.info.flags | {"system_file": system and "system.txt"}
-        self.command = command_line(["run"], vars(spec).values(), resolved)
+        self.order, self.thinking = battery.order, spec.chat.thinking == "on"
         self.same_model = SameModel(runtime, runtime.server) if runtime.server else None
+
+    def command(self, limit: int | None = None) -> str:
+        # The system prompt is in setup.json alone, so that a copy without text has one place to remove it from.
+        resolved = self.runtime.info.flags | {"system_file": self._system and "system.txt"}
+        return command_line(["run"], vars(self.spec).values(), resolved | ({"limit": limit} if limit else {}))
+
+    def describe_prefix(self, limit: int) -> Json:
+        return self._battery.limited(limit).describe()
+
+    def request_hash(self, item: ItemId) -> str:
+        return messages_hash(self.request(item).messages)
 
     def request(self, item: ItemId) -> Request:
         messages = with_default_system(self._items[item].messages, self._system)
-        return Request(item, messages, Decoding(self._spec.chat.max_tokens, self.thinking))
+        return Request(item, messages, Decoding(self.spec.chat.max_tokens, self.thinking))
 
     def wrote(self, stored: RunConfig, replies: Replies) -> bool:
         """A local model's hash is in the identity. A server's name for its model proves nothing, so it is asked."""
@@ -70,11 +79,12 @@ class ChatRun:
         config = RunConfig(
             **self.runtime.info.describe(),
             **battery.describe(),
+            limit_rule=battery.limit_rule,
             thinking=self.runtime.profile.label(self.thinking),
-            max_tokens=self._spec.chat.max_tokens,
+            max_tokens=self.spec.chat.max_tokens,
             thinking_budget=self.budget,
             notices=self._notices(chat),
-            deviations=deviations_of_options(battery.version, battery.limit, cap=self._spec.chat.max_tokens),
+            deviations=deviations_of_options(battery.version, battery.limit, cap=self.spec.chat.max_tokens),
             chat=chat if self.budget is None else self._with_closing(chat, self.budget, stored),
             repeatability=stored.repeatability if stored else "exact" if self.same_model else None,
         )
@@ -84,28 +94,37 @@ class ChatRun:
             config.system, config.system_sha256 = self._system, self.target.identity.system_sha256
         return config
 
+    def confirm_model(self) -> None:
+        if self.same_model:
+            self.same_model.end()
+
     def describe_runtime(self) -> Json:
         return self.runtime.describe()
+
+    def reused(self, reply: Reply) -> Reply:
+        if isinstance(self.runtime, TemplateRuntime) and not reply.thought_cut:
+            # The other run may have had other markers.
+            reply = replace(reply, thinking_tokens=None, thought_cut=None)
+        return self.with_thinking_tokens(reply)
 
     def grade(self, item: ItemId, reply: Reply) -> Json:
         return grade(self._items[item], reply, self._splitter, self._scorer)
 
     def grade_all(self, config: RunConfig, replies: Replies) -> list[Json]:
-        ordered = list(replies.values())
-        self._splitter = relabel_if_it_thinks(config, self._splitter, ordered)
-        if self._splitter.thinking and isinstance(self.runtime, TemplateRuntime):
+        items = [item for item in self._battery.items if item.id in replies]
+        ordered = [replies[item.id] for item in items]
+        splitter = relabel_if_it_thinks(config, self._splitter, ordered)
+        if splitter.thinking and isinstance(self.runtime, TemplateRuntime):
             # Only all the replies together may show their markers, so some thoughts are not counted yet.
-            self.thoughts = replace(self.thoughts, splitter=self._splitter.having_seen(ordered))
-            counted = map(self.with_thinking_tokens, ordered)
+            thoughts = replace(self.thoughts, splitter=splitter.having_seen(ordered))
+            counted = (_with_thinking_tokens(reply, thoughts) for reply in ordered)
             ordered = [replace(reply, thinking_tokens=reply.thinking_tokens or 0) for reply in counted]
-        return grade_all(config, self._battery.items, ordered, self._splitter, self._scorer)
+        return grade_all(config, items, ordered, splitter, self._scorer)
 
     def with_thinking_tokens(self, reply: Reply) -> Reply:
         if not self._splitter.thinking:
             return reply
-        if reply.thinking_tokens is None and isinstance(self.runtime, TemplateRuntime):
-            reply = replace(reply, thinking_tokens=self.thoughts.length(reply))
-        return replace(reply, thought_cut=bool(reply.thought_cut))
+        return _with_thinking_tokens(reply, self.thoughts if isinstance(self.runtime, TemplateRuntime) else None)
 
     @cached_property
     def thoughts(self) -> Thoughts:
@@ -115,10 +134,10 @@ class ChatRun:
     @cached_property
     def closing(self) -> Closing:
         assert isinstance(self.runtime, TemplateRuntime)
-        return self.runtime.closing(self._spec.budget.budget_message or "")
+        return self.runtime.closing(self.spec.budget.budget_message or "")
 
     def _with_closing(self, chat: ChatConfig, budget: int, stored: RunConfig | None) -> ChatConfig:
-        ids, cap = list(self.closing.ids), self._spec.chat.max_tokens
+        ids, cap = list(self.closing.ids), self.spec.chat.max_tokens
         if budget + len(ids) >= cap:
             raise DevicemarkError(
                 f"A budget of {budget} and the {len(ids)} closing tokens leave no room for an answer under the "
@@ -128,7 +147,7 @@ class ChatRun:
             raise DevicemarkError(
                 f"The thoughts in {self.target.path} were closed with other tokens. Choose another --name or --out."
             )
-        message = self._spec.budget.budget_message
+        message = self.spec.budget.budget_message
         return chat.model_copy(
             update={"closing_ids": ids, "closing_text": self.closing.text, "budget_message": message}
         )
@@ -145,7 +164,7 @@ class ChatRun:
         notices = []
         if chat.mode == "always":
             notices.append(Notice(code="always_thinks"))
-        if self._spec.chat.thinking == "both":
+        if self.spec.chat.thinking == "both":
             notices.append(Notice(code="no_switch"))
         if chat.bos_missing:
             notices.append(Notice(code="keeps_no_bos"))
@@ -166,3 +185,9 @@ class ChatRun:
                 by_request[request.with_max_tokens(length)] = replace(reply, token_ids=ids[:length], capped=True)
             by_request[replace(request, prefill=tuple(ids[: length + closing]))] = reply
         return by_request
+
+
+def _with_thinking_tokens(reply: Reply, thoughts: Thoughts | None) -> Reply:
+    if reply.thinking_tokens is None and thoughts:
+        reply = replace(reply, thinking_tokens=thoughts.length(reply))
+    return replace(reply, thought_cut=bool(reply.thought_cut))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from devicemark.batteries import is_likelihood, load_chat_battery
 from devicemark.batteries.battery import Battery, battery_suffixes
 from devicemark.batteries.sources import data_folder
-from devicemark.core.config import RunIdentity
+from devicemark.core.config import LimitRule, RunIdentity
 from devicemark.core.options import BatteryOptions
 from devicemark.core.protocol import PROTOCOL_CAP
 from devicemark.core.spec import RunSpec
@@ -21,6 +21,7 @@ from devicemark.runner.generate import generate_chat
 from devicemark.runner.job import Job
 from devicemark.runtimes import open_runtime
 from devicemark.runtimes.base import Runtime
+from devicemark.runtimes.local import LocalBackend
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.runtimes.template_runtime import TemplateRuntime
 from devicemark.store.naming import folder_path, with_hash
@@ -40,8 +41,8 @@ class Planner:
     def __init__(self, reporter: Reporter, in_memory: ModelFiles | None = None) -> None:
         """`in_memory` is a model that the caller has loaded, which the specs then only name."""
         self._reporter, self._in_memory, self._scorers = reporter, in_memory, ExitStack()
-        self._batteries: dict[BatteryOptions, tuple[Battery, Scorer]] = {}
-        self._suites: dict[tuple[BatteryOptions, str | None], Suite] = {}
+        self._batteries: dict[tuple[BatteryOptions, LimitRule], tuple[Battery, Scorer]] = {}
+        self._suites: dict[tuple[BatteryOptions, str | None, LimitRule], Suite] = {}
         # The folders of this command's earlier models. A later one may have the same name.
         self.taken: set[Path] = set()
 
@@ -58,15 +59,22 @@ class Planner:
             raise DevicemarkError("No model was given. Give --model a Hub id, a folder or a GGUF file.")
         plan = self._plan_suite if is_likelihood(spec.battery.battery) else self._plan_chat
         with ExitStack() as runtimes:
-            jobs = plan(spec, runtimes, reporter)
-            # A run keeps the dtype that it began with, even if the default on this machine is another.
-            if spec.runtime.dtype in (None, "auto") and (dtype := _other_stored_dtype(jobs)):
-                jobs = plan(spec.with_options(dtype=dtype), runtimes, reporter)
+            jobs = plan(spec, "prefix", runtimes, reporter)
+            targets = [run.target for job in jobs for run in job.runs]
+            begun = [config for target in targets if (config := target.begun())]
+            # A run keeps the items and the dtype that it began with, even if the default on this machine is another.
+            is_stratified = any(config.limit_rule == "stratified" for config in begun) and not spec.stop.given()
+            dtype = next((config.dtype for config in begun if config.backend == "transformers"), None)
+            is_default = spec.runtime.dtype in (None, "auto") and targets[0].identity.backend == "transformers"
+            if has_other_dtype := is_default and dtype not in (None, targets[0].identity.dtype):
+                spec = spec.with_options(dtype=dtype)
+            if is_stratified or has_other_dtype:
+                jobs = plan(spec, "stratified" if is_stratified else "prefix", runtimes, reporter)
             yield jobs
 
-    def _plan_chat(self, spec: RunSpec, runtimes: ExitStack, reporter: Reporter) -> list[Job]:
+    def _plan_chat(self, spec: RunSpec, rule: LimitRule, runtimes: ExitStack, reporter: Reporter) -> list[Job]:
         spec.likelihood.refuse("to a chat battery")
-        system, (battery, scorer) = read_system_prompt(spec.system), self._battery(spec.battery)
+        system, (battery, scorer) = read_system_prompt(spec.system), self._battery(spec.battery, rule)
         runtime = runtimes.enter_context(closing(open_runtime(spec, reporter, self._in_memory)))
         _check_budgets_apply(spec, runtime)
         runs = [
@@ -74,8 +82,8 @@ class Planner:
             for one in spec.expand(has_switch=runtime.profile.mode == "switchable")
         ]
         groups = [list(group) for _, group in groupby(runs, lambda run: run.thinking)]
-        runtime.check_fit([group[0].request(item) for group in groups for item in group[0].item_ids])
-        return [_chat_job(group, reporter) for group in groups]
+        runtime.check_fit([group[0].request(item) for group in groups for item in battery.order.first()])
+        return [_chat_job(group, reporter) for group in ([runs] if spec.stop.given() else groups)]
 
     def _chat_target(self, spec: RunSpec, runtime: Runtime, battery: Battery, system: str | None) -> Target:
         info, cap, budget = runtime.info, spec.chat.max_tokens, spec.thinking_budget
@@ -100,7 +108,7 @@ class Planner:
         modes = {} if runtime.profile.switch else {"thinking_mode": "none"}
         return self._target(spec, name + spec.budget_suffixes, identity, info.format_1_values | modes)
 
-    def _plan_suite(self, spec: RunSpec, runtimes: ExitStack, reporter: Reporter) -> list[Job]:
+    def _plan_suite(self, spec: RunSpec, rule: LimitRule, runtimes: ExitStack, reporter: Reporter) -> list[Job]:
         # These import torch, which a run on a server or a GGUF never needs.
         from devicemark.likelihood.suites import load_suite
         from devicemark.runner.suite_run import SuiteRun, open_for_suite
@@ -109,9 +117,9 @@ class Planner:
         for group in (spec.chat, spec.budget, spec.system, spec.server):
             group.refuse(where)
         spec.runtime.refuse(where, "llama_server", "executorch_python")
-        if (key := (asked, options.only)) not in self._suites:
+        if (key := (asked, options.only, rule)) not in self._suites:
             data_dir = data_folder(asked.data_dir)
-            self._suites[key] = load_suite(asked.battery, data_dir, asked.battery_seed, options.only, asked.limit)
+            self._suites[key] = load_suite(asked.battery, data_dir, asked.battery_seed, options.only, asked.limit, rule)
         # Options often differ by less than 16 bits can tell, so float32 is the default on every device.
         dtype = "float32" if spec.runtime.dtype in (None, "auto") else spec.runtime.dtype
         backend, context = open_for_suite(spec, replace(spec.runtime, dtype=dtype), reporter, self._in_memory)
@@ -133,36 +141,37 @@ class Planner:
         if options.context:
             name.append(f"context{context}")
         run = SuiteRun(spec, self._target(spec, name, identity, {}), backend, suite, context, reporter)
-        return [Job(run.target.path.name, [run], run.generate)]
+        names = [run.target.path.name] if spec.stop.given() else []
+        return [Job(run.target.path.name, [run], run.generate, backend, works_ahead=False, score_names=names)]
 
     def _target(self, spec: RunSpec, name: list[str], identity: RunIdentity, also_accepted: Json) -> Target:
-        path = folder_path(Path(spec.folder.out), spec.folder.name, name)
+        step = [] if spec.folder.step is None else [f"step{spec.folder.step}"]
+        path = folder_path(Path(spec.folder.out), spec.folder.name, name + step)
         if identity.model_sha256 and path in self.taken:
             return Target(with_hash(path, identity.model_sha256), identity, also_accepted)
         # A name that the user chose is kept for its weights, unless they are in memory and change as they train.
         replaces = not spec.folder.name or self._in_memory is not None
-        return Target(path, identity, also_accepted, replaces_other_weights=replaces)
+        return Target(path, identity, also_accepted, moves_others_aside=replaces)
 
-    def _battery(self, options: BatteryOptions) -> tuple[Battery, Scorer]:
-        if options not in self._batteries:
-            battery = load_chat_battery(options, self._reporter)
+    def _battery(self, options: BatteryOptions, rule: LimitRule) -> tuple[Battery, Scorer]:
+        if (options, rule) not in self._batteries:
+            # Its warnings were given when it was first loaded.
+            battery = load_chat_battery(options, self._reporter if rule == "prefix" else Reporter(), rule)
             scorer = self._scorers.enter_context(Scorer(battery.items, data_folder(options.data_dir)))
-            self._batteries[options] = battery, scorer
-        return self._batteries[options]
+            self._batteries[options, rule] = battery, scorer
+        return self._batteries[options, rule]
 
 
 def _chat_job(runs: list[ChatRun], reporter: Reporter) -> Job:
-    generate = partial(generate_chat, runs, reporter)
-    if runs[0].budget is None:
-        return Job(runs[0].target.path.name, runs, generate)
-    budgets = [str(run.budget).lower() for run in runs]
-    return Job(f"Thinking budgets {', '.join(budgets)}", runs, generate, [f"budget {one}" for one in budgets])
-
-
-def _other_stored_dtype(jobs: list[Job]) -> str | None:
-    targets = [run.target for job in jobs for run in job.runs if run.target.identity.backend == "transformers"]
-    stored = next(filter(None, (target.stored_dtype() for target in targets)), None)
-    return stored if stored and stored != targets[0].identity.dtype else None
+    title, names = runs[0].target.path.name, []
+    if runs[0].spec.stop.given():
+        names = [run.target.path.name for run in runs]
+    elif runs[0].budget is not None:
+        budgets = [str(run.budget).lower() for run in runs]
+        title, names = f"Thinking budgets {', '.join(budgets)}", [f"budget {one}" for one in budgets]
+    backend = getattr(runs[0].runtime, "backend", None)
+    local = backend if isinstance(backend, LocalBackend) else None
+    return Job(title, runs, partial(generate_chat, reporter), local, score_names=names)
 
 
 def _check_budgets_apply(spec: RunSpec, runtime: Runtime) -> None:

@@ -73,6 +73,8 @@ class SameModel:
 
     def end(self) -> None:
         """Weights can change with no request failing, and then nothing shows which replies are whose."""
+        if not self._has_begun:
+            return
         try:
             self._confirm(is_exact=not self._is_rough)
         except ModelChanged as change:

@@ -74,6 +74,7 @@ def write_scored(
     resolved = {"model": model, "system_file": system and "system.txt"}
     config = RunConfig(
         **battery.describe(),
+        limit_rule=battery.limit_rule,
         model=model or public_row_name(str(options.name)),
         revision=None,
         backend="replies",

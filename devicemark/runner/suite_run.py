@@ -11,7 +11,7 @@ from devicemark.core.reply import Reply
 from devicemark.core.spec import RunSpec
 from devicemark.likelihood.asking import generate_answers, score_options
 from devicemark.likelihood.encoding import Encoder, Option
-from devicemark.likelihood.question import Question, suite_line
+from devicemark.likelihood.question import suite_line
 from devicemark.likelihood.suites import Suite
 from devicemark.runner.command import command_line
 from devicemark.runner.job import NewReplies
@@ -19,11 +19,12 @@ from devicemark.runtimes.artifact import runtime_for
 from devicemark.runtimes.local import BackendArguments, open_files
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.runtimes.transformers import TransformersBackend
+from devicemark.store.deviations import deviations_of_options
 from devicemark.store.items import read_result
 from devicemark.store.journal import JOURNAL, Replies
 from devicemark.store.setup_file import validating
 from devicemark.store.writer import FolderWriter, Target
-from devicemark.support.data import Json
+from devicemark.support.data import Json, json_hash
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
 
@@ -59,11 +60,20 @@ class SuiteRun:
         context: int,
         reporter: Reporter,
     ) -> None:
-        self.target, self._spec, self._backend, self._reporter = target, spec, backend, reporter
+        self.target, self.spec, self._backend, self._reporter = target, spec, backend, reporter
         self._suite, self._context = suite, context
         self._questions = {question.id: question for question in suite.questions}
-        self.item_ids = list(self._questions)
-        self.command = command_line(["run"], vars(spec).values(), backend.info.flags)
+        self.order = suite.order
+
+    def command(self, limit: int | None = None) -> str:
+        resolved = self._backend.info.flags | ({"limit": limit} if limit else {})
+        return command_line(["run"], vars(self.spec).values(), resolved)
+
+    def describe_prefix(self, limit: int) -> Json:
+        return self._suite.limited(limit).describe()
+
+    def request_hash(self, item: ItemId) -> str:
+        return json_hash([self._questions[item].until, *map(vars, self._encoded[item])])
 
     def wrote(self, stored: RunConfig, replies: Replies) -> bool:
         return True
@@ -71,10 +81,12 @@ class SuiteRun:
     def configure(self, stored: RunConfig | None) -> RunConfig:
         # A question that cannot be encoded is refused before the model is loaded.
         _ = self._encoded
-        dtype, options = self._backend.info.dtype or "", self._spec.likelihood
+        dtype, options, suite = self._backend.info.dtype or "", self.spec.likelihood, self._suite
         return RunConfig(
             **self._backend.info.describe(),
             **self._suite.describe(),
+            deviations=deviations_of_options(suite.version, suite.limit, suite.only) + suite.wrong_sizes,
+            limit_rule=suite.limit_rule,
             thinking="none",
             add_bos_token=options.add_bos,
             context=self._context,
@@ -83,19 +95,29 @@ class SuiteRun:
             notices=[] if dtype == "float32" else [Notice(code="low_precision", text=dtype)],
         )
 
+    def confirm_model(self) -> None:
+        pass
+
     def describe_runtime(self) -> Json:
         return self._backend.describe()
 
-    def generate(self, writers: list[FolderWriter]) -> NewReplies:
-        [writer], (with_options, with_prompts) = writers, self._encoded
-        pending = set(self.item_ids) - writer.replies.keys()
-        for replies in score_options(
-            self._backend, with_options, pending, self._spec.runtime.batch_size, self._reporter
-        ):
-            yield writer, replies
-        unanswered = [pair for pair in with_prompts if pair[0].id in pending]
+    def reused(self, reply: Reply) -> Reply:
+        return reply
+
+    def generate(self, writers: dict["SuiteRun", FolderWriter], horizon: int | None) -> NewReplies:
+        pending, batch_size = (
+            set(self.order.first(horizon)) - writers[self].replies.keys(),
+            self.spec.runtime.batch_size,
+        )
+        asked = [(self._questions[item], self._encoded[item]) for item in self.order.ids]
+        with_options = [(question, options) for question, options in asked if not question.judge]
+        for replies in score_options(self._backend, with_options, pending, batch_size, self._reporter):
+            yield self, replies
+        unanswered = [
+            (question, options[0]) for question, options in asked if question.judge and question.id in pending
+        ]
         with closing(generate_answers(self._backend, unanswered, self._reporter)) as answers:
-            yield from ((writer, replies) for replies in answers)
+            yield from ((self, replies) for replies in answers)
 
     def grade(self, item: ItemId, reply: Reply) -> Json:
         with validating(f"{self.target.path / JOURNAL}, {label(item)}"):
@@ -103,14 +125,10 @@ class SuiteRun:
             return line
 
     def grade_all(self, config: RunConfig, replies: Replies) -> list[Json]:
-        return [self.grade(item, reply) for item, reply in replies.items()]
+        return [self.grade(item, replies[item]) for item in self._questions if item in replies]
 
     @cached_property
-    def _encoded(self) -> tuple[list[tuple[Question, list[Option]]], list[tuple[Question, Option]]]:
-        """The questions that have options, and those whose answers are generated."""
-        encoder = Encoder(self._backend.files.tokenizer, self._spec.likelihood.add_bos, self._context)
-        questions = self._suite.questions
-        return (
-            [(question, encoder.options(question)) for question in questions if not question.judge],
-            [(question, encoder.prompt(question)) for question in questions if question.judge],
-        )
+    def _encoded(self) -> dict[ItemId, list[Option]]:
+        """Each question's options, or else its prompt, whose answer is generated."""
+        encoder = Encoder(self._backend.files.tokenizer, self.spec.likelihood.add_bos, self._context)
+        return {one.id: [encoder.prompt(one)] if one.judge else encoder.options(one) for one in self._suite.questions}

@@ -26,6 +26,8 @@ class RuntimeEntry:
     claims_checkpoint: Callable[["ModelFiles"], bool] | None = None
     # It returns text and no token ids, so a reply's tokens are counted again from the text.
     returns_text: bool = False
+    # The packages whose versions decide its arithmetic.
+    packages: tuple[str, ...] = ()
     # What `speed --add-to` takes from the run, unless the user gives it.
     speed_inherits: tuple[str, ...] = ("revision",)
 
@@ -39,6 +41,7 @@ RUNTIMES = {
         "devicemark.runtimes.transformers:TransformersBackend",
         "a transformers model",
         ("dtype", "device", "plain", "no_kernels", "batch_size", "cache_gb"),
+        packages=("torch", "transformers"),
         speed_inherits=("revision", "dtype"),
     ),
     "gguf": RuntimeEntry(
@@ -53,11 +56,21 @@ RUNTIMES = {
         "an MLX model",
         ("dtype", "batch_size"),
         claims_checkpoint=lambda files: files.is_for_mlx,
+        packages=("mlx-lm",),
     ),
     "litert": RuntimeEntry(
-        "devicemark.runtimes.litert.backend:LiteRtBackend", "a .litertlm", ending=".litertlm", returns_text=True
+        "devicemark.runtimes.litert.backend:LiteRtBackend",
+        "a .litertlm",
+        ending=".litertlm",
+        returns_text=True,
+        packages=("litert-lm-api",),
     ),
-    "onnx": RuntimeEntry("devicemark.runtimes.onnx.backend:OnnxBackend", "an ONNX export", ending="genai_config.json"),
+    "onnx": RuntimeEntry(
+        "devicemark.runtimes.onnx.backend:OnnxBackend",
+        "an ONNX export",
+        ending="genai_config.json",
+        packages=("onnxruntime-genai",),
+    ),
     "executorch": RuntimeEntry(
         "devicemark.runtimes.executorch.backend:ExecuTorchBackend",
         "a .pte",

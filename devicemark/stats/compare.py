@@ -40,7 +40,9 @@ class Comparison:
         self.n = len(self.pairs)
         self.of_a, self.of_b = [one for one, _ in self.pairs], [other for _, other in self.pairs]
         self.loops_known = all(result.loop_is_known for result in self.of_a + self.of_b)
-        self.tests, self.composite = differences(self.pairs, a.metrics.version, among)
+        levels = (stop.level for run in (a, b) if (stop := run.config.early_stop) and stop.level)
+        self.level = min(levels, default=None)
+        self.tests, self.composite = differences(self.pairs, a.metrics.version, among, self.level)
         if a.path.resolve() == b.path.resolve() and a.results == b.results:
             # Only here is no difference certain.
             for difference in filter(None, (self.composite, *self.tests.values())):

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from statistics import NormalDist
 
 import numpy as np
 
@@ -23,11 +24,14 @@ class Scores:
 class Difference(Scores):
     """B less A, in one test or in the composite."""
 
-    def __init__(self, pairs: Pairs, a: float, b: float, draws: Shares, test: SignFlipTest) -> None:
+    def __init__(self, pairs: Pairs, a: float, b: float, draws: Shares, test: SignFlipTest, widen: float) -> None:
         super().__init__(len(pairs), a, b)
         self.unrounded = b - a
         low, high = recompute.interval(draws.tolist())
         self.ci = [min(low, self.difference), max(high, self.difference)]
+        if widen != 1:
+            self.ci = [round(max(-1, min(self.difference + widen * (end - self.difference), 1)), 4) for end in self.ci]
+        self.right_in_a = sum(one.correct for one, _ in pairs)
         # The keys that only A, and only B, got right.
         self.only_a = [one.key for one, other in pairs if one.correct and not other.correct]
         self.only_b = [one.key for one, other in pairs if other.correct and not one.correct]
@@ -36,14 +40,20 @@ class Difference(Scores):
         self.test, self.is_clear = test, test.is_clear()
 
 
-def differences(pairs: Pairs, battery: str, among: int = 1) -> tuple[dict[str, Difference], Difference | None]:
-    """In each test, and in the composite where the battery has one of these tests."""
+def differences(
+    pairs: Pairs, battery: str, among: int = 1, level: float | None = None
+) -> tuple[dict[str, Difference], Difference | None]:
+    """In each test, and in the composite where the battery has one of these tests.
+
+    `level` is that of a sequential test which stopped a run. It makes the tests stricter, and the intervals wider.
+    """
+    widen = -NormalDist().inv_cdf(level) / recompute.Z if level else 1
     parts, rng = by_test(pairs), np.random.default_rng(0)
     weights, constant = composite_weights(battery, list(parts))
     counts = {name: tallies(part) for name, part in parts.items()}
     draws = {name: _bootstrap(*sides, rng) for name, sides in counts.items()}
-    flips, overall = sign_flip_tests(counts, weights, among)
-    tests = {name: Difference(part, *accuracies(part), draws[name], flips[name]) for name, part in parts.items()}
+    flips, overall = sign_flip_tests(counts, weights, among, level)
+    tests = {name: Difference(part, *accuracies(part), draws[name], flips[name], widen) for name, part in parts.items()}
     if overall is None:
         return tests, None
     return tests, Difference(
@@ -52,6 +62,7 @@ def differences(pairs: Pairs, battery: str, among: int = 1) -> tuple[dict[str, D
         constant + sum(weight * tests[name].b for name, weight in weights.items()),
         np.sum([weight * draws[name] for name, weight in weights.items()], axis=0),
         overall,
+        widen,
     )
 
 

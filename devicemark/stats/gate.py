@@ -40,7 +40,7 @@ class Gate:
         credited = sum(int((one.test.a > 0).sum()) for one in tests.values())
         could_fail = credited >= _FEWEST_RIGHT and any(check.smallest_loss_shown for _, check in self.checks)
         if not (could_fail or self.has_floors):
-            right = sum(result.correct for result in a.results if result.id in b.conditions.prompts)
+            right = sum(one.right_in_a for one in tests.values())
             loss = "any loss beyond the margin" if self.margin else "any loss"
             raise _undecided(
                 f"{a.name} has {right} of the shared items right, too few for {loss} to show. {_MORE_ITEMS}"

@@ -5,6 +5,7 @@ from devicemark.core.item import label
 from devicemark.core.result import Result, Tally
 from devicemark.store.folder import RunFolder
 from devicemark.store.keyed_hashes import are_equal
+from devicemark.support.data import json_hash
 from devicemark.support.errors import DevicemarkError, some
 
 Pairs = list[tuple[Result, Result]]
@@ -22,6 +23,8 @@ def pair(a: RunFolder, b: RunFolder) -> Pairs:
             a.has_own_battery and b.has_own_battery and all(_shape(a, one) == _shape(b, other) for one, other in pairs)
         )
     if not is_same and not only_systems_differ:
+        if shared := _same_questions(a, b):
+            return shared
         raise DevicemarkError(
             f"These are runs of different batteries ({a.conditions.battery} and {b.conditions.battery}), so their "
             "items cannot be paired. Run both on one battery."
@@ -35,6 +38,25 @@ def pair(a: RunFolder, b: RunFolder) -> Pairs:
             f"The runs' batteries differ in the prompts of {some(changed)}. `devicemark verify` says which is wrong."
         )
     return pairs
+
+
+def _same_questions(a: RunFolder, b: RunFolder) -> Pairs:
+    """Between two edits of a user's battery. Keys may be row numbers, which move, so items are matched by content."""
+    if not all(run.has_own_battery and run.has_text and not run.is_foreign for run in (a, b)):
+        return []
+    # Where a battery repeats a question, the one with the same key is taken first.
+    in_b, pairs = grouped(b.results, lambda result: _content(b, result)), []
+    for one in a.results:
+        if same := in_b.get(_content(a, one)):
+            pairs.append((one, other := next((other for other in same if other.key == one.key), same[0])))
+            same.remove(other)
+    return pairs
+
+
+def _content(run: RunFolder, result: Result) -> str:
+    if run.is_likelihood:
+        return json_hash([run.line(result).get(name) for name in ("ctx", "endings", "label")])
+    return json_hash(run.item(result).hashed_fields() | {"key": None, "group": None})
 
 
 def same_battery(a: RunFolder, b: RunFolder) -> bool | None:

@@ -76,13 +76,13 @@ class SignFlipTest:
 
 
 def sign_flip_tests(
-    by_test: dict[str, Tallies], weights: dict[str, float], among: int = 1
+    by_test: dict[str, Tallies], weights: dict[str, float], among: int = 1, level: float | None = None
 ) -> tuple[dict[str, SignFlipTest], SignFlipTest | None]:
     """One for each test, so that a gain in one cannot hide the collapse of another, and one for the composite.
 
-    `among` runs are compared with A at once, and share the chance of a false alarm.
+    `among` runs are compared with A at once, and share the chance of a false alarm. `level` is a lower one.
     """
-    chance, tests = _FALSE_ALARMS / among, {}
+    chance, tests = min(_FALSE_ALARMS / among, level or 1), {}
     for name, (a, b) in by_test.items():
         perfect: list[Tally] = [(1, count, 1, count, count) for *_, count in a]
         tests[name] = SignFlipTest(_item_scores(a), _item_scores(b), _item_scores(perfect), chance / len(by_test))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from devicemark.core.config import RunConfig
 from devicemark.core.item import ItemId
-from devicemark.core.notices import Deviation
+from devicemark.core.notices import Deviation, DeviationCode
 from devicemark.core.protocol import CAP_SLACK, PROTOCOL_CAP
 from devicemark.core.result import Result, SuiteVerdict
 
@@ -41,7 +41,10 @@ def own_cap(battery_version: str, max_tokens: int | None) -> int | None:
 
 def find_deviations(config: RunConfig, battery_version: str, results: list[Result]) -> list[Deviation]:
     cap, is_published = config.max_tokens or PROTOCOL_CAP, battery_version.startswith(_PUBLISHED)
-    found = deviations_of_options(battery_version, config.limit, config.only, cap)
+    found = deviations_of_options(battery_version, None if config.early_stop else config.limit, config.only, cap)
+    if stop := config.early_stop:
+        code: DeviationCode = "stopped_when_decided" if stop.reason == "decided" else "stopped_at_time_limit"
+        found.insert(0, Deviation(code=code, count=len(results), bound=stop.planned_items))
     if is_published and not config.limit and len(results) != _FULL_SIZE:
         found.append(Deviation(code="fewer_items", count=len(results), bound=_FULL_SIZE))
     if missing := sum(result.missing for result in results):

@@ -78,6 +78,7 @@ def upgrade_setup(setup: Json) -> Json:
         deviations = [one for one in deviations if (one.code, one.count) != ("cap", setup.get("max_tokens"))]
     notices = [Notice(**_parse(one, _NOTICES)) for one in setup.get("notices", [])]
     return setup | {
+        "limit_rule": setup.get("limit_rule", "stratified" if setup.get("limit") else "prefix"),
         "deviations": list(map(words, deviations)),
         "notices": list(map(sentence, notices)),
         "codes": {"deviations": deviations, "notices": notices},

@@ -1,8 +1,11 @@
 """The journal: one raw reply a line, on disk before anything else reads it."""
 
 import json
+import operator
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -14,19 +17,33 @@ JOURNAL = "journal.jsonl"
 Replies = dict[ItemId, Reply]
 
 
+class Entry(NamedTuple):
+    item: ItemId
+    reply: Reply
+    # Of what was asked, so that a run of another battery can find the reply.
+    request_sha256: str
+
+
 def read_journal(folder: Path) -> Replies:
-    """A line that a crash or an editor damaged is skipped, so its item is generated again."""
     replies: Replies = {}
-    if (folder / JOURNAL).exists():
-        with (folder / JOURNAL).open(encoding="utf-8-sig", errors="replace") as file:
-            for item, reply in filter(None, map(_parse, file)):
-                replies.setdefault(item, reply)
+    for entry in read_entries(folder):
+        replies.setdefault(entry.item, entry.reply)
     return replies
 
 
-def append(folder: Path, replies: Replies) -> None:
+def read_entries(folder: Path) -> list[Entry]:
+    """A line that a crash or an editor damaged is skipped, so its item is generated again."""
+    if not (folder / JOURNAL).exists():
+        return []
+    with (folder / JOURNAL).open(encoding="utf-8-sig", errors="replace") as file:
+        return list(filter(None, map(_parse, file)))
+
+
+def append(folder: Path, replies: Replies, request_hash: Callable[[ItemId], str] | None = None) -> None:
+    hashes = ({"request_sha256": request_hash(item)} if request_hash else {} for item in replies)
+    lines = map(operator.or_, _lines(replies), hashes)
     with (folder / JOURNAL).open("ab") as file:
-        file.writelines(json.dumps(line).encode() + b"\n" for line in _lines(replies))
+        file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
         file.flush()
         os.fsync(file.fileno())
 
@@ -51,7 +68,7 @@ def _lines(replies: Replies) -> list[Json]:
     return [{"test": test, "key": key, **reply.as_json()} for (test, key), reply in replies.items()]
 
 
-def _parse(line: str) -> tuple[ItemId, Reply] | None:
+def _parse(line: str) -> Entry | None:
     try:
         fields = json.loads(line)
         item, reply = (fields["test"], str(fields["key"])), Reply.from_json(fields)
@@ -59,6 +76,7 @@ def _parse(line: str) -> tuple[ItemId, Reply] | None:
         return None
     if not isinstance(item[0], str):
         return None
+    entry = Entry(item, reply, str(fields.get("request_sha256", "")))
     if reply.loglikelihoods:
-        return (item, reply) if reply.tokens is not None and reply.truncated is not None else None
-    return (item, reply) if reply.text is not None or reply.answer is not None else None
+        return entry if reply.tokens is not None and reply.truncated is not None else None
+    return entry if reply.text is not None or reply.answer is not None else None

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from devicemark.core.config import RunConfig
 from devicemark.store.folder import folder_moved
 from devicemark.store.setup_file import read_setup
 from devicemark.support.errors import DevicemarkError
@@ -28,10 +29,15 @@ def with_hash(path: Path, sha256: str) -> Path:
     return path.with_name(f"{path.name}__{sha256[:_HASH_DIGITS]}")
 
 
-def move_aside(path: Path) -> Path:
-    """The new name has the hash of the weights, or of setup.json where they have none."""
+def start_time(config: RunConfig) -> str:
+    """For the name of a run that is moved aside. A hash of a private battery could be checked against a guess."""
+    return re.sub(r"\W", "", config.timings.started) if config.timings else "earlier"
+
+
+def move_aside(path: Path, suffix: str | None = None) -> Path:
+    """By default the new name has the hash of the weights, or of setup.json where they have none."""
     sha256 = str(read_setup(path).get("model_sha256") or file_hash(path / "setup.json"))
-    aside = first = with_hash(path, re.sub(r"\W", "", sha256))
+    aside = first = path.with_name(f"{path.name}__{suffix}") if suffix else with_hash(path, re.sub(r"\W", "", sha256))
     number = 1
     while aside.exists():
         number += 1

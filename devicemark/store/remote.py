@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from devicemark.store.folder import PUBLISHED_FILES, RunFolder, read_folder
+from devicemark.store.setup_file import SETUP
 from devicemark.support import hub
 from devicemark.support.errors import DevicemarkError, some
 
@@ -43,6 +44,16 @@ def open_folder(address: str) -> RunFolder:
 def open_folders(addresses: tuple[str, ...]) -> list[RunFolder]:
     paths = {path.resolve(): path for address in addresses for path in find_folders(address)}
     return [read_folder(path) for path in paths.values()]
+
+
+def skipped_folders(addresses: tuple[str, ...]) -> list[str]:
+    """A sentence for each folder, inside these folders of runs, that `open_folders` leaves out."""
+    holders = [path for address in addresses if not ((path := Path(address).expanduser()) / "scores.json").exists()]
+    inside = sorted(path for holder in holders for path in holder.glob("[!.]*/") if not (path / "scores.json").exists())
+    return [
+        f"Skipping {path}: {'the run is unfinished' if (path / SETUP).exists() else 'it is not a run folder'}."
+        for path in inside
+    ]
 
 
 def check_distinct_names(runs: list[RunFolder]) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Self
 import filelock
 
 from devicemark.core.config import RunConfig, RunIdentity, Timings
+from devicemark.core.item import ItemId
 from devicemark.core.wording import sentence
 from devicemark.report.markdown import one_line
 from devicemark.report.readme import readme
@@ -20,7 +22,7 @@ from devicemark.store.deviations import find_deviations
 from devicemark.store.folder import LOCK, RunFolder, read_unchecked
 from devicemark.store.format_1 import upgrade_identity
 from devicemark.store.items import read_result
-from devicemark.store.naming import move, move_aside, with_hash
+from devicemark.store.naming import move, move_aside, start_time, with_hash
 from devicemark.store.setup_file import SETUP, config_json, read_config, read_setup
 from devicemark.support import machine
 from devicemark.support.data import Json
@@ -43,14 +45,14 @@ class Target:
     identity: RunIdentity
     # By field of the identity: a second value that means the same run. See `upgrade_identity`.
     also_accepted: Json = field(default_factory=dict)
-    # A run of other weights is moved aside instead, so that a name always holds the latest weights.
-    replaces_other_weights: bool = False
+    # A run of other weights, or of an earlier edit of the battery, is moved aside, so the name holds the latest.
+    moves_others_aside: bool = False
 
     @property
     def aside_path(self) -> Path | None:
         """Where this run is if other weights have replaced it."""
         sha256 = self.identity.model_sha256
-        return with_hash(self.path, sha256) if sha256 and self.replaces_other_weights else None
+        return with_hash(self.path, sha256) if sha256 and self.moves_others_aside else None
 
     def has_weights_of(self, config: RunConfig | None) -> bool:
         ours = self.identity.model_sha256
@@ -59,13 +61,19 @@ class Target:
     def differences(self, stored: RunIdentity) -> list[str]:
         return self.identity.differences(upgrade_identity(stored, self.identity, self.also_accepted))
 
-    def stored_dtype(self) -> str | None:
-        """The dtype in which transformers wrote these weights' replies here, if it has written any."""
-        for path in filter(None, (self.path, self.aside_path)):
-            config = read_config(path) if (path / journal.JOURNAL).exists() else None
-            if config and config.backend == "transformers" and self.has_weights_of(config):
-                return config.dtype
-        return None
+    def has_edited_battery_of(self, config: RunConfig | None) -> bool:
+        """Whether that run is this one, but for the contents of the user's battery."""
+        if not (config and config.identity and config.battery_version != self.identity.battery_version):
+            return False
+        ours = self.identity.model_dump(include={"battery_version", "items_sha256", "limit"})
+        return config.battery_version.startswith("file-") and not self.differences(
+            config.identity.model_copy(update=ours)
+        )
+
+    def begun(self) -> RunConfig | None:
+        """The run of these weights that has replies here, if there is one."""
+        paths = (path for path in (self.path, self.aside_path) if path and (path / journal.JOURNAL).exists())
+        return next(filter(self.has_weights_of, map(read_config, paths)), None)
 
 
 class FolderWriter:
@@ -100,7 +108,7 @@ class FolderWriter:
             with contextlib.suppress(OSError):
                 # The log is published, and an error may quote a server or name a path.
                 self.log("Interrupted." if isinstance(error, KeyboardInterrupt) else "Stopped by an error.")
-                self._save()
+                self.save()
         self._release()
         if isinstance(error, OSError):
             where = f" ({Path(error.filename).name})" if error.filename else ""
@@ -113,41 +121,41 @@ class FolderWriter:
     def finished(self) -> bool:
         return (self.path / "scores.json").exists()
 
-    def start_over(self) -> None:
-        """For a folder that holds the replies of other weights. That run is kept beside this one."""
-        if not self._target.replaces_other_weights:
-            raise DevicemarkError(
-                f"{self.path} holds a different run (other weights wrote its replies). {_OTHER_FOLDER}."
-            )
+    def start_over(self, what: str = "of other weights", suffix: str | None = None) -> None:
+        """The run that the folder holds is kept beside this one."""
+        if not self._target.moves_others_aside:
+            raise DevicemarkError(f"{self.path} holds a different run (one {what}). {_OTHER_FOLDER}.")
         # Windows cannot move a folder with an open file in it.
         self._release()
-        self._reporter.say(f"{self.path} held a run of other weights, which is now in {move_aside(self.path)}.")
+        self._reporter.say(f"{self.path} held a run {what}, which is now in {move_aside(self.path, suffix)}.")
         self.stored, self.replies = None, {}
         self._acquire()
 
     def begin(self, config: RunConfig) -> None:
         """Makes the folder resumable. What an earlier attempt recorded stays, unless `config` sets it."""
         versions = {"format_version": FORMAT_VERSION, "scoring_version": SCORING_VERSION}
-        earlier = self.stored.as_json() if self.stored else {}
+        earlier = self.stored.model_dump(exclude_unset=True, exclude={"early_stop"}) if self.stored else {}
         self.config = RunConfig.model_validate(versions | earlier | config.as_json())
         self.config.identity, self._has_begun = self._target.identity, True
         if not self.finished:
-            self._save()
+            self.save()
 
-    def append(self, replies: journal.Replies) -> journal.Replies:
+    def append(self, replies: journal.Replies, request_hash: Callable[[ItemId], str] | None = None) -> journal.Replies:
         """Journals those that the folder lacks, and returns them."""
         new = {item: reply for item, reply in replies.items() if item not in self.replies}
         if not new:
             return new
         if not self._has_appended:
+            if self.finished and self.stored and self.stored.early_stop:
+                self._reopen()
             journal.repair_last_line(self.path)
             self._has_appended = True
-        journal.append(self.path, new)
+        journal.append(self.path, new, request_hash)
         self.replies |= new
         if self._in_progress and time.monotonic() - self._last_save >= _SAVE_SECONDS:
             # A program may have locked setup.json for a while. The next save makes up for this one.
             with contextlib.suppress(PermissionError):
-                self._save()
+                self.save()
         return new
 
     def log(self, text: str) -> None:
@@ -158,13 +166,15 @@ class FolderWriter:
     def finish(self, lines: list[Json]) -> RunFolder:
         """`lines` are those of items.jsonl."""
         config = self.config
+        if self.finished and self.stored and self.stored.n_items != len(lines):
+            self._reopen()
         scores = recompute.compute(lines, config.battery_version, config.max_tokens)
         found = find_deviations(config, config.battery_version, list(map(read_result, lines)))
         config.deviations = list(dict.fromkeys([*config.deviations, *found]))
         config.scoring_version, config.packages = SCORING_VERSION, machine.packages()
         for text in (*map(sentence, config.notices), f"Scored {len(lines)} items."):
             self.log(text)
-        self._save()
+        self.save()
         run = RunFolder(self.path, read_setup(self.path), scores, lines)
         write_results(run)
         return run
@@ -173,7 +183,13 @@ class FolderWriter:
     def _in_progress(self) -> bool:
         return self._has_begun and not self.finished
 
-    def _save(self) -> None:
+    def _reopen(self) -> None:
+        """A run that stopped early is unfinished again while it grows."""
+        for name in ("scores.json", "items.jsonl", "README.md"):
+            (self.path / name).unlink(missing_ok=True)
+        self.save()
+
+    def save(self) -> None:
         before, now = self.config.timings or Timings(started=_now(), seconds=0), time.monotonic()
         self.config.timings = Timings(started=before.started, seconds=round(before.seconds + now - self._last_save, 1))
         self._last_save = now
@@ -184,10 +200,11 @@ class FolderWriter:
         target, aside = self._target, self._target.aside_path
         if not aside or target.has_weights_of(present := read_config(self.path)):
             return
-        was_moved_aside = target.has_weights_of(read_config(aside))
+        earlier = read_config(aside)
+        was_moved_aside = target.has_weights_of(earlier) and not target.has_edited_battery_of(earlier)
         if was_moved_aside:
             # This raises if another process is writing it, or if it has other settings.
-            with FolderWriter(replace(target, path=aside, replaces_other_weights=False)):
+            with FolderWriter(replace(target, path=aside, moves_others_aside=False)):
                 pass
         holds_replies = self.finished or (self.path / journal.JOURNAL).exists()
         if present and present.identity and (holds_replies or was_moved_aside):
@@ -209,6 +226,8 @@ class FolderWriter:
             if self.finished and self._needs_journal:
                 self._refuse_without_journal(replies)
             self.stored, self.replies = config, replies
+        elif replies and config and self._target.moves_others_aside and self._target.has_edited_battery_of(config):
+            self.start_over("of an earlier edit of the battery", start_time(config))
         elif replies or self.finished or not identity:
             raise DevicemarkError(
                 f"{self.path} holds a different run ({'; '.join(differences[:4])}). {_OTHER_FOLDER}, "
@@ -225,7 +244,8 @@ class FolderWriter:
     def _acquire(self) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
+            # `status` takes the lock for an instant, to see if it is free.
+            self._lock.acquire(timeout=0.2)
         except filelock.Timeout:
             raise DevicemarkError(
                 f"Another process is writing {self.path}. Wait for it, or choose another folder with --name."

@@ -8,6 +8,9 @@ class Reporter:
     def warn(self, text: str) -> None:
         """Something that casts doubt on the result."""
 
+    def failed(self, model: str, error: Exception) -> None:
+        """One of several models has failed, and the others go on."""
+
     def begin(self, title: str, total: int, resumed: int, max_tokens: int | None) -> None:
         """`max_tokens` is the cap of a reply. A likelihood suite has none."""
 

@@ -1,5 +1,6 @@
 """One verdict for any item, in bounded time and memory."""
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -11,11 +12,12 @@ from devicemark.support.data import json_hash
 
 
 class Scorer:
-    """Entering it runs the self-tests of every check that these items need. It is not thread-safe."""
+    """Entering it runs the self-tests of every check that these items need."""
 
     def __init__(self, items: Sequence[Item], data_dir: Path | None = None) -> None:
         self._items, self.workers = items, Workers(data_dir)
         self._verdicts: dict[str, Verdict] = {}
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         try:
@@ -31,6 +33,7 @@ class Scorer:
 
     def verdict(self, item: Item, answer: str) -> Verdict:
         key = json_hash([repr(item), answer])
-        if key not in self._verdicts:
-            self._verdicts[key] = item.verdict(answer, self.workers)
-        return self._verdicts[key]
+        with self._lock:
+            if key not in self._verdicts:
+                self._verdicts[key] = item.verdict(answer, self.workers)
+            return self._verdicts[key]

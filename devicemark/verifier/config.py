@@ -77,7 +77,9 @@ def _contradictions(run: RunFolder) -> Iterator[str]:
 
 
 def _stated_twice(config: RunConfig, identity: RunIdentity) -> Iterator[tuple[str, object, object]]:
-    yield from ((name, getattr(config, name), began) for name, began in identity if name in RunConfig.model_fields)
+    # A run that stopped early has the identity of the whole run.
+    shared = RunConfig.model_fields.keys() - ({"limit", "items_sha256"} if config.early_stop else set())
+    yield from ((name, getattr(config, name), began) for name, began in identity if name in shared)
     if chat := config.chat:
         yield "the thinking label", config.thinking, Profile.from_config(chat).label(identity.thinking_switched_on)
         yield "the budget's message", chat.budget_message, identity.budget_message

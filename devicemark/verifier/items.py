@@ -8,6 +8,7 @@ from devicemark.batteries import load_battery, named_battery
 from devicemark.batteries.battery import items_hash
 from devicemark.core.item import FLOORS, Item, ItemId
 from devicemark.core.result import Pick, Result
+from devicemark.core.wording import listed
 from devicemark.likelihood.question import Question
 from devicemark.likelihood.suites import load_suite
 from devicemark.store.folder import RunFolder
@@ -22,7 +23,8 @@ B = TypeVar("B")
 
 def check_items(run: RunFolder, report: Report, data_dir: Path | None, file: str | None) -> dict[ItemId, Item]:
     """Returns the items as the battery has them, or failing that as the folder does."""
-    battery = _load(run, report, file, lambda name, seed: load_battery(name, data_dir, seed).limited(run.config.limit))
+    limit, rule = run.config.limit, run.config.limit_rule
+    battery = _load(run, report, file, lambda name, seed: load_battery(name, data_dir, seed).limited(limit, rule))
     if battery is None:
         if run.is_foreign or any(result.prompt is None for result in run.results):
             return {}
@@ -41,13 +43,15 @@ def check_items(run: RunFolder, report: Report, data_dir: Path | None, file: str
 
 def check_suite(run: RunFolder, report: Report, data_dir: Path | None, file: str | None) -> None:
     report.checked.append("each pick follows from its log-likelihoods")
-    only, limit = run.config.only, run.config.limit
-    suite = _load(run, report, file, lambda name, seed: load_suite(name, data_dir, seed, only, limit))
+    only, limit, rule = run.config.only, run.config.limit, run.config.limit_rule
+    suite = _load(run, report, file, lambda name, seed: load_suite(name, data_dir, seed, only, limit, rule))
     questions = {question.id: question for question in suite.questions} if suite else {}
     for result in run.results:
         report.item_problem(result.id, *_suite_problems(run, result, questions.get(result.id)))
     if suite:
         _check_battery(run, report, list(questions), suite.describe())
+        if unlisted := [one for one in suite.wrong_sizes if one not in run.config.deviations]:
+            report.problems.append(f"setup.json does not list that {listed(unlisted)}")
         if not run.has_text and any(question.judge for question in suite.questions):
             report.gap("some verdicts", "the verdicts of generated answers, since this copy holds no text")
         report.checked.append("each item's hash, options and label are the data set's")
@@ -83,9 +87,8 @@ def _check_battery(run: RunFolder, report: Report, expected: list[ItemId], descr
             report.gap("the items", "that the prompts and golds are the battery's: only the copy's maker can tell")
         elif not is_same:
             report.problems.append("`battery_version` in setup.json is not the battery's")
-    stated = run.setup | {"deviations": run.config.deviations}
     for name, value in described.items():
-        if not run.is_foreign and name not in free and stated.get(name) != value:
+        if not run.is_foreign and name not in free and run.setup.get(name) != value:
             report.problems.append(f"`{name}` in setup.json is not the battery's")
 
 

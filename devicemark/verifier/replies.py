@@ -109,7 +109,7 @@ def check_journal(run: RunFolder, report: Report) -> None:
         return
     journal, present = read_journal(run.path), {result.id for result in run.results}
     splitter = splitter_of(run, list(journal.values())) if run.config.chat else None
-    missing = [f"{label(item)}: it is missing" for item in journal if item not in present]
+    missing = [f"{label(item)}: it is missing" for item in journal if item not in present and not run.config.early_stop]
     report.problems += [problem for problem in missing if problem not in report.problems]
     for result in run.results:
         reply = journal.get(result.id)

@@ -31,14 +31,14 @@ def test_the_frozen_ids_are_the_drawn_ones(data_dir):
     assert subprocess.run([sys.executable, tool]).returncode == 0
 
 
-def test_a_limit_is_shared_among_the_tests_and_spread_over_their_groups():
+def test_the_limit_of_a_format_1_folder_is_shared_among_the_tests_and_spread_over_their_groups():
     battery = load_battery("fresh")
     for limit in (1, 2, 3, 7, 24, 595):
-        assert len({item.id for item in battery.limited(limit).items}) == limit
-    items = battery.limited(24).items
+        assert len({item.id for item in battery.limited(limit, "stratified").items}) == limit
+    items = battery.limited(24, "stratified").items
     assert Counter(item.test for item in items) == {"ifeval": 12, "mmlu_pro": 8, "math": 4}
     assert len({item.group for item in items if item.test == "mmlu_pro"}) == 8
-    assert len({item.test for item in battery.limited(3).items}) == 3
+    assert len({item.test for item in battery.limited(3, "stratified").items}) == 3
     assert battery.limited(9999).limit is None
 
 

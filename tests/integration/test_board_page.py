@@ -9,8 +9,9 @@ import pytest
 from playwright import sync_api
 from playwright.sync_api import expect
 from support.boards import budget_runs, phone_board, quiz_run, report
-from support.commands import as_json, devicemark, edit_json
+from support.commands import as_json, devicemark, edit_json, write_rows
 from support.folders import HOSTILE
+from support.scripted import Script
 
 STRONG = "Big-3B · Q4_K_M · thinking on"
 
@@ -66,7 +67,7 @@ def test_full_runs_are_ranked_with_ties_and_the_others_stand_apart(page):
     expect(page.locator("#frontier .curve")).to_have_count(3)
     expect(page.locator("#categories")).to_contain_text("MATH: Geometry")
     page.get_by_role("radio", name="Partial, and so not ranked").check()
-    expect(page.locator("#runs")).to_contain_text("45.9 to 73.3")
+    expect(page.locator("#runs")).to_contain_text("49.0 to 68.6")
     expect(page.locator("#runs .rank")).to_have_count(0)
     page.get_by_role("radio", name="published board", exact=False).last.check()
     expect(page.locator("#runs")).to_contain_text("CC-BY-4.0")
@@ -274,3 +275,18 @@ def test_a_sweep_is_drawn_against_tokens_with_thinking_off_beside_it(tab, tmp_pa
     expect(tab.locator(".sweep text.label")).to_have_count(4)
     expect(tab.locator("#runs tr.block")).to_have_count(3)
     expect(tab.locator("#answer")).to_contain_text("Not clearly ahead of thinking budget 256 (-2.5)")
+
+
+def test_checkpoints_are_drawn_against_their_training_steps(tab, tmp_path, monkeypatch):
+    prompts, steps = ["One?", "Two?"], {"base.script": 0, "checkpoint-90.script": 90, "checkpoint-500.script": 500}
+    script = Script(dict.fromkeys(prompts, ("", "no"))).install(monkeypatch)
+    script.other_replies = {("checkpoint-500.script", prompt): ("", "yes") for prompt in prompts}
+    battery = write_rows(tmp_path / "b.jsonl", [{"prompt": prompt, "gold": "yes"} for prompt in prompts])
+    for model, step in steps.items():
+        devicemark("run", "--model", model, "--step", step, "--battery", battery, "--out", tmp_path)
+    open_board(tab, tmp_path)
+    points = tab.locator(".training .point")
+    expect(points).to_have_count(3)
+    assert [point.text_content().rpartition(" at ")[2] for point in points.all()] == ["0", "90", "500"]
+    first, second, last = (point.locator("circle").bounding_box() for point in points.all())
+    assert first["x"] < second["x"] < last["x"] and last["y"] < first["y"] == second["y"]

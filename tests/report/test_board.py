@@ -5,6 +5,9 @@ import pyarrow.parquet
 from support.boards import budget_runs, phone_board, quiz_run
 from support.commands import as_json, devicemark, refusal
 
+import devicemark as api
+from devicemark.report.card import card
+
 
 def test_the_downloads_agree_and_hold_what_a_choice_needs(made_up_runs, tmp_path):
     site = phone_board(made_up_runs, tmp_path)
@@ -66,3 +69,17 @@ def test_another_site_is_not_overwritten(small_run, tmp_path):
 def test_a_reference_with_no_rows_is_refused(small_run, tmp_path):
     (tmp_path / "board.json").write_text("[]")
     assert "no rows" in refusal("board", small_run, "--out", tmp_path / "site", "--reference", tmp_path / "board.json")
+
+
+def test_the_data_set_card_has_the_boards_columns(made_up_runs):
+    runs = [api.load(made_up_runs / name) for name in ("partial", "weak", "strong")]
+    lines = [line.split(" | ") for line in card("", "a/b", runs).splitlines() if line.startswith("| ")]
+    rows = [dict(zip(lines[0], line, strict=True)) for line in lines[1:]]
+    assert [(row["| rank"], row["folder"], row["thinking"]) for row in rows] == [
+        ("| 1", "strong", "on"),
+        ("| 2", "weak", "off"),
+        ("| -", "partial", "off"),
+    ]
+    scores = runs[2].scores
+    shares = scores["tests"]["math"]["acc"], scores["composite"]["value"], scores["answered_pct"]
+    assert [rows[0][name] for name in ("MATH", "composite", "answered")] == [f"{share:.1%}" for share in shares]

@@ -28,7 +28,7 @@ def assert_carries_on_to_the_unbroken_result(command, tmp_path):
     kept = journal_length(tmp_path / "broken")
     assert 0 < kept < ITEMS
     for name in ("broken", "unbroken"):
-        devicemark(*command, "--name", name)
+        devicemark(*command, "--name", name, "--no-reuse")
     for file in ("scores.json", "items.jsonl"):
         assert (tmp_path / "broken" / file).read_bytes() == (tmp_path / "unbroken" / file).read_bytes()
     assert api.load(tmp_path / "broken").setup["resumed_items"] == kept
@@ -87,3 +87,18 @@ def test_a_finished_run_is_not_generated_again(thinkers, tiny_run):
     devicemark(*tiny_run, "--model", thinkers / "plain")
     said = devicemark(*tiny_run, "--model", thinkers / "plain").output
     assert "already in" in said and "Loading" not in said
+
+
+@posix_only
+@pytest.mark.slow
+def test_a_run_that_is_grown_in_steps_and_killed_equals_one_made_at_once(long_run, tmp_path):
+    devicemark(*long_run, "--name", "small", "--limit", 5)
+    process = start(*long_run, "--name", "grown")
+    wait_for(lambda: journal_length(tmp_path / "grown") >= 8 or process.poll() is not None)
+    process.kill()
+    finish(process, -9)
+    assert journal_length(tmp_path / "grown") < ITEMS
+    devicemark(*long_run, "--name", "grown")
+    devicemark(*long_run, "--name", "whole", "--no-reuse")
+    grown, whole = api.load(tmp_path / "grown"), api.load(tmp_path / "whole")
+    assert (grown.items, grown.scores, grown.setup["reused_items"]) == (whole.items, whole.scores, 5)

@@ -178,3 +178,20 @@ def test_llama_server_on_a_file_that_was_written_again(route, llama_server, thin
     head.flush()
     assert "other weights" in run(2)
     assert [api.load(folder).items[0]["correct"] for folder in folders(tmp_path)] == [True, False]
+
+
+def test_a_server_is_lent_replies_only_while_it_holds_the_weights_that_wrote_them(ask, tmp_path):
+    with serving() as server:
+        devicemark(*ask(server, "--limit", 5))
+        devicemark(*ask(server, "--limit", 8))
+        assert server.asked == 8
+        server.letters = "A" * ITEMS
+        devicemark(*ask(server))
+    assert answers(folders(tmp_path)[-1]) == "A" * ITEMS and server.asked == 8 + ITEMS
+
+
+def test_rows_in_step_are_not_scored_if_the_weights_changed_on_the_way(ask, tmp_path):
+    with serving() as server:
+        server.on_item = lambda asked: asked == ITEMS and setattr(server, "letters", "A" * ITEMS)
+        assert "model" in devicemark(*ask(server, "--time-limit", "1h", "--concurrency", 1), code=3).stderr
+    assert not (folders(tmp_path)[0] / "scores.json").exists()

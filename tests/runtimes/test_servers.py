@@ -65,7 +65,7 @@ def test_a_flaky_server_gives_the_scores_of_a_clean_one(ask, tmp_path):
         ("flaky", [429, 503, "drop", None, "html", "null", "broken stream", "error in the stream"]),
     ):
         with OpenAiStandIn(failures=failures) as server:
-            devicemark(*ask(server.url, "--thinking", "on", "--name", name))
+            devicemark(*ask(server.url, "--thinking", "on", "--name", name, "--no-reuse"))
         assert server.failures == []
     assert (tmp_path / "flaky/scores.json").read_bytes() == (tmp_path / "clean/scores.json").read_bytes()
 

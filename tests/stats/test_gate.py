@@ -189,7 +189,8 @@ def test_floors_fail_a_run_whatever_the_base_did_and_let_a_few_items_pass(tmp_pa
         for one in (run, tmp_path / "copies" / name):
             assert said in devicemark("compare", base, one, "--fail-if-worse", code=code).stdout
     devicemark("verify", run, "--battery", tmp_path / "suite.csv")
-    assert {item["key"] for item in api.prompts(tmp_path / "suite.csv", limit=1)} > {"a"}
+    floored(tmp_path, "first", "t,b,B?,x,,\nsafety,a,A?,x,yes,\n", {"a": "x", "b": "x"})
+    assert {item["key"] for item in api.prompts(tmp_path / "suite.csv", limit=1)} == {"a", "b"}
 
 
 @pytest.mark.parametrize(
@@ -201,7 +202,7 @@ def test_a_least_score_that_is_ambiguous_is_refused(cells, why, tmp_path):
 
 
 def test_runs_that_cannot_be_paired_exit_with_2(runs, tmp_path):
-    other = lettered_run(tmp_path, "other", [RIGHT] * 39)
+    other = floored(tmp_path, "other", "t,a,A?,x,,\n", {"a": "x"})
     assert "different batteries" in refusal("compare", runs[0], other, "--fail-if-worse")
     assert "other cannot be set against lost0" in refusal("compare", runs[0], runs[5], other, "--fail-if-worse")
     apart = lettered_run(tmp_path, "apart", [RIGHT] * 40)

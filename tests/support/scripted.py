@@ -22,15 +22,17 @@ class Script:
         self.replies, self.faults = replies | {PROBE_QUESTION: ("", "391")}, {}
         # Each request's prompt and whatever was forced after it, and the calls that were left unfinished.
         self.asked, self.open_calls = [], 0
+        # By model and prompt, for models that answer otherwise. And how a batch is reordered as it ends.
+        self.other_replies, self.ending_order, self.calls = {}, list, []
 
     def install(self, monkeypatch):
         backend = type("Backend", (_ScriptedBackend,), {"script": self})
         monkeypatch.setitem(RUNTIMES, "scripted", RuntimeEntry(backend, "a script", ending=".script"))
         return self
 
-    def reply_to(self, text):
+    def reply_to(self, text, model):
         question, _, forced = text.rpartition("user: ")[2].partition("\0assistant: ")
-        thought, answer = self.replies[question]
+        thought, answer = self.other_replies.get((model, question)) or self.replies[question]
         self.asked.append((question, forced))
         whole = answer if "</think>" in forced else f"<think>{thought}</think>{answer}".removeprefix(forced)
         return question, whole + "\0"
@@ -50,8 +52,9 @@ class _ScriptedBackend(LocalBackend):
     def generate(self, requests):
         self.script.open_calls += 1
         try:
-            for request in requests:
-                question, text = self.script.reply_to(self.decode(request.prompt))
+            self.script.calls.append((self.info.model, len(requests)))
+            for request in self.script.ending_order(requests):
+                question, text = self.script.reply_to(self.decode(request.prompt), self.info.model)
                 if isinstance(fault := self.script.faults.get(question), str):
                     yield Failed(request, fault)
                     continue

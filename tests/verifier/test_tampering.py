@@ -112,7 +112,7 @@ def test_rows_that_are_not_the_journals(change, expected, small_run):
         (last_row(group="Easy"), "its group is not the battery's"),
         (last_row(thought_unclosed=True), "an answer after a thought that never closed"),
         (lambda rows: rows[0].update(kwargs=[{"frequency": 1}]), "its kwargs is not the battery's"),
-        (lambda rows: rows[20].update(n_options=2), "its n_options is not the battery's"),
+        (lambda rows: rows[15].update(n_options=2), "its n_options is not the battery's"),
         (hide_the_prompts_and_flip, "`correct` is True, but its answer gives False"),
         (last_row(thinking="Easy.", thinking_chars=5), "the rows hold thoughts"),
         (drop_all_text, "have lost their text"),

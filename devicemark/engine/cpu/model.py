@@ -84,7 +84,10 @@ class CompiledModel:
     def limit_torch_threads(self) -> Iterator[None]:
         """torch's idle threads would spin on the cores that the kernels need, so it gets one if it has little to do."""
         threads = torch.get_num_threads()
-        torch.set_num_threads(threads if self._torch_is_busy else 1)
+        if self._torch_is_busy or threads == 1:
+            yield
+            return
+        torch.set_num_threads(1)
         try:
             yield
         finally:

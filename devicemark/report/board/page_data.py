@@ -1,5 +1,6 @@
 """All that the page shows. No user's word is ever a key here, as JavaScript gives some a meaning."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from itertools import combinations
@@ -10,12 +11,13 @@ import numpy as np
 from devicemark.batteries import named_battery
 from devicemark.batteries.sampling import grouped
 from devicemark.core.metrics import Figure
-from devicemark.core.result import Pick, Result, SuiteVerdict
+from devicemark.core.result import Pick, Result
 from devicemark.core.wording import listed, words
 from devicemark.report.board.ranking import Group, across_budgets, cautions
 from devicemark.report.board.rows import Row, best_first, devices_of, distinct
-from devicemark.report.comparison import prompting_differences, verdict
+from devicemark.report.comparison import prompting_differences, stopping_caution, verdict
 from devicemark.report.formats import decimal, points, signed, span, whole
+from devicemark.report.items import group_of
 from devicemark.report.readme import INDEPENDENCE
 from devicemark.report.several_runs import sweep_verdict
 from devicemark.report.summary import CAUSE_WORDS
@@ -88,6 +90,7 @@ def _table(groups: list[Group], item_files: dict[str, str]) -> Json:
         "columns": _columns(rows, tests),
         "runs": [_run(row) | {"items_file": item_files.get(row.id), "block": block_of[row.id]} for row in rows],
         "categories": _categories(rows),
+        "trainings": _trainings(rows),
         "sweeps": [_sweep(sweep, rows) for sweep in sweeps([row.run for row in rows if row.run])],
     }
 
@@ -149,9 +152,26 @@ def _categories(rows: list[Row]) -> list[Json]:
 
 
 def _category(result: Result) -> str:
-    facets = result.verdict.facets if isinstance(result.verdict, SuiteVerdict) else {}
-    group = result.group or facets.get("topic") or next(reversed(facets.values()), "")
-    return f"{title(result.test)}: {group.replace('_', ' ') or 'all'}"
+    return f"{title(result.test)}: {group_of(result).replace('_', ' ') or 'all'}"
+
+
+def _trainings(rows: list[Row]) -> list[Json]:
+    """Runs with a step and the same settings make one line. Where steps repeat, their names tell them apart."""
+    lines = []
+    stepped = sorted(
+        (row for row in rows if row.config.step is not None and row.metrics.composite),
+        key=lambda row: row.config.step or 0,
+    )
+    for settings, alike in grouped(stepped, lambda row: row.label(title=False)).items():
+        is_one_line = len({row.config.step for row in alike}) == len(alike)
+        by_name = {"": alike} if is_one_line else grouped(alike, lambda row: re.sub(r"[-_ ]?\d+$", "", row.title))
+        for name, line in by_name.items():
+            steps = [
+                {"at": _cell(row.config.step, whole), "score": _figure_cell(row.metrics.composite), "name": row.title}
+                for row in line
+            ]
+            lines.append({"title": " · ".join(filter(None, (name, settings))), "points": steps})
+    return lines
 
 
 def _sweep(sweep: Sweep, rows: list[Row]) -> Json:
@@ -189,7 +209,7 @@ def _pair(a_id: str, a: RunFolder, b_id: str, b: RunFolder) -> Json | None:
         "tests": [_difference(title(name), test) for name, test in comparison.tests.items()],
         "verdict": verdict(composite) if composite else "These runs have no composite: see each test.",
         "is_clear": composite is not None and composite.is_clear,
-        "cautions": prompting_differences(a, b),
+        "cautions": prompting_differences(a, b) + stopping_caution(comparison),
         "command": pasteable(["devicemark", "compare", a.name, b.name]),
     }
 

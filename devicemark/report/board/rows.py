@@ -58,7 +58,8 @@ class Row:
         if self.config.thinking_budget is not None:
             thinking = f"thinking budget {self.config.thinking_budget}"
         runtime = self.config.backend if backend else ""
-        parts = self.title if title else "", self.precision, thinking, runtime, self.id if self.is_ambiguous else ""
+        name = self.title if self.config.step is None else f"{self.title} · step {self.config.step}"
+        parts = name if title else "", self.precision, thinking, runtime, self.id if self.is_ambiguous else ""
         return " · ".join(filter(None, parts))
 
 

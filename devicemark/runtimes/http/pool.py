@@ -87,6 +87,8 @@ class Batch(Generic[R]):
                 except queue.Empty:
                     if (tokens := self.poll()) is None:
                         yield from self._check_timeout()
+                        # So that the caller can keep to a time limit.
+                        yield Generated(0)
                         continue
                     yield Generated(tokens)
                 else:

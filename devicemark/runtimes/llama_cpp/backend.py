@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 
 from devicemark.chat.template import Vocabulary
 from devicemark.core.events import Events
@@ -30,8 +31,6 @@ class GgufBackend(LocalBackend):
         self.vocabulary, self.context, self.weight_files = file.vocabulary, file.context, file.shards
         if gpu := program.unused_gpu:
             self.reporter.say(f"This run is on the CPU. To use the {gpu}, install a CUDA or Vulkan build of llama.cpp.")
-        free = sum(free for _, free in program.gpus) if program.gpus else available_memory()
-        self._free_bytes = free - self.bytes_on_disk()
         self._flags = file.shape.fast_flags(not program.gpus, arguments.drafts, program.usage)
         self._process: LlamaProcess | None = None
         self.encode = lambda text: self._server().client.encode(text)
@@ -73,6 +72,14 @@ class GgufBackend(LocalBackend):
         if self._process:
             self._process.close()
             self._process = None
+            vars(self).pop("_free_bytes", None)
+
+    @cached_property
+    def _free_bytes(self) -> int:
+        """Measured when a server is about to start, since another model of the command may be loaded by then."""
+        vars(self._program).pop("gpus", None)
+        free = sum(free for _, free in gpus) if (gpus := self._program.gpus) else available_memory()
+        return free - self.bytes_on_disk()
 
     def _server(self, longest: int = 0, prompts: int = 1) -> LlamaProcess:
         """It first starts with one slot, to tokenize, and is restarted when a job needs more slots or context."""

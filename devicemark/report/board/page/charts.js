@@ -41,6 +41,15 @@ function drawSweeps({ table }) {
   }
 }
 
+function drawTrainings({ table }) {
+  fill(find("#trainings"));
+  for (const { title, points } of table.trainings) {
+    const plot = html("div", { class: "plot" });
+    find("#trainings").append(html("section", { class: "training" }, html("h2", {}, "Score against training step"), html("p", {}, title), plot));
+    scatter(plot, "training step", points.map((point) => ({ ...point, isJoined: true, colour: "var(--accent)" })));
+  }
+}
+
 function drawFrontier({ table }) {
   const runs = table.runs.filter((run) => run.frontier.length);
   if (!showSection("#frontier", runs.length)) return;
@@ -56,6 +65,7 @@ function drawFrontier({ table }) {
 
 function drawCharts(view) {
   drawSweeps(view);
+  drawTrainings(view);
   drawCosts(view);
   drawFrontier(view);
 }
