@@ -18,7 +18,7 @@ KILLS = 20
 def main() -> int:
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "devicemark", "run", *sys.argv[1:], "--out", out, "--name"]
+        command = [sys.executable, "-m", "devicemark", "run", *sys.argv[1:], "--no-reuse", "--out", out, "--name"]
         whole, broken = Path(out, "whole"), Path(out, "broken")
         start = time.monotonic()
         subprocess.run([*command, "whole"], check=True)

@@ -1,5 +1,6 @@
 """Progress on standard error: a live bar on a terminal, and a plain line now and then elsewhere."""
 
+import os
 import sys
 import threading
 import time
@@ -18,7 +19,8 @@ _SECONDS_BETWEEN_DRAWS, _SECONDS_BETWEEN_LINES = 0.25, 15
 
 
 class Progress(Reporter):
-    def __init__(self) -> None:
+    def __init__(self, may_stop_early: bool = False) -> None:
+        self._may_stop_early = may_stop_early
         self._bar: Any = None
         self._lock = threading.RLock()
 
@@ -93,8 +95,12 @@ class Progress(Reporter):
         line = f"{done} of {self._total} done, {rate:.0f} tok/s"
         left = tokens_left(self._tokens, done - self._resumed, self._total - done, self._max_tokens)
         if left and rate:
-            line += f", {'about' if done > self._resumed else 'at most'} {timedelta(seconds=round(left / rate))} left"
-        scores = [f"{title(name)} {100 * recompute.accuracy(tallies):.0f}" for name, tallies in self._tallies.items()]
+            how = "about" if done > self._resumed and not self._may_stop_early else "at most"
+            line += f", {how} {timedelta(seconds=round(left / rate))} left"
+        # The rows of a race are named by their folders, which may begin alike.
+        shared = os.path.commonprefix(list(self._tallies)).rpartition("__")[0]
+        names = {name: title(name).removeprefix(f"{shared}__") for name in self._tallies}
+        scores = [f"{names[name]} {100 * recompute.accuracy(tallies):.0f}" for name, tallies in self._tallies.items()]
         return f"{line}. Scores so far: {', '.join(scores)}" if scores else line
 
 

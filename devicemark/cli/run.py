@@ -44,7 +44,7 @@ def command(plan: Path | None, model: tuple[str, ...], **arguments: Any) -> None
         specs = read_plan(plan.expanduser(), given)
     elif len(specs) > 1:
         check_distinct(specs)
-    with Progress() as progress:
+    with Progress(may_stop_early=bool(specs[0].stop.given())) as progress:
         (runner := Runner(specs, progress, plan.name if plan else None)).run()
     by_model: dict[str, list[Any]] = {}
     for outcome in (outcome for outcome in runner.outcomes if outcome.runs):

@@ -40,6 +40,8 @@ class EngineOptions:
     # The GPU's way of attending, which by default a CPU does not use.
     batched_attention: bool | None = None
     kernels: bool = True
+    # Of the usual cache budget, where other models need the rest.
+    memory_share: float = 1.0
 
 
 def _reason(error: Exception) -> str:
@@ -185,7 +187,7 @@ class Engine:
 
     def _fit_limits(self, packed: PackedModel, rows_per_request: int) -> BatchLimits:
         share = _CPU_CACHE_SHARE_OF_FREE if packed.device.type == "cpu" else _GPU_CACHE_SHARE_OF_FREE
-        budget = self._options.cache_bytes or int(free_bytes(packed.device) * share)
+        budget = self._options.cache_bytes or int(free_bytes(packed.device) * share * self._options.memory_share)
         sequences, step_tokens, longest_draft = (256, 4096, SHORT_CHUNK - 1) if packed.batched else (32, 512, 96)
         drafts = self._options.drafts and packed.supports_drafts
         # A draft is checked with a copy of the state to go back to.

@@ -29,7 +29,7 @@ class Lockstep:
     ) -> None:
         """The executions' models are not loaded, unless there is only one."""
         self._executions, self._deadline, self._on_failure = list(executions), deadline, on_failure
-        self._all_fit, self._reached = _fit_together(executions), 0
+        self._all_fit, self._reached = _share_memory(executions), 0
 
     def advance(self, goal: int) -> bool:
         """Returns whether every row has its first `goal` items, and so False if the time has run out."""
@@ -100,9 +100,14 @@ def unload(execution: Execution) -> None:
         free_memory()
 
 
-def _fit_together(executions: list[Execution]) -> bool:
-    local = [one for one in executions if one.job.backend and one.unfinished]
-    on_gpus = (one.runs[0].writer.config.runtime.get("device_memory_gb") for one in local)
+def _share_memory(executions: list[Execution]) -> bool:
+    """Returns whether the models fit together. If so, each gets a part of the KV caches' memory, by its size."""
+    backends = [one.job.backend for one in executions if one.job.backend and one.unfinished]
+    sizes = {backend: backend.bytes_on_disk() for backend in backends}
+    on_gpus = (run.writer.config.runtime.get("device_memory_gb") for one in executions for run in one.unfinished)
     memory = min([machine.available_memory(), *(gigabytes * 2**30 for gigabytes in on_gpus if gigabytes)])
-    weights = sum(one.job.backend.bytes_on_disk() for one in local if one.job.backend)
-    return len(local) < 2 or _MEMORY_FOR_A_BYTE * weights < memory
+    if len(sizes) > 1 and _MEMORY_FOR_A_BYTE * sum(sizes.values()) >= memory:
+        return False
+    for backend, size in sizes.items():
+        backend.memory_share = size / sum(sizes.values()) if size else 1
+    return True

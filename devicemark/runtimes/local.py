@@ -62,6 +62,8 @@ class LocalBackend(TokenBackend):
     """A subclass's constructor sets `TokenBackend`'s attributes from the small files, and loads no weights."""
 
     weight_files: list[Path]
+    # Its part of the memory for KV caches, where several models are loaded at once. Set it before loading.
+    memory_share = 1.0
 
     def __init__(self, arguments: BackendArguments) -> None:
         self.arguments, self.reporter = arguments, arguments.reporter

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import cast
 
 import torch
@@ -43,7 +44,8 @@ class TransformersBackend(CheckpointBackend):
             self.reporter.say(f"This run is on the CPU. {why}")
         self.reporter.say(f"Loading {self.files.name} on {self._device} in {self._dtype}.")
         torch.set_num_threads(min(torch.get_num_threads(), allowed_cores()))
-        engine = Engine(lambda: self.files.load(self._dtype, self._device), self._options, self._numerals())
+        options = replace(self._options, memory_share=self.memory_share)
+        engine = Engine(lambda: self.files.load(self._dtype, self._device), options, self._numerals())
         if self.files.why_plain or (engine.packed is None and not self._options.plain):
             reason = self.files.why_plain or engine.describe()["reason"]
             self.reporter.say(f"This model takes the slower plain path: {reason}.")

@@ -11,6 +11,7 @@ from support.thinker import BATTERY, CAP
 
 import devicemark as api
 from devicemark.batteries import load_battery
+from devicemark.engine.scheduler import Scheduler
 from devicemark.store import journal
 
 SIZE = 120
@@ -199,7 +200,10 @@ def test_bad_stop_options_are_refused_before_any_work(words, cause, command, scr
     assert cause in refusal(*command("good"), *words) and script.asked == []
 
 
-def test_two_engines_take_turns_and_give_the_replies_that_each_gives_alone(thinkers, tmp_path):
+def test_two_engines_share_the_memory_and_give_the_replies_that_each_gives_alone(thinkers, tmp_path, monkeypatch):
+    monkeypatch.setattr("devicemark.engine.engine.free_bytes", lambda device: 2**30)
+    real, capacities = Scheduler.run, []
+    monkeypatch.setattr(Scheduler, "run", lambda self: capacities.append(self.limits.cache_tokens) or real(self))
     rows = [BATTERY[1 + nth % 2] | {"key": nth} for nth in range(40)]
     words = [
         "run",
@@ -216,6 +220,6 @@ def test_two_engines_take_turns_and_give_the_replies_that_each_gives_alone(think
     devicemark(*words, "--out", tmp_path / "race", "--until-decided")
     devicemark(*words, "--out", tmp_path / "alone")
     folders = sorted(path.name for path in (tmp_path / "race").iterdir())
-    assert len(folders) == 4
+    assert len(folders) == 4 and sum(capacities[:2]) == pytest.approx(capacities[2], rel=0.01)
     for name in folders:
         assert api.load(tmp_path / "race" / name).items == api.load(tmp_path / "alone" / name).items

@@ -92,6 +92,8 @@ def test_a_finished_run_is_not_generated_again(thinkers, tiny_run):
 @posix_only
 @pytest.mark.slow
 def test_a_run_that_is_grown_in_steps_and_killed_equals_one_made_at_once(long_run, tmp_path):
+    # A repeated prompt would be reused too.
+    write_rows(tmp_path / "long.jsonl", [BATTERY[2] | {"key": key, "system": f"No. {key}"} for key in range(ITEMS)])
     devicemark(*long_run, "--name", "small", "--limit", 5)
     process = start(*long_run, "--name", "grown")
     wait_for(lambda: journal_length(tmp_path / "grown") >= 8 or process.poll() is not None)

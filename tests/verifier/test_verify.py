@@ -32,7 +32,8 @@ CHEATS = [flip_a_verdict, edit_a_prompt, edit_a_gold, drop_an_item]
 
 @pytest.mark.slow
 def test_the_reference_runs_are_sound(data_dir):
-    reports = as_json("verify", CASES.parents[1] / "runs/reference")["folders"]
+    reference = CASES.parents[1] / "runs/reference"
+    reports = as_json("verify", reference, reference / "race")["folders"]
     assert any(report["folder"].endswith("budget0") for report in reports)
 
 

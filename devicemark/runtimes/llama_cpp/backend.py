@@ -79,7 +79,7 @@ class GgufBackend(LocalBackend):
         """Measured when a server is about to start, since another model of the command may be loaded by then."""
         vars(self._program).pop("gpus", None)
         free = sum(free for _, free in gpus) if (gpus := self._program.gpus) else available_memory()
-        return free - self.bytes_on_disk()
+        return int((free - self.bytes_on_disk()) * self.memory_share)
 
     def _server(self, longest: int = 0, prompts: int = 1) -> LlamaProcess:
         """It first starts with one slot, to tokenize, and is restarted when a job needs more slots or context."""
