@@ -45,7 +45,9 @@ def draft_the_truth_with_errors(monkeypatch, expected):
     monkeypatch.setattr(scheduler, "Drafter", Oracle)
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in ("llama", "lfm2") else pytest.mark.slow) for name in ARCHITECTURES]
+)
 def test_replies_equal_those_of_generate_on_the_cpu_and_the_gpu_code_paths(name, monkeypatch):
     expected, path = expected_of(name), ARCHITECTURES[name][2]
     assert len({tuple(reply) for reply in expected}) > 3, "the model must heed its prompt"

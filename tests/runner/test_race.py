@@ -100,6 +100,7 @@ def test_the_same_command_decides_the_same_and_a_later_one_extends_a_row(command
 
 
 @pytest.mark.parametrize("wrong_end_first", [True, False])
+@pytest.mark.slow
 def test_replies_that_end_out_of_order_cannot_bias_the_decision(wrong_end_first, command, row, script):
     """A rule that judged the replies as they came would find one twin far worse than the other."""
 
@@ -200,6 +201,7 @@ def test_bad_stop_options_are_refused_before_any_work(words, cause, command, scr
     assert cause in refusal(*command("good"), *words) and script.asked == []
 
 
+@pytest.mark.slow
 def test_two_engines_share_the_memory_and_give_the_replies_that_each_gives_alone(thinkers, tmp_path, monkeypatch):
     monkeypatch.setattr("devicemark.engine.engine.free_bytes", lambda device: 2**30)
     real, capacities = Scheduler.run, []

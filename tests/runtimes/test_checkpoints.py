@@ -53,6 +53,7 @@ def replies_of_generate(folder, run, thinking):
         ("nemotron-h", "on", "packed-recurrent", {"</s>", "<|im_end|>"}),
     ],
 )
+@pytest.mark.slow
 def test_the_fast_path_gives_the_tokens_of_generate(name, thinking, path, stop_tokens, checkpoints, tiny_run, tmp_path):
     wanted = "on" if thinking == "on" else "off"
     devicemark(*tiny_run, "--model", checkpoints / name, "--thinking", wanted, "--dtype", "float32")

@@ -41,6 +41,7 @@ def failing(kind, failure, times, page=None):
 
 @pytest.mark.parametrize("failure", FAILURES.values(), ids=FAILURES)
 @pytest.mark.parametrize(("kind", "page"), PAGES)
+@pytest.mark.slow
 def test_a_page_that_keeps_failing_stops_the_run_and_one_that_recovers_is_read(kind, page, failure, ask, monkeypatch):
     monkeypatch.setenv("DEVICEMARK_RETRY_SECONDS", "0.01")
     with failing(kind, failure, 3, page) as server:

@@ -59,6 +59,7 @@ NO_REPLY = {
 
 
 @pytest.mark.parametrize(("odd", "cause"), NO_REPLY.values(), ids=NO_REPLY)
+@pytest.mark.slow
 def test_an_item_with_no_true_reply_is_named_after_the_rest_of_both_rows(odd, cause, ask, tmp_path):
     with OpenAiStandIn(odd={SKY: odd}) as server:
         said = devicemark(*ask(server, "--thinking", "both"), code=3).stderr
