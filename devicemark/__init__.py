@@ -10,7 +10,7 @@ from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from devicemark.api import compare, load, prompts, run, score, verify
+    from devicemark.api import compare, load, prompts, run, score, tool_calls, verify
     from devicemark.store.folder import RunFolder
 else:
 
@@ -34,5 +34,6 @@ __all__ = [
     "prompts",
     "run",
     "score",
+    "tool_calls",
     "verify",
 ]

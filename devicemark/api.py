@@ -4,11 +4,13 @@ import inspect
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, overload
 
+from devicemark.chat.call_values import is_literal
+from devicemark.chat.tool_calls import UnreadableCall, read_calls
 from devicemark.core.option import Options
 from devicemark.core.options import BatteryOptions, BudgetOptions, ScoreOptions, SystemOptions, TeacherForcingOptions
 from devicemark.core.protocol import DEFAULT_BATTERY
@@ -97,6 +99,8 @@ def verify(
     *,
     battery: str | Path | None = None,
     data_dir: str | Path | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    checks: Any = None,
     **options: Any,
 ) -> Json:
     """Check one run. It returns that folder's entry of `devicemark verify --json`, and takes the same options."""
@@ -105,7 +109,18 @@ def verify(
     inspect.signature(verify).bind(folder, **options)
     if not isinstance(options.get("model") or "", str | os.PathLike):
         raise DevicemarkError("`verify` reads a model from its files. Give `model` a Hub id or a path.")
-    return _as_printed(verify_folder(_address(folder), battery=battery, data_dir=data_dir, **options).as_json())
+    asked = BatteryOptions.pick({"battery": battery, "data_dir": data_dir, "columns": columns, "checks": checks})
+    return _as_printed(verify_folder(_address(folder), asked, TeacherForcingOptions(**options)).as_json())
+
+
+def tool_calls(reply: str, tools: Sequence[Json] | None = None) -> list[Json] | None:
+    """For a check of your own: the calls in a reply, each with `name` and `arguments`. None if one is unreadable."""
+    try:
+        calls = read_calls(reply, tools)
+    except UnreadableCall:
+        return None
+    are_values = all(is_literal(call.arguments) for call in calls)
+    return [_as_printed({"name": call.name, "arguments": call.arguments}) for call in calls] if are_values else None
 
 
 def _address(run: object) -> str:

@@ -180,3 +180,10 @@ def thinker_ggufs(built_once, thinkers, llama_server):
         write_ggufs({thinkers / style: out / f"{style}.gguf" for style in ("plain", "special", "opened")})
 
     return built_once("ggufs", fill)
+
+
+@pytest.fixture(scope="session")
+def caller(cached_model):
+    from support.caller import train
+
+    return cached_model("caller", train)

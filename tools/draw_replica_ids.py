@@ -6,8 +6,8 @@ import random
 import sys
 from pathlib import Path
 
+from devicemark.batteries.order import apportion, grouped
 from devicemark.batteries.published import MATH_ITEMS, PER_CATEGORY, REPLICA_IDS, REPLICA_VERSION
-from devicemark.batteries.sampling import apportion, grouped
 from devicemark.batteries.sources import SOURCES, data_folder
 from devicemark.support.data import Json
 

@@ -125,9 +125,9 @@ def time_both(run: RunFolder, model: ReferenceModel) -> None:
     prompts, stop_ids = [search.prompt for search in searches], frozenset(searches[0].bounds.stop_ids)
     # Neither is to pay for loading the weights or compiling the kernels.
     list(model.backend.generate([TokenRequest(prompt, 4, stop_ids) for prompt in prompts[:2]]))
-    forced.search(forced.sampled[0], tolerance).greedy_prefix()
+    forced.search(forced.sampled[0], tolerance).agreed_prefix()
     start = time.perf_counter()
-    tokens = sum(search.greedy_prefix().length for search in searches)
+    tokens = sum(search.agreed_prefix().length for search in searches)
     middle = time.perf_counter()
     list(model.backend.generate([TokenRequest(prompt, forced.cap, stop_ids) for prompt in prompts]))
     end = time.perf_counter()

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from devicemark.batteries.sampling import seeded_order
+from devicemark.batteries.order import seeded_order
 from devicemark.stats.sequential import Look, Standings, plan_looks
 
 SIZES = {"ifeval": 300, "mmlu_pro": 196, "math": 100}

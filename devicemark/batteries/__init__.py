@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from devicemark.batteries.battery import Battery
+from devicemark.batteries.bfcl import BFCL_VERSION, bfcl
 from devicemark.batteries.fresh import fresh
 from devicemark.batteries.published import BATTERY_OF_VERSION, published
 from devicemark.batteries.sources import data_folder
@@ -17,7 +18,14 @@ from devicemark.support.files import read_rows
 from devicemark.support.reporter import Reporter
 
 
-def load_battery(name: str, data_dir: Path | None = None, seed: int | None = None) -> Battery:
+def load_battery(
+    name: str,
+    data_dir: Path | None = None,
+    seed: int | None = None,
+    columns: str | None = None,
+    has_checks: bool = False,
+) -> Battery:
+    """`columns` and `has_checks` are for a user's file."""
     if name == "fresh":
         return fresh(seed or 0)
     if name in LIKELIHOOD_BATTERIES:
@@ -28,14 +36,19 @@ def load_battery(name: str, data_dir: Path | None = None, seed: int | None = Non
         raise DevicemarkError("--battery-seed applies only to fresh and arith-fresh. Leave it out.")
     if name in BATTERY_OF_VERSION.values():
         return published(name, data_dir)
+    if name == "bfcl":
+        return bfcl(data_dir)
     if Path(name).expanduser().is_file():
-        return read_battery(Path(name).expanduser())
+        return read_battery(Path(name).expanduser(), columns, has_checks)
     known = ", ".join(CHAT_BATTERIES + LIKELIHOOD_BATTERIES)
     raise DevicemarkError(f"The battery {name!r} is neither a file nor a known name. Use a file's path, or: {known}.")
 
 
 def load_chat_battery(options: BatteryOptions, reporter: Reporter, rule: LimitRule = "prefix") -> Battery:
-    battery = load_battery(options.battery, data_folder(options.data_dir), options.battery_seed)
+    if options.battery in CHAT_BATTERIES:
+        options.refuse("to a built-in battery", "columns", "checks")
+    data_dir, has_checks = data_folder(options.data_dir), bool(options.checks)
+    battery = load_battery(options.battery, data_dir, options.battery_seed, options.columns, has_checks)
     for warning in battery.warnings:
         reporter.warn(warning)
     return battery.limited(options.limit, rule)
@@ -54,4 +67,6 @@ def named_battery(version: str) -> tuple[str | None, int | None]:
     """The built-in battery of this version, and its seed. Never a path, since a folder is not trusted."""
     if generated := re.fullmatch(r"((?:arith-)?fresh)-v1-seed(\d+)", version):
         return generated[1], int(generated[2])
+    if version == BFCL_VERSION:
+        return "bfcl", None
     return version if version in LIKELIHOOD_BATTERIES else BATTERY_OF_VERSION.get(version), None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from devicemark.batteries.sampling import Order, seeded_order, stratified_sample
+from devicemark.batteries.order import Order, seeded_order, stratified_sample
 from devicemark.core.config import LimitRule
 from devicemark.core.item import Doubt, Item, ItemId, label
 from devicemark.core.protocol import DEFAULT_BATTERY
@@ -42,6 +42,10 @@ class Battery:
         taken = {*sample, *self.order.required}
         items = [item for item in self.items if item.id in taken]
         return replace(self, items=items, limit=limit, sample=sample, limit_rule=rule)
+
+    @property
+    def has_tools(self) -> bool:
+        return any(item.tools for item in self.items)
 
     @property
     def prompts_hash(self) -> str:

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from devicemark.batteries.battery import Battery
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.batteries.sources import SOURCES
 from devicemark.core.item import Item
 from devicemark.core.messages import conversation

@@ -1,15 +1,17 @@
-"""The pinned data sets, from a local folder or the Hub."""
+"""The pinned data sets, from a local folder, the Hub or GitHub."""
 
+import hashlib
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from devicemark.support import hub
 from devicemark.support.data import Json
-from devicemark.support.errors import DevicemarkError
-from devicemark.support.files import file_hash, read_rows
+from devicemark.support.errors import DevicemarkError, first_line
+from devicemark.support.files import file_hash, read_rows, user_cache, write_whole
 
 DATA_DIR_VARIABLE = "DEVICEMARK_DATA_DIR"
+GITHUB_FILES = "https://raw.githubusercontent.com"
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,35 @@ class Source:
         try:
             return hub.fetch(self.dataset, self.file, self.revision, "dataset")
         except hub.HubError as error:
-            looked = f"it is not in {data_dir}, and " if data_dir else ""
-            raise DevicemarkError(
-                f"Cannot get the data set {self.dataset}: {looked}{error}. Either give this machine access to the "
-                f"Hub, or put the file at DIR/{self.dataset}/{self.file} and pass --data-dir DIR (or set "
-                f"{DATA_DIR_VARIABLE}). `--battery fresh` and `--battery arith-fresh` need no data."
-            ) from error
+            raise self._unavailable(data_dir, str(error), "the Hub") from error
+
+    def _unavailable(self, data_dir: Path | None, reason: str, host: str) -> DevicemarkError:
+        looked = f"it is not in {data_dir}, and " if data_dir else ""
+        return DevicemarkError(
+            f"Cannot get the data set {self.dataset}: {looked}{reason}. Either give this machine access to {host}, "
+            f"or put the file at DIR/{self.dataset}/{self.file} and pass --data-dir DIR (or set {DATA_DIR_VARIABLE}). "
+            "`--battery fresh` and `--battery arith-fresh` need no data."
+        )
+
+
+class GitHubSource(Source):
+    def describe(self) -> Json:
+        return asdict(self) | {"host": "GitHub"}
+
+    def _download(self, data_dir: Path | None) -> Path:
+        import httpx
+
+        url = f"{GITHUB_FILES}/{self.dataset}/{self.revision}/{self.file}"
+        try:
+            if not (path := user_cache() / "data" / f"{self.sha256}.jsonl").exists():
+                content = httpx.get(url, follow_redirects=True, timeout=hub.ANSWER_SECONDS).raise_for_status().content
+                if hashlib.sha256(content).hexdigest() != self.sha256:
+                    raise ValueError("another file came in its place")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                write_whole(path, content)
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ImportError, ValueError) as error:
+            raise self._unavailable(data_dir, f"it could not be downloaded ({first_line(error)})", url) from error
+        return path
 
 
 def data_folder(given: str | Path | None) -> Path | None:

@@ -6,23 +6,38 @@ from dataclasses import replace
 from pathlib import Path
 
 from devicemark.batteries.battery import Battery, doubt_warnings, items_hash
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.core.item import FLOORS, Doubt, Item, ItemId, label
-from devicemark.core.messages import conversation
+from devicemark.inputs import lm_eval_log
+from devicemark.inputs.assertions import assertion_columns
 from devicemark.inputs.fields import Fields, plain_name
 from devicemark.inputs.rows import read_table
+from devicemark.inputs.shapes import Row, read_shapes, with_check
 from devicemark.inputs.table import REWRITTEN, Columns
 from devicemark.support.errors import DevicemarkError, some
 from devicemark.tasks import TASKS, TestNames, kind_of
-from devicemark.tasks.golds import CHECKS
-from devicemark.tasks.question import is_compared_as_text
+from devicemark.tasks.golds import BUILT_IN_CHECKS
+from devicemark.tasks.question import QuestionItem, is_compared_as_text
+from devicemark.tasks.user_check import UserCheckItem
 
 DEFAULT_TEST = "questions"
 _COLUMNS = Columns(
-    needed=(("prompt", "question"), ("gold", "answer", "instruction_id_list")),
-    optional=("test", "key", "group", "check", "system", "n_options", "kwargs", "locale", "bare", *FLOORS),
-    prose=("prompt", "question", "gold", "answer", "system"),
-    aliases={"prompt": "question", "gold": "answer"},
+    needed=(
+        ("prompt", "question", "input", "messages"),
+        ("gold", "answer", "target", "instruction_id_list", "__expected", "__expected1", "check", "messages"),
+    ),
+    optional=(
+        *("test", "key", "group", "check", "system", "tools", "choices"),
+        *("n_options", "kwargs", "locale", "bare", *FLOORS),
+    ),
+    prose=("prompt", "question", "input", "gold", "answer", "target", "system", "messages", "tools", "choices"),
+    aliases={
+        "prompt": ("question", "input"),
+        "gold": ("answer", "target"),
+        "tools": ("functions",),
+        "choices": ("options",),
+    },
+    rename_remedy=", or give --columns prompt=NAME,gold=NAME",
     other_names={
         "system": "sys.*|instructions?|persona|preamble",
         "check": ".*check.*|match.*|grader|scorer|metric|method|type|assert.*",
@@ -40,41 +55,63 @@ _REWRITTEN = (
 )
 
 
-def read_battery(path: Path) -> Battery:
-    rows, warnings = read_table(path, _COLUMNS)
+def read_battery(path: Path, renamed: str | None = None, has_checks: bool = False) -> Battery:
+    """`renamed` is the value of --columns. With `has_checks`, a check that is not built in is the user's own."""
+    columns = _COLUMNS.with_names(renamed)
+    rows, warnings = read_table(path, columns)
+    if lm_eval_log.is_log(rows):
+        rows = lm_eval_log.battery_rows(rows)
     if not rows:
         raise DevicemarkError(f"{path} holds no items. Give each a row, with `prompt` and `gold`.")
+    columns.apply_aliases(rows)
+    _require(rows, "prompt", "messages")
+    shaped = read_shapes(rows)
+    if not any(map(assertion_columns, rows)):
+        _require([row.fields for row in shaped], "gold", "check", "instruction_id_list")
     # Where some rows have a test or a key, a row without one is probably a mistake.
     has_tests, has_keys = (any(not row.is_blank(name) for row in rows) for name in ("test", "key"))
-    names, items = _test_names(rows) if has_tests else TestNames(), dict[ItemId, Item]()
-    for number, row in enumerate(rows, 1):
+    names = _test_names([row.fields for row in shaped], has_checks) if has_tests else TestNames()
+    items, doubts = dict[ItemId, Item](), {}
+    for number, (row, one) in enumerate(zip(rows, shaped, strict=True), 1):
         test = names.of(row.text("test")) if has_tests else DEFAULT_TEST
-        item = read_item(row, test, row.key() if has_keys else str(number))
+        item = read_item(one, test, row.key() if has_keys else str(number), has_checks)
         if item.id in items:
             raise row.error(f"{label(item.id)} is repeated. Give each item its own key.")
-        items[item.id] = item
+        items[item.id], doubts[item.id] = item, [*one.doubts, *_doubts(item, row.in_table)]
+    if has_checks and not any(isinstance(item, UserCheckItem) for item in items.values()):
+        raise DevicemarkError(
+            f"No item of {path} names a function of --checks. Name one in the column `check`, or with --columns "
+            "check=NAME. It cannot have a built-in check's name."
+        )
     order = {test: place for place, test in enumerate(dict.fromkeys([*TASKS, *(test for test, _ in items)]))}
     floors = _min_scores(rows, list(items.values()))
     floored = (replace(item, min_score=floors.get(item.test)) for item in items.values())
     ordered = sorted(floored, key=lambda item: order[item.test])
     # Any column may hold something that its author expects the model to see, so all are named.
     unread = [
-        repr(name) + (f" (rename it if it is `{meant}`)" if meant else "") for name, meant in _COLUMNS.unread(rows)
+        repr(name) + (f" (rename it if it is `{meant}`)" if meant else "") for name, meant in columns.unread(rows)
     ]
     if unread:
         warnings.append(f"{path}: these columns reach neither the model nor the check: {some(unread, 20)}.")
-    warnings += doubt_warnings((item, _doubts(item, rows[0].in_table)) for item in ordered)
+    warnings += doubt_warnings((item, doubts[item.id]) for item in ordered)
     version = f"file-{items_hash(ordered)[:12]}"
     return Battery(path.name, version, f"{path.name} (a user's file)", ordered, warnings=warnings)
 
 
-def _test_names(rows: list[Fields]) -> TestNames:
+def _require(rows: list[Fields], *names: str) -> None:
+    """Any one of the columns."""
+    if not any(row.has(name) for row in rows for name in names):
+        found = some([repr(name[:40]) for name in rows[0].filled_names().values()], 20)
+        raise rows[0].error(f"`{names[0]}` is missing. Add it, or give --columns {names[0]}=NAME with one of: {found}.")
+
+
+def _test_names(rows: list[Fields], has_checks: bool) -> TestNames:
     """A test with a built-in test's name is the user's own if it sets `check`, or is `Math` with no box."""
     names, spellings = TestNames(), TestNames()
     tests = grouped(rows, lambda row: plain_name(row.text("test")))
     for own in (rows for rows in tests.values() if spellings.of(rows[0].text("test")) in TASKS):
-        checked = next(filter(_has_check, own), None)
-        built_in = next((row for row in own if _needs_a_built_in_test(row) and not _has_check(row)), None)
+        checked = next((row for row in own if _has_check(row, has_checks)), None)
+        built_in = next((row for row in own if _needs_a_built_in_test(row) and not _has_check(row, has_checks)), None)
         if checked and built_in:
             raise checked.error(
                 f"it sets `check`, but {built_in.place.rpartition(', ')[2]} of the same test is written for the "
@@ -87,10 +124,10 @@ def _test_names(rows: list[Fields]) -> TestNames:
     return names
 
 
-def _has_check(fields: Fields) -> bool:
+def _has_check(fields: Fields, has_checks: bool) -> bool:
     # `get` would mark the field as read. In JSON it may be unrelated, and should then get a warning.
-    named = plain_name(str(dict(fields.items()).get("check"))) in CHECKS
-    return named or (fields.in_table and not fields.is_unset("check"))
+    named = plain_name(str(dict(fields.items()).get("check"))) in map(plain_name, BUILT_IN_CHECKS)
+    return named or ((fields.in_table or has_checks) and not fields.is_unset("check"))
 
 
 def _needs_a_built_in_test(fields: Fields) -> bool:
@@ -100,13 +137,16 @@ def _needs_a_built_in_test(fields: Fields) -> bool:
     return _ASKS_FOR_A_BOX.search(f"{row.get('system')} {row.get('prompt')}") is not None
 
 
-def read_item(fields: Fields, test: str, key: str) -> Item:
-    if not fields.has("prompt"):
-        names = [repr(name[:40]) for name in fields.filled_names().values()]
-        raise fields.error(f"`prompt` is missing. Add it, or rename one of: {some(names)}.")
-    messages = conversation(fields.text("prompt"), None if fields.is_unset("system") else fields.text("system"))
-    item = kind_of(test).read(fields, test, key, messages, _group(fields, test))
-    return replace(item, must_pass=fields.optional_flag("must_pass") or None)
+def read_item(row: Row, test: str, key: str, has_checks: bool = False) -> Item:
+    fields = row.fields if test in TASKS else with_check(row)
+    kind = kind_of(test, None if test in TASKS or fields.is_unset("check") else fields.text("check"))
+    # `QuestionItem` refuses a check that it does not know.
+    kind = QuestionItem if kind is UserCheckItem and not has_checks else kind
+    item = kind.read(fields, test, key, row.messages, _group(fields, test))
+    item = replace(item, tools=row.tools, must_pass=fields.optional_flag("must_pass") or None)
+    if problem := item.problem():
+        raise fields.error(problem)
+    return replace(item, choices=tuple(row.choices)) if row.choices and isinstance(item, QuestionItem) else item
 
 
 def _min_scores(rows: list[Fields], items: list[Item]) -> dict[str, float]:

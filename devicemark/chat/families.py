@@ -113,6 +113,8 @@ COMMON_STOP_TOKENS = (
     "<｜hy_place▁holder▁no▁2｜>",
 )
 TRAILING_STOP_TOKENS = ("</s>", "<|end|>", "<eos>")
+# A turn that calls a tool may end on one of these instead.
+TOOL_STOP_TOKENS = ("<|tool_response>", "<start_function_response>", "<|eom_id|>", "<|observation|>")
 
 PROBE_QUESTION = "What is 17 times 23?"
 PROBE_TOKENS = 32

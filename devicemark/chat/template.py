@@ -26,6 +26,12 @@ _PINNED_CLOCK = (
 class Template:
     source: str
     variables: dict[str, str] = field(default_factory=dict)
+    # Some models have a second template, named `tool_use`.
+    tool_source: str | None = None
+
+    @property
+    def for_tools(self) -> "Template":
+        return Template(self.tool_source, self.variables) if self.tool_source else self
 
     @property
     def sha256(self) -> str:
@@ -78,3 +84,5 @@ class Vocabulary:
     end_tokens: tuple[str, ...]
     token_id: Callable[[str], int | None]
     declared_markers: Markers | None = None
+    # The maker's settings for sampling, as generation_config.json names them.
+    generation_config: Json = field(default_factory=dict)

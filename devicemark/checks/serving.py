@@ -5,7 +5,6 @@ import json
 import logging
 import mmap
 import os
-import sys
 from typing import Any
 
 from devicemark.support.data import Json
@@ -14,9 +13,12 @@ _SPARE_BYTES = 64 * 2**20
 
 
 def serve(module: str) -> None:
-    results, sys.stdout = sys.stdout, sys.stderr
+    # A user's check may print, or start a program, and neither may touch these two streams.
+    calls, results = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     logging.disable()
-    for line in sys.stdin.buffer:
+    for line in calls:
         _exit_if_short_of_memory()
         outcome = _outcome(module, *json.loads(line))
         _exit_if_short_of_memory()

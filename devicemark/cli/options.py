@@ -49,5 +49,5 @@ def _value(name: str, declared: Option) -> dict[str, Any]:
     if declared.number is int:
         return {"type": click.IntRange(min=0 if declared.may_be_zero else 1), "metavar": declared.metavar}
     if declared.number is float:
-        return {"type": click.FloatRange(min=0, min_open=True), "metavar": declared.metavar}
+        return {"type": click.FloatRange(min=0, min_open=not declared.may_be_zero), "metavar": declared.metavar}
     return {"metavar": declared.metavar, "nargs": len(declared.metavar.split())} if declared.metavar else {}

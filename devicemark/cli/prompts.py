@@ -14,7 +14,8 @@ from devicemark.core.options import BatteryOptions, SystemOptions
 def command(**arguments: Any) -> None:
     """Print a battery's prompts, to ask a model elsewhere.
 
-    Each line is a JSON object with `test`, `key` and `prompt`, and `system` where there is a system prompt.
+    Each line is a JSON object with `test`, `key` and `prompt`, and `system` where there is a system prompt. For a
+    conversation or tools, send its `messages` and `tools` instead.
     """
     from devicemark.runner.prompts import prompts
 

@@ -18,7 +18,7 @@ _EXIT_CODES = {"sound": 0, "not sound": 1, "unproven": 2, "unreadable": 2}
 @click.option("--battery", metavar="FILE", help="The user's battery file that the run was made on.")
 @options.takes(BatteryOptions, TeacherForcingOptions, without=["battery", "battery_seed", "limit"])
 @options.as_json
-def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None, as_json: bool, **forcing: Any) -> None:
+def command(folders: tuple[str, ...], as_json: bool, **arguments: Any) -> None:
     """Check a run's items, golds, verdicts and figures.
 
     With --model, it also checks that this model wrote the replies.
@@ -26,11 +26,10 @@ def command(folders: tuple[str, ...], battery: str | None, data_dir: str | None,
     Exit 0: sound. 1: not sound. 2: unreadable, or unproven. A FOLDER may be hf://datasets/OWNER/NAME/FOLDER.
     """
     say(f"Verifying {some(list(folders))}.")
-    from devicemark.batteries.sources import data_folder
     from devicemark.verifier import verify_all
 
-    reports = []
-    for report in verify_all(folders, data_folder(data_dir), battery, TeacherForcingOptions.pick(forcing), Progress()):
+    reports, asked, forcing = [], BatteryOptions.pick(arguments), TeacherForcingOptions.pick(arguments)
+    for report in verify_all(folders, asked, forcing, Progress()):
         reports.append(report)
         if not as_json:
             click.secho(f"{report.folder}: {report.headline}", bold=True)

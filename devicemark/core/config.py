@@ -6,6 +6,7 @@ from pydantic import Field
 
 from devicemark.core.notices import Deviation, Notice
 from devicemark.core.record import Count, OpenRecord, Record
+from devicemark.core.sampling import Sampling
 from devicemark.support.data import Json
 
 # Whether a server repeats its replies: exactly, but for near ties, or not at all since its weights changed.
@@ -39,6 +40,8 @@ class RunIdentity(Record):
     max_tokens: Count | None = None
     thinking_budget: Count | None = None
     budget_message: str | None = None
+    sampling: Sampling | None = None
+    samples: Count = 1
     # Markers usually only split a reply, so a run may resume under better ones. These two are set under a budget,
     # which inserts a marker, and for replies that were made elsewhere.
     markers: list[str] | None = None
@@ -76,6 +79,8 @@ class ChatConfig(OpenRecord):
     bos_added: bool = False
     # True where it needed one, but the run was begun without.
     bos_missing: bool = False
+    # In a run with tools: how the template begins a call. A call in another form is then unreadable.
+    call_opener: str | None = None
     # What is inserted at a thinking budget, the message included.
     closing_ids: list[int] | None = None
     closing_text: str | None = None
@@ -86,6 +91,8 @@ class DataSource(OpenRecord):
     dataset: str
     revision: str
     licence: str
+    # None for the Hub.
+    host: Literal["GitHub"] | None = None
 
 
 class Timings(OpenRecord):
@@ -108,6 +115,8 @@ class RunConfig(OpenRecord):
     # None for a folder that another tool wrote.
     format_version: int | None = None
     scoring_version: str | None = None
+    # Of the user's own checks. Like the scoring version, they decide verdicts but no reply.
+    checks_sha256: str | None = None
 
     model: str
     revision: str | None = None
@@ -136,6 +145,9 @@ class RunConfig(OpenRecord):
     chat: ChatConfig | None = None
     max_tokens: Count | None = None
     thinking_budget: Count | None = None
+    # None for greedy decoding, and for replies that were made elsewhere.
+    sampling: Sampling | None = None
+    samples: Count = Field(default=1, gt=0)
     # For the items that have none of their own. A copy without text has only the hash.
     system: str | None = None
     system_sha256: str | None = None

@@ -9,22 +9,33 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from pydantic import TypeAdapter
 
-from devicemark.core.messages import Messages, conversation, system_of
+from devicemark.core.messages import Messages, Tools, conversation, system_of, turns_of
 from devicemark.core.result import Verdict
 from devicemark.support.data import Json
 
 if TYPE_CHECKING:
+    from devicemark.checks.user_checks import UserChecks
     from devicemark.checks.workers import Workers
     from devicemark.inputs.fields import Fields
 
 # An item's test and key.
 ItemId = tuple[str, str]
+# The first sample's reply is known by its item alone, and each later one has its index too.
+ReplyId = ItemId | tuple[str, str, int]
 FLOORS = ("must_pass", "min_score")
 _adapter: Any = functools.cache(TypeAdapter)
 
 
-def label(item: ItemId) -> str:
-    return " ".join(item)
+def reply_id(item: ItemId, sample: int | None) -> ReplyId:
+    return (*item, sample) if sample else item
+
+
+def sample_of(reply: ReplyId) -> int:
+    return reply[2] if len(reply) == 3 else 0
+
+
+def label(reply: ReplyId) -> str:
+    return " ".join(reply[:2]) + (f" (sample {sample})" if (sample := sample_of(reply)) else "")
 
 
 class Doubt(NamedTuple):
@@ -33,6 +44,16 @@ class Doubt(NamedTuple):
     # With its remedy, in the same words for every item that has it.
     problem: str
     value: str
+
+
+class Context(NamedTuple):
+    """What a verdict may need beside the answer."""
+
+    workers: "Workers"
+    checks: "UserChecks | None" = None
+    capped: bool = False
+    # As in `ChatConfig`.
+    call_opener: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +71,7 @@ class Item(ABC):
     key: str
     messages: Messages
     group: str = ""
+    tools: Tools | None = dataclasses.field(default=None, kw_only=True, hash=False)
     # Floors for the gate: the item must be right, and its test must score this many points.
     must_pass: bool | None = dataclasses.field(default=None, kw_only=True)
     min_score: float | None = dataclasses.field(default=None, kw_only=True)
@@ -79,11 +101,15 @@ class Item(ABC):
         """From a row of a user's battery."""
 
     @abstractmethod
-    def verdict(self, answer: str, workers: "Workers") -> Verdict: ...
+    def verdict(self, answer: str, context: Context) -> Verdict: ...
 
     @classmethod  # noqa: B027
-    def prepare(cls, items: Sequence[Self], workers: "Workers") -> None:
+    def prepare(cls, items: Sequence[Self], context: Context) -> None:
         """Raises, before any reply is generated, if these items cannot be scored."""
+
+    def problem(self) -> str | None:
+        """Why a user's item cannot be scored as a whole, with the remedy."""
+        return None
 
     def doubts(self) -> Iterable[Doubt]:
         return ()
@@ -109,11 +135,11 @@ class Item(ABC):
     @classmethod
     def from_json(cls, line: Json) -> Self:
         fields = {field.name: line[field.name] for field in dataclasses.fields(cls) if field.name in line}
-        messages = conversation(line["prompt"], line.get("system"))
-        item: Self = _adapter(cls).validate_python(fields | {"messages": list(map(vars, messages))})
+        messages = conversation(line["prompt"], line.get("system"), line.get("messages"))
+        item: Self = _adapter(cls).validate_python(fields | {"messages": messages})
         return item
 
     def _fields(self) -> Json:
-        """The protocol stores the messages as `prompt` and `system`."""
-        fields = vars(self) | {"messages": None, "system": self.system, "prompt": self.prompt}
+        """The protocol stores the messages as `prompt` and `system`. Only a conversation has `messages` too."""
+        fields = vars(self) | {"messages": turns_of(self.messages), "system": self.system, "prompt": self.prompt}
         return {name: value for name, value in fields.items() if value is not None}

@@ -56,6 +56,7 @@ class Accuracy(Record):
 class Metrics(Record):
     version: str
     n: Count
+    samples: Count = 1
     composite: Figure | None
     tests: dict[str, Accuracy]
     answered_pct: Number | None = None

@@ -16,6 +16,8 @@ DeviationCode = Literal[
     "other_file_size",
     "missing_replies",
     "system_prompt",
+    "sampling",
+    "samples",
     "budget",
     "budget_with_message",
     "unstated_budget",
@@ -37,6 +39,7 @@ NoticeCode = Literal[
     "thoughts_while_off",
     "keeps_no_bos",
     "item_system_prompts",
+    "own_sampler",
     "no_seconds",
     "low_precision",
     "other",
@@ -50,7 +53,7 @@ class _Coded(Record):
     count: int = 0
     # What `count` is set against, such as a battery's full size.
     bound: int = 0
-    # A benchmark's or a dtype's name. With the code `other`, a sentence that devicemark did not write.
+    # A benchmark, a dtype or settings. With the code `other`, a sentence that devicemark did not write.
     text: str = ""
 
 

@@ -1,13 +1,20 @@
 """Every option, declared once for the command line and the Python API, in groups. Each part takes only its own."""
 
 import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from devicemark.core.option import Options, option
+from devicemark.core.option import Options, flag, option
 from devicemark.core.protocol import DEFAULT_BATTERY, LIKELIHOOD_BATTERIES, PROTOCOL_CAP, THINKING_MODES
+from devicemark.core.sampling import SETTINGS, Sampling
+from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
 DEFAULT_OUT = "runs"
+MOST_SAMPLES = 1024
+# A file's path, or functions with their names.
+CheckSource = str | tuple[tuple[str, Callable[..., Any]], ...]
 _TIME_PART = r"(\d{1,9}(?:\.\d+)?)(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -127,6 +134,65 @@ class BudgetOptions(Options):
 
 
 @dataclass(frozen=True)
+class SamplingOptions(Options):
+    section = "Sampling, which makes a partial run"
+
+    temperature: float | None = option(
+        None, "T", "Sample at this temperature. Default: greedy decoding.", number=float, may_be_zero=True
+    )
+    top_k: int | None = option(None, "K", "Draw from the K likeliest tokens.", number=int, may_be_zero=True)
+    top_p: float | None = option(None, "P", "Draw from the likeliest tokens that add up to P.", number=float)
+    min_p: float | None = option(
+        None, "P", "Draw from the tokens at least P times as likely as the best.", number=float, may_be_zero=True
+    )
+    recommended_sampling: bool = option(False, None, "Take any of those four that you omit from the model's files.")
+    samples: int = option(1, "N", "The replies to each item. Its score is their mean.", number=int)
+    seed: int | None = option(None, "N", "The seed of the samples. Default: 0.", number=int, may_be_zero=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("top_p", "min_p"):
+            if (getattr(self, name) or 0) > 1:
+                raise DevicemarkError(f"{flag(name)} is {getattr(self, name):g}. Give a share up to 1, such as 0.9.")
+        if self.samples > MOST_SAMPLES:
+            raise DevicemarkError(f"--samples is {self.samples}. Give {MOST_SAMPLES} or fewer.")
+        is_greedy = self.temperature == 0 or not (self.temperature or self.recommended_sampling)
+        if is_greedy and (unused := [name for name in self.given() if name != "temperature"]):
+            raise DevicemarkError(
+                f"{flag(unused[0])} has no effect on greedy decoding. Give a --temperature above 0, or leave it out."
+            )
+
+    def with_recommended(self, values: Json, model: str) -> "SamplingOptions":
+        """`values` are the fields of the model's generation config."""
+        if not self.recommended_sampling:
+            return self
+        stated = {name: values[name] for name in SETTINGS if values.get(name)}
+        if values.get("do_sample") is False or not stated:
+            raise DevicemarkError(
+                f"No sampling values were found in the files of {model}. Leave out --recommended-sampling, and give "
+                "those of its model card with --temperature and --top-p."
+            )
+        # A GGUF stores them as float32, and -1 turns top-k off.
+        stated = {name: max(0, float(f"{value:.6g}")) for name, value in stated.items()}
+        return SamplingOptions.pick({"temperature": 1} | stated | self.given() | {"recommended_sampling": False})
+
+    @property
+    def settings(self) -> Sampling | None:
+        if not self.temperature:
+            return None
+        top_k, top_p, min_p = self.top_k or None, None if self.top_p == 1 else self.top_p, self.min_p or None
+        return Sampling(temperature=self.temperature, top_k=top_k, top_p=top_p, min_p=min_p, seed=self.seed or 0)
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What it adds to the folder's name."""
+        if not (sampling := self.settings):
+            return []
+        values = sampling.settings | {"samples": self.samples > 1 and self.samples, "seed": sampling.seed}
+        return ["-".join(f"{name.replace('erature', '')}{value}" for name, value in values.items() if value)]
+
+
+@dataclass(frozen=True)
 class SystemOptions(Options):
     section = "Generation"
 
@@ -143,7 +209,7 @@ class BatteryOptions(Options):
     battery: str = option(
         DEFAULT_BATTERY,
         "B",
-        f"replica-v1, devicemark-v0, fresh, or your own JSON, CSV, TSV or .xlsx file. "
+        f"replica-v1, devicemark-v0, fresh, bfcl, or your own JSON, CSV, TSV or .xlsx file. "
         f"To run base models: {', '.join(LIKELIHOOD_BATTERIES)}.",
     )
     battery_seed: int | None = option(
@@ -153,6 +219,26 @@ class BatteryOptions(Options):
     data_dir: str | None = option(
         None, "DIR", "Data sets in the Hub's layout. Default: $DEVICEMARK_DATA_DIR, else the Hub.", local=True
     )
+    columns: str | None = option(
+        None, "A=B,C=D", "Your file's names for our columns, as in prompt=question,gold=answer. Also check=NAME."
+    )
+    checks: CheckSource | None = option(None, "FILE.py", "Python functions that the `check` column can name.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        columns: object = self.columns
+        if isinstance(columns, Mapping):
+            object.__setattr__(self, "columns", ",".join(f"{ours}={theirs}" for ours, theirs in columns.items()))
+        if self.checks is not None and not isinstance(self.checks, str):
+            object.__setattr__(self, "checks", _named_functions(self.checks) or None)
+
+
+def _named_functions(given: Any) -> CheckSource:
+    entries = given.items() if isinstance(given, Mapping) else given if isinstance(given, Iterable) else [given]
+    pairs = [one if isinstance(one, tuple) else (getattr(one, "__name__", ""), one) for one in entries]
+    if not all(callable(one) and name not in ("", "<lambda>") for name, one in pairs) or len(dict(pairs)) < len(pairs):
+        raise DevicemarkError("Give `checks` a file's path, functions of distinct names, or a dict of them by name.")
+    return tuple(pairs)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The published protocol's constants, and the limits that a reply is checked against."""
 
 DEFAULT_BATTERY = "replica-v1"
-CHAT_BATTERIES = ("replica-v1", "devicemark-v0", "fresh")
+CHAT_BATTERIES = ("replica-v1", "devicemark-v0", "fresh", "bfcl")
 LIKELIHOOD_BATTERIES = ("small-model-board", "arithmark-2", "arithmark-3", "arith-fresh", "open-slm", "base-bench")
 THINKING_MODES = ("none", "switchable", "always")
 

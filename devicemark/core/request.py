@@ -1,36 +1,52 @@
 """What a runtime is asked for: a reply to messages or, one level down, a continuation of token ids."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from devicemark.core.item import ItemId
-from devicemark.core.messages import Messages
+from devicemark.core.item import ReplyId, sample_of
+from devicemark.core.messages import Messages, Tools, conversation_hash
 from devicemark.core.reply import Reply
+from devicemark.core.sampling import Draws, Sampling
+from devicemark.support.data import json_hash
 
 
 @dataclass(frozen=True)
 class Decoding:
-    """Decoding is greedy, with no penalty."""
+    """No penalty is ever applied."""
 
     # The cap, thinking included.
     max_tokens: int
     # The position of the template's thinking switch.
     thinking: bool = False
+    # None is greedy.
+    sampling: Sampling | None = None
 
 
 @dataclass(frozen=True)
 class Request:
-    item: ItemId
+    item: ReplyId
     messages: Messages
     decoding: Decoding
     # Token ids that the reply is forced to begin with. They count toward `max_tokens`.
     prefill: tuple[int, ...] = ()
     # The lengths of the reply at which other requests may branch from it. See `Partial`.
     branch_points: tuple[int, ...] = ()
+    tools: Tools | None = field(default=None, hash=False)
 
     @property
     def max_tokens(self) -> int:
         return self.decoding.max_tokens
+
+    @property
+    def sha256(self) -> str:
+        """Of all that the item adds to deciding the reply. Its key is no part, since keys move as a file is edited."""
+        asked, sample = conversation_hash(self.messages, self.tools), sample_of(self.item)
+        return json_hash([asked, sample]) if sample else asked
+
+    @property
+    def draws(self) -> Draws | None:
+        sampling = self.decoding.sampling
+        return Draws(sampling, json_hash([sampling.seed, self.sha256]), len(self.prefill)) if sampling else None
 
     def with_max_tokens(self, max_tokens: int) -> "Request":
         return replace(self, decoding=replace(self.decoding, max_tokens=max_tokens))
@@ -48,6 +64,8 @@ class TokenRequest:
     branch_points: tuple[int, ...] = ()
     # The most tokens that a branch can add to this prompt.
     branch_max_tokens: int = 0
+    # None is greedy.
+    draws: Draws | None = None
 
     @property
     def max_length(self) -> int:

@@ -1,13 +1,19 @@
-"""One item's result: a line of items.jsonl, with the reply's two parts and the verdict on it."""
+"""One reply's result: a line of items.jsonl, with the reply's two parts and the verdict on it."""
 
-from typing import Literal
+from statistics import fmean
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
 from devicemark.core.record import Count, Number, Record
+from devicemark.support.data import Json
+
+if TYPE_CHECKING:
+    from devicemark.core.item import ReplyId
 
 # An item's four IFEval counts and its number of instructions, as recompute.py defines them.
-Tally = tuple[int, ...]
+# Over several samples, each count is their mean.
+Tally = tuple[float, ...]
 
 
 class Verdict(Record):
@@ -49,6 +55,7 @@ class Pick(SuiteVerdict):
 class Result(Record):
     test: str
     key: str
+    sample: Count | None = None
     group: str = ""
     verdict: Verdict
     tally: Tally
@@ -60,6 +67,8 @@ class Result(Record):
     # A copy without text has the hashes instead of the text.
     system: str | None = None
     prompt: str | None = None
+    messages: list[Json] | None = None
+    tools: list[Json] | None = None
     thinking: str | None = None
     answer: str | None = None
     system_sha256: str | None = None
@@ -85,8 +94,12 @@ class Result(Record):
     min_score: Number | None = None
 
     @property
-    def id(self) -> tuple[str, str]:
-        return self.test, self.key
+    def id(self) -> "ReplyId":
+        return (self.test, self.key, self.sample) if self.sample else (self.test, self.key)
+
+    @property
+    def samples(self) -> list["Result"]:
+        return [self]
 
     @property
     def correct(self) -> bool:
@@ -95,3 +108,32 @@ class Result(Record):
     @property
     def reply_chars(self) -> int:
         return self.thinking_chars + (self.content_chars or 0)
+
+
+class _Mean(Result):
+    """An item's several samples as one result. It is correct only if all are. Its text is the first sample's."""
+
+    each: list[Result]
+
+    @property
+    def samples(self) -> list[Result]:
+        return self.each
+
+
+def by_item(results: list[Result]) -> list[Result]:
+    """One result for each item. Statistics take these, since an item's samples are not independent."""
+    if not any(result.sample for result in results):
+        return results
+    items: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        items.setdefault((result.test, result.key), []).append(result)
+    return list(map(_mean, items.values()))
+
+
+def _mean(samples: list[Result]) -> Result:
+    verdict = Verdict(
+        answered=all(one.verdict.answered for one in samples), correct=all(one.correct for one in samples)
+    )
+    tally = tuple(map(fmean, zip(*(one.tally for one in samples), strict=True)))
+    fields: Json = dict(samples[0]) | {"verdict": verdict, "tally": tally, "each": samples}
+    return _Mean.model_construct(**fields)

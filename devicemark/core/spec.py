@@ -13,6 +13,7 @@ from devicemark.core.options import (
     LikelihoodOptions,
     ModelOptions,
     RuntimeOptions,
+    SamplingOptions,
     ServerOptions,
     StopOptions,
     SystemOptions,
@@ -28,6 +29,7 @@ class RunSpec:
     chat: ChatOptions
     budget: BudgetOptions
     system: SystemOptions
+    sampling: SamplingOptions
     battery: BatteryOptions
     stop: StopOptions
     folder: FolderOptions

@@ -15,6 +15,8 @@ _DEVIATIONS: dict[DeviationCode, str] = {
     "other_file_size": "the file of {text} has {count:,} items, not {bound:,}",
     "missing_replies": "{missing_replies} scored as wrong",
     "system_prompt": "a system prompt",
+    "sampling": "sampling at {text}",
+    "samples": "{count} samples of each item",
     "budget": "a thinking budget of {tokens}",
     "budget_with_message": "a thinking budget of {tokens}, with a message",
     "unstated_budget": "a thinking budget that it does not state",
@@ -44,6 +46,10 @@ _NOTICES: dict[NoticeCode, str] = {
         "Give a new --name to follow the protocol."
     ),
     "item_system_prompts": "{items_have} a system prompt that takes the place of the run's.",
+    "own_sampler": (
+        "The runtime draws the samples with its own sampler, from a seed for each reply. They may not repeat, and "
+        "`verify --model` cannot check them."
+    ),
     "no_seconds": "This folder was made without `seconds`. Give a new --name to record them.",
     "low_precision": "scored in {text}, whose rounding changes close picks. Published figures are in float32.",
     "other": "{text}",

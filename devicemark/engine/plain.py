@@ -10,6 +10,7 @@ import torch
 
 from devicemark.core.events import Event, Events, Finished, Generated
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampler import draw
 from devicemark.engine.layout import rope_boundary
 from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.selfcheck import agree
@@ -67,9 +68,13 @@ def _generate_batch(model: Any, batch: list[TokenRequest], waiting: list[TokenRe
     events: queue.SimpleQueue[Event[TokenRequest] | None] = queue.SimpleQueue()
     abandoned = threading.Event()
 
-    def check(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    def choose(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        """`generate()` takes the best logit, so a token that is drawn is made the best."""
         if not logits.amax(-1)[list(running)].isfinite().all():
             raise not_finite()
+        for row, request in running.items():
+            if request.draws:
+                logits[row, draw(logits[row].float().cpu().numpy(), request.draws, ids.shape[1] - width)] = torch.inf
         return logits
 
     def report(ids: torch.Tensor, _: object, **__: object) -> torch.Tensor:
@@ -83,7 +88,7 @@ def _generate_batch(model: Any, batch: list[TokenRequest], waiting: list[TokenRe
     def work() -> None:
         prompts, cap = [request.prompt for request in batch], max(request.max_tokens for request in batch)
         with torch.inference_mode():
-            _generate(model, prompts, cap, batch[0].stop_ids, logits_processor=[check], stopping_criteria=[report])
+            _generate(model, prompts, cap, batch[0].stop_ids, logits_processor=[choose], stopping_criteria=[report])
 
     with ThreadPoolExecutor(max_workers=1) as thread:
         done = thread.submit(work)

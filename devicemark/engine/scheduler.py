@@ -3,13 +3,15 @@
 import os
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count, repeat
 
 import torch
 
 from devicemark.core.events import Events, Finished, Generated, Partial
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampler import draw
 from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.drafts import Drafter, Numerals
 from devicemark.engine.memory import is_out_of_memory, no_memory_left, return_freed_memory
@@ -78,6 +80,18 @@ def greedy_choices(logits: torch.Tensor) -> list[int]:
     on_cpu = logits.device.type == "cpu"
     picks = torch.from_numpy(logits.float().numpy().argmax(-1)) if on_cpu else logits.argmax(-1)
     return torch.where(logits.gather(-1, picks[:, None])[:, 0].isfinite(), picks, -1).tolist()
+
+
+def _choices(logits: torch.Tensor, plan: list[tuple[_Sequence, Chunk]]) -> list[Iterable[int]]:
+    """For each chunk, the token after each of its rows. One is drawn only if the draft was right up to it."""
+    greedy, choices, start = greedy_choices(logits), list[Iterable[int]](), 0
+    for sequence, chunk in plan:
+        rows, start = slice(start, start + chunk.logits_to_keep), start + chunk.logits_to_keep
+        if draws := sequence.request.draws:
+            choices.append(map(draw, logits[rows].float().cpu().numpy(), repeat(draws), count(len(sequence.reply))))
+        else:
+            choices.append(greedy[rows])
+    return choices
 
 
 def max_sequences_per_request(requests: Sequence[TokenRequest]) -> int:
@@ -213,6 +227,7 @@ class Scheduler:
                     sequence.cached, sequence.past_rope_boundary = 0, True
                     return [(sequence, Chunk(sequence.slot, 0, list(sequence.tokens), 1))]
             ready = beyond
+        ready = [sequence for sequence in ready if not self._waits_for_a_twin(sequence, ready)]
         decoding = [sequence for sequence in ready if len(sequence.tokens) - sequence.cached == 1]
         prefilling = [sequence for sequence in ready if len(sequence.tokens) - sequence.cached > 1]
         room = self.limits.step_tokens
@@ -231,6 +246,18 @@ class Scheduler:
                 is_last = sequence.cached + len(tokens) == len(sequence.tokens)
                 plan.append((sequence, Chunk(sequence.slot, sequence.cached, tokens, int(is_last))))
         return plan
+
+    def _waits_for_a_twin(self, sequence: _Sequence, ready: list[_Sequence]) -> bool:
+        """An item's samples have one prompt. The first computes its cache, and the others copy it."""
+        prompt, length = sequence.request.prompt, len(sequence.request.prompt) - 1
+        if sequence.cached >= length or self._model.layout.mixers or self._model.layout.rope_boundary:
+            return False
+        twin = max((one for one in ready if one.request.prompt == prompt), key=lambda one: one.cached)
+        if twin.cached < length:
+            return twin is not sequence
+        self._cache.copy(twin.slot, sequence.slot, length)
+        sequence.cached = length
+        return False
 
     def _draft(self, sequence: _Sequence, room: int, batch_size: int) -> list[int]:
         if sequence.drafter is None:
@@ -251,16 +278,12 @@ class Scheduler:
         plan = self._plan()
         # Planning may move a slot, but a chunk holds the slot itself and so follows it.
         chunks, start = [chunk for _, chunk in plan], time.perf_counter()
-        chosen = iter(greedy_choices(self._model.step(self._cache, chunks)))
+        choices = _choices(self._model.step(self._cache, chunks), plan)
         self._counts.add_step(chunks, time.perf_counter() - start)
         if self._counts.steps % _STEPS_BETWEEN_TRIMS == 0:
             return_freed_memory(self._model.device)
         before = self._generated
-        ended = [
-            sequence
-            for sequence, chunk in plan
-            if self._advance(sequence, chunk, [next(chosen) for _ in range(chunk.logits_to_keep)])
-        ]
+        ended = [one for (one, chunk), chosen in zip(plan, choices, strict=True) if self._advance(one, chunk, chosen)]
         yield Generated(self._generated - before)
         for sequence in ended:
             self._running.remove(sequence)
@@ -277,9 +300,9 @@ class Scheduler:
         for sequence in ended:
             self._cache.close(sequence.slot)
 
-    def _advance(self, sequence: _Sequence, chunk: Chunk, chosen: list[int]) -> bool:
+    def _advance(self, sequence: _Sequence, chunk: Chunk, chosen: Iterable[int]) -> bool:
         """Keep the model's own choices for as long as the draft predicted them. Returns whether the reply ended."""
-        draft = chunk.tokens[len(chunk.tokens) - len(chosen) + 1 :]
+        draft = chunk.tokens[len(chunk.tokens) - chunk.logits_to_keep + 1 :]
         self._counts.drafted += len(draft)
         sequence.cached = chunk.end - len(draft)
         for token, guess in zip(chosen, [*draft, None], strict=False):

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import copy
 import functools
 import json
 import re
@@ -85,6 +86,7 @@ class Fields:
         self.place, self._written, self.in_table, self.separator = place, row, in_table, separator
         # Kept to warn about the columns that are never read.
         self.names_read: set[str] = set()
+        self._sources: dict[str, str] = {}
         self._row = {plain_name(name): value for name, value in row.items()}
         self._row.update({plain_name(name): value for name, value in row.items() if name == name.strip().lower()})
 
@@ -101,11 +103,22 @@ class Fields:
         """Each name is in lower case, without separators."""
         return list(self._row.items())
 
-    def alias(self, old: str, new: str) -> None:
-        """Both are plain names."""
-        self.names_read.add(old)
-        if old in self._row:
-            self._row[new] = self._row[old]
+    def alias(self, sources: dict[str, str]) -> None:
+        """Reads each of our columns from another. All are plain names."""
+        self.names_read.update(sources.values())
+        self._row |= {ours: self._row[theirs] for ours, theirs in sources.items() if theirs in self._row}
+        self._sources |= sources
+
+    def source_of(self, name: str) -> str:
+        return self._sources.get(name, name)
+
+    def with_values(self, **values: Any) -> Self:
+        changed = copy.copy(self)
+        changed._row = self._row | values
+        return changed
+
+    def written_names(self) -> list[str]:
+        return list(self._written)
 
     def has(self, name: str) -> bool:
         return plain_name(name) in self._row
@@ -124,7 +137,7 @@ class Fields:
 
     def is_unset(self, name: str) -> bool:
         """Blank, or NA or NULL, as R and databases write an empty cell. Not for fields that may hold those words."""
-        return self.is_blank(name) or (self.in_table and self.get(name).strip().lower() in NO_VALUE)
+        return self.is_blank(name) or (self.in_table and str(self.get(name)).strip().lower() in NO_VALUE)
 
     def filled_names(self) -> dict[str, str]:
         """Maps the plain name of each field that is not blank to its name as written."""
@@ -198,13 +211,25 @@ class Fields:
             raise self.error(f"`{name}` is {written[:40]!r}. Write true or false.")
         return written in _YES
 
-    def list_of(self, name: str, kind: type, what: str) -> list[Any]:
+    def structured(self, name: str) -> Any:
+        """The list or the object that the field holds, also as text. Any other value comes back as it is."""
         value = self.get(name)
-        # A data frame writes a list as Python does.
-        for parse in (json.loads, ast.literal_eval) if self.in_table else ():
-            with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                value = parse((value or "").strip())
-                break
+        if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+            # A data frame writes a list as Python does.
+            for parse in (json.loads, _python_literal):
+                with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                    return parse(value.strip())
+        return value
+
+    def list_of(self, name: str, kind: type, what: str) -> list[Any]:
+        value = self.structured(name)
         if not isinstance(value, list) or not value or not all(isinstance(entry, kind) for entry in value):
             raise self.error(f"`{name}` must be a list of {what}. Add or correct it.")
         return value
+
+
+def _python_literal(text: str) -> Any:
+    """NumPy prints an array with no commas, and Python would join its strings into one."""
+    if re.fullmatch(r"""\[(?:\s*(?:'[^']*'|"[^"]*")){2,}\s*\]""", text):
+        return [ast.literal_eval(string) for string in re.findall(r"""'[^']*'|"[^"]*\"""", text)]
+    return json.loads(json.dumps(ast.literal_eval(text)))

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.core.item import Item, ItemId, label
 from devicemark.inputs.fields import Fields
 from devicemark.support.errors import some
@@ -18,7 +18,7 @@ class ItemFinder:
         self._tests, self._only_test, self._system = {item.test for item in items}, items[0].test, system
         self._names = TestNames(item.test for item in items)
         self._by_key = grouped(items, lambda item: item.key)
-        self._by_prompt = grouped(items, lambda item: _normalized(item.prompt))
+        self._by_prompt = grouped(items, _question) | grouped(items, lambda item: _normalized(item.prompt))
 
     def find(self, row: Fields) -> ItemId:
         test = None if row.is_blank("test") else row.text("test")
@@ -50,6 +50,7 @@ class ItemFinder:
         asked = _normalized(item.prompt)
         # A built-in test wraps its data set's `question` in instructions.
         is_its_question = item.test in TASKS and "prompt" not in row.filled_names() and prompt in asked
+        is_its_question = is_its_question or prompt == _question(item)
         if not prompt or prompt == asked or is_its_question:
             return
         # Keys that are row numbers move when a battery is edited or sorted.
@@ -74,6 +75,11 @@ class ItemFinder:
             f"its `system` is not that of {label(item.id)}: {_difference(given, expected)}. {remedy}. "
             "If the column is no system prompt, rename it."
         )
+
+
+def _question(item: Item) -> str:
+    """Its prompt, without any options that were added to it."""
+    return _normalized(item.prompt.rpartition("\n\nA. ")[0] if getattr(item, "choices", None) else item.prompt)
 
 
 def _normalized_field(row: Fields, name: str) -> str:

@@ -16,7 +16,7 @@ from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import read_text
 
 _FIELDS = {plain_name(field.name): field for group in RunSpec.groups() for field in fields(group)}
-_PATHS = ("model", "battery", "tokenizer", "system_file", "data_dir", "llama_server", "executorch_python")
+_PATHS = ("model", "battery", "checks", "tokenizer", "system_file", "data_dir", "llama_server", "executorch_python")
 _SHAPE = 'Write a [[runs]] table for each run, with model = "...", and any shared options under [defaults].'
 
 
@@ -76,7 +76,9 @@ def _value(field: Any, value: Any, place: str) -> Any:
         return "on" if value else "off"
     if field.name in ("thinking_budget", "time_limit") or choices:
         return value.lower() if isinstance(value, str) else value
+    if field.name == "columns" and isinstance(value, dict):
+        return value
     try:
-        return TypeAdapter(field.type).validate_python(value)
+        return TypeAdapter(str if field.name == "checks" else field.type).validate_python(value)
     except ValidationError as error:
         raise DevicemarkError(f"{place}: `{field.name}` is {value!r:.60}. {error.errors()[0]['msg']}.") from error

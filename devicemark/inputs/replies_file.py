@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from devicemark.batteries.battery import Battery, doubt_warnings
-from devicemark.core.item import Doubt, Item, ItemId, label
+from devicemark.core.item import Doubt, Item, ItemId, ReplyId, label, reply_id, sample_of
 from devicemark.core.reply import Reply
+from devicemark.inputs import lm_eval_log
 from devicemark.inputs.fields import NO_VALUE
 from devicemark.inputs.item_finder import ItemFinder
 from devicemark.inputs.reply_row import read_reply
@@ -19,10 +20,10 @@ from devicemark.tasks.question import is_compared_as_text
 Source = Path | Iterable[Mapping[str, Any]]
 
 _COLUMNS = Columns(
-    needed=(("key", "prompt", "question"), ("reply", "answer")),
-    optional=("test", "thinking", "generated_tokens", "capped", "seconds"),
-    prose=("reply", "answer", "thinking"),
-    aliases={"prompt": "question"},
+    needed=(("key", "prompt", "question"), ("reply", "answer", "tool_calls")),
+    optional=("test", "sample", "thinking", "generated_tokens", "capped", "seconds"),
+    prose=("reply", "answer", "thinking", "tool_calls", "sample"),
+    aliases={"prompt": ("question",)},
     other_names={
         "seconds": ".*(latency|duration|elapsed|seconds|secs|millis).*|(total|wall|response)?time(s|ms|taken)?|ms",
         "generated_tokens": "(n|num)?(output|completion|new|gen|generated)?tokens?(count)?|evalcount",
@@ -38,33 +39,48 @@ _NULL = "a reply is a table's word for no value, and is scored as the model's. I
 
 
 class ReadReplies(NamedTuple):
-    replies: dict[ItemId, Reply]
-    # The items whose row has a blank cell for a reply.
-    blank: list[ItemId]
+    replies: dict[ReplyId, Reply]
+    # Those whose row has a blank cell for a reply.
+    blank: list[ReplyId]
     warnings: list[str]
+    # The items for which a log shows that something other than the battery's prompt was sent.
+    other_prompts: int = 0
 
 
 def source_name(source: Source) -> str:
     return str(source) if isinstance(source, Path) else "the list"
 
 
-def read_replies(source: Source, items: list[Item], system: str | None = None) -> ReadReplies:
+def read_replies(source: Source, items: list[Item], system: str | None = None, is_battery: bool = False) -> ReadReplies:
+    """`is_battery` says that the items were read from this same file."""
     name = source_name(source)
     if isinstance(source, Path):
         rows, warnings = read_table(source, _COLUMNS)
     else:
         rows, warnings = within_limits("The list of replies", _listed(source)), []
-        _COLUMNS.apply_aliases(rows)
+    if is_log := lm_eval_log.is_log(rows):
+        rows = lm_eval_log.reply_rows(rows, is_battery)
+    _COLUMNS.apply_aliases(rows)
     # Beside raw replies, `answer` may be the gold, so it never replaces an empty reply.
     answer_is_extra = any(row.optional_text("reply") and "answer" in row.filled_names() for row in rows)
-    finder, found, repeated = ItemFinder(items, system), dict[ItemId, Reply | None](), []
+    finder, found, repeated = ItemFinder(items, system), dict[ReplyId, Reply | None](), []
+    # By item, the values of its rows' `sample`. They only tell the rows apart.
+    samples, prompts, others = dict[ItemId, list[str]](), {item.id: item.prompt for item in items}, set()
     for row in rows:
         item = finder.find(row)
-        if item in found:
+        # A log may hold a whole data set, of which the battery takes a part.
+        if is_log and item not in prompts:
+            continue
+        if (sample := str(row.get("sample"))) in samples.setdefault(item, []):
             repeated.append(f"{label(item)} ({row.place.rpartition(', ')[2]})")
-        found[item] = read_reply(row, item, answer_is_extra)
+        found[reply_id(item, len(samples[item]))] = read_reply(row, item, answer_is_extra)
+        samples[item].append(sample)
+        if is_log and not is_battery and prompts[item] not in row.get("sent"):
+            others.add(item)
     if repeated:
-        raise DevicemarkError(f"{name} has repeated keys: {some(repeated)}. Keep one reply for each item.")
+        raise DevicemarkError(
+            f"{name} has repeated keys: {some(repeated)}. Keep one reply for each item, or number them in `sample`."
+        )
     replies = {item: reply for item, reply in found.items() if reply}
     if not replies:
         raise DevicemarkError(f"{name} holds no replies. Give each a row, with `key` and `reply`.")
@@ -73,7 +89,7 @@ def read_replies(source: Source, items: list[Item], system: str | None = None) -
     if rows[0].in_table:
         doubts += doubt_warnings((item, _table_doubts(item, replies[item.id])) for item in items if item.id in replies)
     warnings += [f"{name}: {doubt}" for doubt in doubts]
-    return ReadReplies(replies, [item for item in found if item not in replies], warnings)
+    return ReadReplies(replies, [item for item in found if item not in replies], warnings, len(others))
 
 
 def _listed(replies: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Json]]:
@@ -95,9 +111,10 @@ def _table_doubts(item: Item, reply: Reply) -> Iterator[Doubt]:
         yield Doubt(_REWRITTEN, text)
 
 
-def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_wrong: bool) -> dict[ItemId, Reply]:
-    replies, asked = read.replies, {item.id for item in battery.items}
-    missing = [] if missing_as_wrong else [label(item.id) for item in battery.items if item.id not in replies]
+def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_wrong: bool) -> dict[ReplyId, Reply]:
+    replies, samples = read.replies, 1 + max(map(sample_of, [*read.replies, *read.blank]))
+    asked = dict.fromkeys(reply_id(item.id, sample) for item in battery.items for sample in range(samples))
+    missing = [] if missing_as_wrong else [label(key) for key in asked if key not in replies]
     unknown = [label(key) for key in replies if key not in asked]
     problems = [
         f"{len(keys)} {kind}: {some(keys)}" for kind, keys in (("missing", missing), ("unknown", unknown)) if keys
@@ -106,6 +123,8 @@ def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_
         remedies = [
             "Give one reply for each line of `devicemark prompts`, and the same --battery and --limit to both commands."
         ]
+        if missing and samples > 1:
+            remedies.append(f"One item has {samples} samples, so each needs that many.")
         if missing and read.blank:
             remedies.append("A blank reply is missing, unless `generated_tokens` shows that the model ran.")
         if not unknown:
@@ -121,4 +140,4 @@ def in_battery_order(name: str, read: ReadReplies, battery: Battery, missing_as_
             f"Every `answer` in {name} is exactly the gold, so that column may not be what the model wrote. "
             "Name the column that is `reply`."
         )
-    return {item.id: replies.get(item.id) or Reply(answer="", missing=True) for item in battery.items}
+    return {key: replies.get(key) or Reply(answer="", missing=True) for key in asked}

@@ -1,7 +1,9 @@
 """One row of a file of replies. A row that records a failure, or may hold the gold, is refused."""
 
+import json
 import re
 
+from devicemark.chat.tool_calls import opener_in, written_call
 from devicemark.core.item import ItemId, label
 from devicemark.core.protocol import CAP_SLACK, MOST_CHARS_IN_A_TOKEN, PROTOCOL_CAP, SILENT_TOKENS
 from devicemark.core.reply import Reply
@@ -35,12 +37,28 @@ def read_reply(fields: Fields, item: ItemId, answer_is_extra: bool) -> Reply | N
     tokens, flagged = fields.optional_count("generated_tokens"), fields.optional_flag("capped")
     # The runtime's finish reason overrides the flag.
     capped = any(str(fields.get(name)).lower() in _CAPPED_REASONS for name in _FINISH_COLUMNS) or flagged
-    texts = _read_texts(fields, answer_is_extra, capped)
+    texts = _read_texts(_with_calls_as_text(fields), answer_is_extra, capped)
     reply = Reply(*texts, generated_tokens=tokens, capped=capped, seconds=fields.optional_seconds("seconds"))
     _check_text(fields, reply)
     # A blank cell is an empty reply only where the row shows that the model ran.
     is_blank = fields.in_table and tokens is None and not capped and all(map(fields.is_unset, _FINISH_COLUMNS))
     return None if is_blank and not any(texts) else reply
+
+
+def _with_calls_as_text(fields: Fields) -> Fields:
+    """A server gives a reply's calls apart from its text, which is then often null."""
+    if fields.is_unset("tool_calls") or not (calls := fields.structured("tool_calls")):
+        return fields
+    name = "reply" if fields.has("reply") or not fields.has("answer") else "answer"
+    texts = [fields.optional_text(name)]
+    for call in calls if isinstance(calls, list) else [calls]:
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if not (isinstance(function, dict) and isinstance(function.get("name"), str)):
+            raise fields.error("`tool_calls` is not a list of calls in JSON. Give each a `name` and `arguments`.")
+        arguments = function.get("arguments") or function.get("parameters") or {}
+        texts.append(written_call(function["name"], arguments if isinstance(arguments, str) else json.dumps(arguments)))
+    # A raw reply may hold its calls already.
+    return fields if opener_in(texts[0] or "") else fields.with_values(**{name: "\n".join(filter(None, texts))})
 
 
 def _is_failure(name: str, value: object) -> bool:

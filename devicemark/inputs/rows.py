@@ -19,7 +19,7 @@ _WORKBOOKS, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".n
 
 
 def read_table(path: Path, columns: Columns) -> tuple[list[Fields], list[str]]:
-    """The rows, and any warnings."""
+    """The rows, and any warnings. The columns' aliases are not applied yet."""
     suffix, warnings = path.suffix.lower(), list[str]()
     if suffix in _OTHER_WORKBOOKS:
         raise DevicemarkError(f"{path} is in the {suffix} format, which is not read. Save it as .xlsx or as CSV.")
@@ -29,7 +29,6 @@ def read_table(path: Path, columns: Columns) -> tuple[list[Fields], list[str]]:
         rows, warnings = read_xlsx(path, columns)
     else:
         rows = read_json_rows(path) if is_json(path) else read_csv(path, columns)
-    columns.apply_aliases(rows)
     return rows, warnings
 
 

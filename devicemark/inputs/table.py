@@ -4,9 +4,9 @@ import difflib
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from devicemark.inputs.fields import Fields, plain_name
 from devicemark.support.errors import DevicemarkError, some
@@ -58,10 +58,35 @@ class Columns:
     optional: tuple[str, ...]
     # The columns that hold free text.
     prose: tuple[str, ...]
-    # Maps a column to the one that is read in its place if the file lacks it.
-    aliases: dict[str, str]
+    # Maps a column to those that are read in its place if the file lacks it.
+    aliases: dict[str, tuple[str, ...]]
     # Maps a column to a pattern of other names that users give it, for warnings and errors.
     other_names: dict[str, str]
+    # Maps a column to the name that --columns gives it.
+    renamed: dict[str, str] = field(default_factory=dict)
+    rename_remedy: str = ""
+
+    def with_names(self, option: str | None) -> Self:
+        """`option` is the value of --columns."""
+        renamed = {}
+        for pair in re.split(r"[,;](?=[^,;]*=)", option) if option else ():
+            ours, _, theirs = (part.strip(" ,;") for part in pair.partition("="))
+            if not theirs or plain_name(ours) not in self._renamable or self.names[plain_name(ours)] in renamed:
+                raise DevicemarkError(
+                    f"--columns has {pair.strip()[:40]!r}. Write pairs such as prompt=question, each with a "
+                    f"different one of our names first: {', '.join(self._renamable.values())}."
+                )
+            renamed[self.names[plain_name(ours)]] = theirs
+
+        def extended(group: tuple[str, ...]) -> tuple[str, ...]:
+            return (*(renamed[name] for name in group if name in renamed and name != "check"), *group)
+
+        return replace(self, needed=tuple(map(extended, self.needed)), prose=extended(self.prose), renamed=renamed)
+
+    @property
+    def _renamable(self) -> dict[str, str]:
+        aliases = {alias for names in self.aliases.values() for alias in names}
+        return {plain: name for plain, name in self.names.items() if name not in aliases and name[0] != "_"}
 
     @functools.cached_property
     def names(self) -> dict[str, str]:
@@ -83,7 +108,8 @@ class Columns:
             return DevicemarkError(f"{path} is empty. Write a header row with {needed}, and a row for each item.")
         found = some([repr(cell[:30]) for cell in nearest.cells.values()])
         return DevicemarkError(
-            f"{nearest.place}: no row is a header with {needed}. This one has {found}. Add or rename those columns."
+            f"{nearest.place}: no row is a header with {needed}. This one has {found}. Add or rename those columns"
+            f"{self.rename_remedy}."
         )
 
     def named_rows(self, path: Path, lines: list[Line], separator: str | None = None) -> Iterator[Fields]:
@@ -117,17 +143,29 @@ class Columns:
         return headings
 
     def apply_aliases(self, rows: list[Fields]) -> None:
-        filled = _filled_names(rows)
-        for ours, alias in self.aliases.items():
-            if alias not in filled or any(row.has(ours) for row in rows):
+        filled, sources = _filled_names(rows), {}
+        for ours, theirs in self.renamed.items():
+            if any(row.has(theirs) for row in rows):
+                sources[plain_name(ours)] = plain_name(theirs)
+            elif ours == "check":
+                rows[:] = (row.with_values(check=theirs) if row.is_unset("check") else row for row in rows)
+            elif rows:
+                found = some([repr(name[:30]) for name in filled.values()], 20)
+                raise rows[0].error(f"--columns names {theirs!r}, which the file lacks. Use one of: {found}.")
+        free = {plain: name for plain, name in filled.items() if plain not in sources.values()}
+        for ours, aliases in self.aliases.items():
+            alias = next((alias for alias in aliases if alias in free), None)
+            if not alias or ours in sources or any(row.has(ours) for row in rows):
                 continue
-            similar = (name for plain, name in filled.items() if plain != alias and self._resembles(plain) == ours)
+            similar = (name for plain, name in free.items() if plain != alias and self._resembles(plain) == ours)
             if other := next(similar, None):
                 raise rows[0].error(
-                    f"`{ours}` may be the column {filled[alias]!r} or {other[:40]!r}. Rename one of them to `{ours}`."
+                    f"`{ours}` may be the column {filled[alias]!r} or {other[:40]!r}. Rename one of them to "
+                    f"`{ours}`{self.rename_remedy}."
                 )
-            for row in rows:
-                row.alias(alias, ours)
+            sources[ours] = alias
+        for row in rows:
+            row.alias(sources)
 
     def unread(self, rows: list[Fields]) -> Iterator[tuple[str, str | None]]:
         """Yields each filled column that was never read, and the missing known column that it resembles."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from devicemark.batteries.sampling import Order, seeded_order, stratified_sample
+from devicemark.batteries.order import Order, seeded_order, stratified_sample
 from devicemark.core.config import LimitRule
 from devicemark.core.notices import Deviation
 from devicemark.likelihood import benchmarks, option_files
@@ -38,7 +38,7 @@ class Suite:
     wrong_sizes: list[Deviation]
 
     def limited(self, limit: int) -> "Suite":
-        taken = set(ids := self.order.first(limit))
+        taken = set(ids := self.order.items(limit))
         return replace(
             self, questions=[one for one in self.questions if one.id in taken], limit=limit, order=Order(ids)
         )

@@ -6,10 +6,10 @@ from devicemark.core.wording import listed, words
 from devicemark.report.formats import percent, points, signed, span
 from devicemark.report.markdown import Block, Heading, Lines, Table
 from devicemark.report.summary import CAUSE_WORDS, replies_caution, scoring_caution
-from devicemark.stats.compare import Comparison
+from devicemark.stats.compare import Comparison, per_item
 from devicemark.stats.difference import Difference
 from devicemark.stats.gate import Gate
-from devicemark.stats.pairing import same_battery
+from devicemark.stats.pairing import have_other_checks, same_battery
 from devicemark.store import recompute
 from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json
@@ -29,7 +29,8 @@ def pair_report(comparison: Comparison, for_markdown: bool) -> list[Block]:
     for name, test in comparison.tests.items():
         tests.append(f"{title(name)}: {verdict(test)}")
         flipped = {"A": test.only_a, "B": test.only_b}
-        tests += (f"  right only in {side}: {some(keys, 5)}" for side, keys in flipped.items() if keys)
+        how = "more often" if test.mcnemar_p is None else "only"
+        tests += (f"  right {how} in {side}: {some(keys, 5)}" for side, keys in flipped.items() if keys)
     ending: list[Block] = [Heading(overall), Lines(remarks), Heading(decision)]
     return [Lines([f"A: {a}", f"B: {b}"]), *tables, Lines(tests), Lines(notes), *ending]
 
@@ -66,7 +67,8 @@ def _side_json(run: RunFolder, results: list[Result]) -> Json:
         "deviations": list(map(words, run.deviations)),
         "total_tokens": _total_tokens(run, results),
         "median_tokens": recompute.median_tokens(list(map(run.line, results))),
-        "lost_to_thinking": sum(result.thought_unclosed for result in results),
+        "lost_to_thinking": per_item(sum(result.thought_unclosed for result in results), run),
+        "samples": run.metrics.samples,
     }
 
 
@@ -112,14 +114,14 @@ def _score_table(comparison: Comparison) -> Table:
     for name, one in (*named, ("composite", comparison.composite)):
         if one:
             scores = percent(one.a), percent(one.b), signed(one.difference), span(one.ci, signed)
-            flips = str(len(one.only_a)), str(len(one.only_b)), f"{one.mcnemar_p:.3g}"
+            flips = str(len(one.only_a)), str(len(one.only_b)), "-" if one.mcnemar_p is None else f"{one.mcnemar_p:.3g}"
             table.append([name, str(one.n), *scores, *flips, percent(one.retention)])
     return table
 
 
 def _cause_table(comparison: Comparison) -> Table:
     changed = [
-        [CAUSE_WORDS[cause][0], str(change.a), str(change.b), signed(change.difference)]
+        [CAUSE_WORDS[cause][0], f"{change.a:g}", f"{change.b:g}", signed(change.difference)]
         for cause, change in comparison.causes().items()
         if change.a != change.b or change.difference
     ]
@@ -138,19 +140,24 @@ def _notes(comparison: Comparison, with_zero: bool) -> list[str]:
         notes.append("A and B had different system prompts.")
     if same_battery(a, b) is None:
         notes.append("A copy was made with another's key, so the items are matched only by their names and lengths.")
-    if same_battery(a, b) is False and n < max(len(a.results), len(b.results)):
+    if same_battery(a, b) is False and n < max(a.metrics.n, b.metrics.n):
         notes.append(
             "The battery was edited between them, so only the questions with the same gold and check are paired."
         )
     notes += prompting_differences(a, b)
-    if n < max(len(a.results), len(b.results)):
-        notes.append(f"Only the {n} shared items are used: A has {len(a.results)} and B has {len(b.results)}.")
+    if have_other_checks(a, b):
+        notes.append("A and B were judged by different code in --checks.")
+    if n < max(a.metrics.n, b.metrics.n):
+        notes.append(f"Only the {n} shared items are used: A has {a.metrics.n} and B has {b.metrics.n}.")
     if (identical := comparison.identical_replies()) or (identical == 0 and with_zero):
-        notes.append(f"{identical} of {n} replies are identical.")
+        notes.append(f"{identical} of {len(comparison.of_a)} replies are identical.")
     if (both := comparison.both_answered()) and (retention := both.retention) is not None:
         notes.append(f"On the {counted(both.n, 'item')} that both answered, B's retention is {percent(retention)}.")
     if (by_a := _total_tokens(a, comparison.of_a)) and (by_b := _total_tokens(b, comparison.of_b)):
-        notes.append(f"Tokens: A spent {by_a:,} and B {by_b:,}, which is {by_b / by_a:.1f} times as many.")
+        by_a, by_b = round(per_item(by_a, a)) or 1, round(per_item(by_b, b))
+        what = "Tokens for one sample of each item" if max(a.metrics.samples, b.metrics.samples) > 1 else "Tokens"
+        notes.append(f"{what}: A spent {by_a:,} and B {by_b:,}, which is {by_b / by_a:.1f} times as many.")
+    notes += _sampling_notes(comparison)
     if capped := comparison.capped_thoughts():
         notes.append(
             f"On {counted(capped.n, 'item')} a thought hit the cap. That makes {signed(capped.difference)} "
@@ -161,6 +168,20 @@ def _notes(comparison: Comparison, with_zero: bool) -> list[str]:
             "A loop cannot be told in a copy with neither replies nor causes, so none is counted in either run."
         )
     return notes
+
+
+def _sampling_notes(comparison: Comparison) -> list[str]:
+    """Makers recommend sampling mostly to end loops, so this is said even where nothing changed."""
+    runs, causes = (comparison.a, comparison.b), comparison.causes()
+    if not any(run.config.sampling or run.metrics.samples > 1 for run in runs):
+        return []
+    shown = {"looped": comparison.loops_known, "thought_unclosed": any(run.config.thinks for run in runs)}
+    return [
+        f"{CAUSE_WORDS[cause][0].capitalize()} in {percent(causes[cause].a / comparison.n)} of A's replies, and in "
+        f"{percent(causes[cause].b / comparison.n)} of B's."
+        for cause in shown
+        if shown[cause]
+    ]
 
 
 def stopping_caution(comparison: Comparison) -> list[str]:
@@ -245,7 +266,7 @@ def _reach(comparison: Comparison, gate: Gate) -> str:
 
 def _gate_warnings(comparison: Comparison) -> list[str]:
     return [
-        f"The gate compared only {comparison.n} of {side}'s {len(run.results)} items, since {other} lacks the rest."
+        f"The gate compared only {comparison.n} of {side}'s {run.metrics.n} items, since {other} lacks the rest."
         for side, other, run in (("A", "B", comparison.a), ("B", "A", comparison.b))
-        if comparison.n < len(run.results)
+        if comparison.n < run.metrics.n
     ]

@@ -15,10 +15,8 @@ _TOO_MANY = 100_000
 def decision_report(decision: Decision, runs: list[RunFolder]) -> list[Block]:
     table = [["run", "items", "composite", "outcome"]]
     for run in sorted(runs, key=lambda run: (run.path != decision.leader, run.path in decision.stopped)):
-        table.append(
-            [run.name, str(len(run.results)), with_interval(run.metrics.composite), _outcome(decision, run.path)]
-        )
-    return [table, Heading(_ending(decision)), Lines([_saving(decision, len(runs)), *_next_step(decision)])]
+        table.append([run.name, str(run.metrics.n), with_interval(run.metrics.composite), _outcome(decision, run.path)])
+    return [table, Heading(_ending(decision)), Lines([_saving(decision, runs), *_next_step(decision)])]
 
 
 def _outcome(decision: Decision, row: Path) -> str:
@@ -43,8 +41,8 @@ def _ending(decision: Decision) -> str:
     return f"Not decided: the {spent} ran out. After {decision.items} items, {leader} is not clearly ahead of {rivals}."
 
 
-def _saving(decision: Decision, rows: int) -> str:
-    total, saved = decision.planned_items * rows, decision.replies_saved
+def _saving(decision: Decision, runs: list[RunFolder]) -> str:
+    total, saved = decision.planned_items * sum(run.metrics.samples for run in runs), decision.replies_saved
     if not saved:
         return "Every row has all its items, so nothing was saved."
     time = f", and about {timedelta(seconds=round(seconds))}" if (seconds := decision.seconds_saved) else ""

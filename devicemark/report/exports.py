@@ -94,7 +94,7 @@ def _entries(run: RunFolder) -> list[EvalResultEntry]:
             notes=f"{test.metric or 'accuracy'}; {_conditions(run, test.n)}",
         )
         for name, test in run.metrics.tests.items()
-        if (source := run.config.data.get(name))
+        if (source := run.config.data.get(name)) and not source.host
     ]
 
 

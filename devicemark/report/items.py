@@ -1,10 +1,12 @@
 """A run's items, to be read: those that failed, with their causes, and the score of each group."""
 
+import json
 import textwrap
 from dataclasses import dataclass
 
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.core.item import label
+from devicemark.core.messages import Tools, transcript
 from devicemark.core.result import Pick, Result, SuiteVerdict
 from devicemark.inputs.fields import plain_name
 from devicemark.report.formats import percent, span
@@ -38,7 +40,7 @@ def group_of(result: Result) -> str:
 
 def chosen_items(runs: list[RunFolder], filters: Filters) -> list[tuple[Result, ...]]:
     """Each has one result for each run. An item is chosen if it failed in any of them, or is asked for by key."""
-    items: list[tuple[Result, ...]] = [*pair(*runs)] if len(runs) == 2 else [(one,) for one in runs[0].results]
+    items: list[tuple[Result, ...]] = [*pair(*runs)] if len(runs) == 2 else [(one,) for one in runs[0].item_results]
     everything = [result for item in items for result in item]
     for name, wanted in vars(filters).items():
         fold = str.strip if name == "key" else plain_name
@@ -56,17 +58,18 @@ def chosen_items(runs: list[RunFolder], filters: Filters) -> list[tuple[Result, 
 def _values(result: Result, name: str) -> list[str]:
     if name == "test":
         return [result.test, title(result.test)]
-    return [group_of(result) if name == "group" else getattr(result, name) or ""]
+    return [group_of(result)] if name == "group" else [getattr(one, name) or "" for one in result.samples]
 
 
 def group_scores(run: RunFolder) -> list[Json]:
     scores = []
-    for test, results in grouped(run.results, lambda result: result.test).items():
+    for test, results in grouped(run.item_results, lambda result: result.test).items():
         for group, members in sorted(grouped(results, group_of).items()):
             share, n = recompute.accuracy([result.tally for result in members]), len(members)
-            scores.append(
-                {"test": test, "group": group, "n": n, "acc": round(share, 4), "ci": recompute.wilson(share, n)}
+            ci = recompute.wilson(
+                share, recompute.effective_n([[one.tally for one in item.samples] for item in members])
             )
+            scores.append({"test": test, "group": group, "n": n, "acc": round(share, 4), "ci": ci})
     return scores if any(score["group"] for score in scores) else []
 
 
@@ -84,7 +87,23 @@ def item_json(runs: list[RunFolder], item: tuple[Result, ...]) -> Json:
     asked |= {"prompt": line.get("prompt", line.get("ctx")), "gold": line.get("gold"), "check": first.check}
     if isinstance(first.verdict, Pick):
         asked["gold"] = _option(line, first.verdict.label)
-    return asked | {"replies": [_reply_json(run, result) for run, result in zip(runs, item, strict=True)]}
+    asked |= {name: line[name] for name in ("messages", "tools", "other_golds") if name in line}
+    sides = zip("AB", runs, item, strict=False)
+    replies = [{"side": side} | _reply_json(run, one) for side, run, result in sides for one in result.samples]
+    return asked | {"replies": replies}
+
+
+def asked_text(result: Result) -> str | None:
+    """The prompt or the whole conversation, and then any tools."""
+    text = transcript(result.messages) if result.messages else result.prompt
+    return f"{text}\n\nTools:\n{_tools_text(result.tools, True)}" if result.tools else text
+
+
+def _tools_text(tools: Tools, in_full: bool) -> str:
+    functions = [tool["function"] for tool in tools]
+    if in_full:
+        return "\n".join(json.dumps(function, ensure_ascii=False) for function in functions)
+    return ", ".join(f"{one['name']}({', '.join(one['parameters'].get('properties') or ())})" for one in functions)
 
 
 def _reply_json(run: RunFolder, result: Result) -> Json:
@@ -92,6 +111,7 @@ def _reply_json(run: RunFolder, result: Result) -> Json:
     answer = _option(line, recompute.pick(line, verdict.metric)) if isinstance(verdict, Pick) else result.answer
     broken = [rule.id for rule in verdict.rules if not rule.strict] if isinstance(verdict, IfevalVerdict) else []
     fields = {"run": run.name, "correct": result.correct, "cause": result.cause, "broken_instructions": broken}
+    fields |= {name: line[name] for name in ("sample", "reason") if line.get(name) is not None}
     return fields | {"parsed": line.get("parsed"), "thinking": result.thinking, "answer": answer}
 
 
@@ -102,16 +122,23 @@ def _option(line: Json, index: int) -> str:
 def item_text(item: Json, in_full: bool) -> list[str]:
     """The heading first. Text is indented under its label, so a reply cannot pass for another line."""
     lines = [label((item["test"], item["key"])) + (f" ({item['group']})" if item["group"] else "")]
-    fields = [(name, item[name]) for name in ("system", "prompt")]
+    fields = [("system", item["system"]), ("tools", _tools_text(item["tools"], in_full) if "tools" in item else None)]
+    fields.append(("messages", transcript(item["messages"])) if "messages" in item else ("prompt", item["prompt"]))
     fields.append((f"gold, by {item['check']}" if item["check"] else "gold", item["gold"]))
-    for side, reply in zip("AB", item["replies"], strict=False):
-        who = f"{side} " if len(item["replies"]) > 1 else ""
+    fields += [("or", gold) for gold in item.get("other_golds", ())]
+    has_sides = item["replies"][-1]["side"] == "B"
+    for reply in item["replies"]:
+        who = f"{reply['side']} " * has_sides + f"sample {reply.get('sample')} " * ("sample" in reply)
+        if reply["correct"] and "sample" in reply and not in_full:
+            fields.append((f"{who}verdict", "right"))
+            continue
         # Where there is no answer, the thought is all that there is to read.
         fields.append((f"{who}thinking", reply["thinking"] or None if in_full or not reply["answer"] else None))
         fields += [(f"{who}answer", reply["answer"]), (f"{who}read as", reply["parsed"])]
         outcome = "right" if reply["correct"] else reply["cause"] or "wrong"
         broken = ", ".join(reply["broken_instructions"])
         fields.append((f"{who}{'verdict' if reply['correct'] else 'cause'}", f"{outcome} {broken}".strip()))
+        fields.append((f"{who}reason", reply.get("reason")))
     for name, value in fields:
         if value is not None:
             text = "\n".join(map(one_line, _shortened(str(value), in_full).splitlines())) or "(empty)"

@@ -30,10 +30,10 @@ _KEPT = {
     *("test", "key", "group", "n_options", "generated_tokens", "capped", "ended_by_runtime", "prompt_chars"),
     *("thinking_chars", "content_chars", "weight", "item_elo", "subtask", "item_index", "item_id", "split"),
     *("doc_hash", "n_choices", "check", "missing", "seconds", "thinking_tokens", "thought_cut"),
-    *("locale", "bare", "must_pass", "min_score"),
+    *("locale", "bare", "must_pass", "min_score", "sample", "is_conversation"),
 }
 _KEPT_OF_ANOTHERS = ("thinking", "backend", "dtype", "quantization", "max_tokens", "deviations", "hash_key")
-_HASHES_OF_A_RUN = ("system_sha256", "replies_sha256")
+_HASHES_OF_A_RUN = ("system_sha256", "replies_sha256", "checks_sha256")
 _HASHES_OF_A_BATTERY = ("battery_version", "prompts_sha256", "items_sha256")
 
 
@@ -153,10 +153,12 @@ def _without_hashes(line: Json, has_own_battery: bool) -> Json:
 
 
 def _stripped(result: Result, line: Json) -> Json:
-    verdict = result.verdict.model_dump(exclude={"parsed"})
+    verdict = result.verdict.model_dump(exclude={"parsed", "reason"})
     kept = {name: verdict.get(name, value) for name, value in line.items() if name in _KEPT or name in verdict}
     if not isinstance(result.verdict, SuiteVerdict):
         kept["thought_unclosed"] = result.thought_unclosed
+        if result.messages or result.tools:
+            kept["is_conversation"] = True
         if prompt := prompt_hash(result):
             kept["prompt_sha256"] = prompt
         # A loop can be told only from the text, so the copy records it even where the run did not.

@@ -1,5 +1,6 @@
 """The README that each run folder carries."""
 
+from devicemark.batteries.bfcl import BFCL_VERSION
 from devicemark.core.metrics import Measurement
 from devicemark.report.formats import rate, whole
 from devicemark.report.markdown import Lines, Table, escaped, markdown, one_line
@@ -12,9 +13,6 @@ INDEPENDENCE = (
     "replica of it, whose protocol it follows."
 )
 LOSSES_HEADING = "## Where the points go"
-_GENERATION = (
-    "Each prompt is the one user message in the model's own chat template, and decoding is greedy, with no penalty."
-)
 _GENERATION_ELSEWHERE = (
     "The protocol asks for the model's own chat template and greedy decoding. Nothing here shows that."
 )
@@ -22,6 +20,11 @@ _CHAT_SCORING = (
     "Thinking counts against the cap. With thinking, only what follows the last closing marker is scored. An item "
     "with no answer counts as wrong. IFEval is the mean of its four strict and loose accuracies. MMLU-Pro and "
     "MATH read the last `\\boxed{}`. A test's interval is Wilson's, and the composite's is a seeded bootstrap."
+)
+_BFCL_SCORING = (
+    "Thinking counts against the cap, and only what follows it is scored. Calls are read in the model's own form, and "
+    "matched by BFCL's rules, but an empty or capped reply is never right. A test's interval is Wilson's, and the "
+    "composite's is a seeded bootstrap."
 )
 _LIKELIHOOD_PROTOCOL = (
     "No chat template is used. The model picks the option that it finds likeliest after the context, the first on a "
@@ -64,14 +67,28 @@ def readme(run: RunFolder, with_losses: bool = True) -> str:
 def _protocol(run: RunFolder) -> str:
     if run.is_likelihood:
         return _LIKELIHOOD_PROTOCOL
-    sentences = [_GENERATION_ELSEWHERE if run.config.backend == "replies" else _GENERATION, _CHAT_SCORING]
+    sentences = [_generation(run), _BFCL_SCORING if run.metrics.version == BFCL_VERSION else _CHAT_SCORING]
+    if run.metrics.samples > 1:
+        sentences.append("A score is the mean over all samples, and the intervals take items as their unit.")
     if run.config.system or run.config.system_sha256 or any(one.system or one.system_sha256 for one in run.results):
         sentences.append("A system prompt came before the user message.")
     if run.config.thinking_budget is not None:
         sentences.append("A thought that reached the budget was closed, and the model went on to its answer.")
-    if any(result.check for result in run.results):
+    if run.has_own_battery and any(result.check for result in run.results):
         sentences.append("Each of the user's own questions is judged by the `check` in its row.")
     return " ".join(sentences)
+
+
+def _generation(run: RunFolder) -> str:
+    if run.config.backend == "replies":
+        return _GENERATION_ELSEWHERE
+    is_plain = not any(one.messages or one.tools or run.line(one).get("is_conversation") for one in run.results)
+    asked = "Each prompt is the one user message in" if is_plain else "Each item's messages and tools go through"
+    sampling = run.config.sampling
+    decoding = (
+        f"tokens are drawn at {sampling.words}, from the seed {sampling.seed}" if sampling else "decoding is greedy"
+    )
+    return f"{asked} the model's own chat template, and {decoding}, with no penalty."
 
 
 def speed_table(measurements: list[Measurement]) -> Table:
@@ -89,4 +106,5 @@ def _sources(run: RunFolder) -> str:
     if not sources:
         return ""
     table = markdown([["data set", "revision", "licence"], *map(list, sorted(sources))])
-    return f"## Sources\n\nThe items belong to the authors of these data sets, on the Hugging Face Hub.\n\n{table}"
+    host = next(iter(run.config.data.values())).host or "the Hugging Face Hub"
+    return f"## Sources\n\nThe items belong to the authors of these data sets, on {host}.\n\n{table}"

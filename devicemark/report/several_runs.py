@@ -57,7 +57,7 @@ def compare_json(comparisons: list[Comparison]) -> Json:
             "model": run.config.model,
             "quantization": run.config.quantization,
             "thinking": run.config.thinking,
-            "n": len(run.results),
+            "n": run.metrics.n,
             "score": run.metrics.composite and run.metrics.composite.value,
             "tests": {test: headline(scores).value for test, scores in run.metrics.tests.items()},
             "size_on_disk_mb": size_on_disk_mb(run),
@@ -105,7 +105,7 @@ def _table(rows: _Rows) -> Table:
         one = comparison.composite if comparison else None
         cells += [
             ("median seconds", decimal(median_seconds(run.results), 2)),
-            ("items", str(len(run.results))),
+            ("items", str(run.metrics.n)),
             ("score", percent(run.metrics.composite.value) if run.metrics.composite else "-"),
             ("difference", signed(one.difference) if one else "-"),
             ("95% interval", span(one.ci, signed) if one else "-"),
@@ -131,7 +131,7 @@ def _notes(rows: _Rows) -> list[str]:
         if run.deviations:
             partial.setdefault(listed(run.deviations), []).append(name)
         notes += scoring_caution(run, name) + replies_caution(run)
-        if comparison and comparison.n < max(len(run.results), len(base.results)):
+        if comparison and comparison.n < max(run.metrics.n, base.metrics.n):
             notes.append(f"{name} is set against {first} on only the {comparison.n} items that they share.")
         if comparison and comparison.other_system_prompt():
             notes.append(f"{name} had another system prompt than {first}.")
@@ -157,7 +157,7 @@ def plan_report(runs_by_model: dict[str, list[RunFolder]]) -> list[Block]:
                 [
                     ("run", run.name),
                     ("thinking", run.config.thinking),
-                    ("items", str(len(run.results))),
+                    ("items", str(run.metrics.n)),
                     ("composite", with_interval(run.metrics.composite)),
                     (
                         "from the model's first row",
@@ -189,7 +189,7 @@ def sweep_verdict(sweep: Sweep) -> str:
     choice = f"The smallest budget that is not clearly worse than the best is {chosen.name} ({which})."
     if gain > _TOLERABLE_LOSS:
         return (
-            f"{choice} But this run is too small to tell: with {counted(len(best.run.results), 'item')}, a larger "
+            f"{choice} But this run is too small to tell: with {counted(best.run.metrics.n, 'item')}, a larger "
             f"budget could be {100 * gain:.0f} points better. Run more items."
         )
     return f"{choice} No larger budget is likely to be more than {points(gain)} points better." if gain else choice

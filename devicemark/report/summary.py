@@ -2,6 +2,7 @@
 
 import statistics
 
+from devicemark.batteries.bfcl import BFCL_VERSION
 from devicemark.core.metrics import Accuracy, Figure, Metrics
 from devicemark.core.result import Result
 from devicemark.core.wording import listed, sentence
@@ -24,6 +25,11 @@ CAUSE_WORDS = {
     "broke_instruction": ("an instruction was broken", "broke a rule"),
     "wrong_form": ("the answer held the gold, but in the wrong form", "wrong form"),
     "wrong_answer": ("the answer was wrong", "wrong answer"),
+    "no_call": ("a call was not made", "no call"),
+    "unreadable_call": ("a call could not be read", "unreadable call"),
+    "wrong_tool": ("the wrong tool was called", "wrong tool"),
+    "wrong_arguments": ("a call's arguments were wrong", "wrong arguments"),
+    "unwanted_call": ("a call was not wanted", "unwanted call"),
 }
 
 
@@ -49,7 +55,11 @@ def loss_table(run: RunFolder) -> Table:
         for cause, loss in losses(run.results).items()
         if loss.items
     ]
-    return [["why points were lost", "items", "points"], *lost] if lost else []
+    return [["why points were lost", _rows_of(run), "points"], *lost] if lost else []
+
+
+def _rows_of(run: RunFolder) -> str:
+    return "items" if run.metrics.samples == 1 else "samples"
 
 
 def score_table(run: RunFolder) -> Table:
@@ -61,7 +71,7 @@ def score_table(run: RunFolder) -> Table:
             ("score", percent(score.value)),
             ("95% interval", span(score.ci)),
             ("answered", percent(part.answered_pct)),
-            ("capped", percent(None if None in capped else sum(filter(None, capped)) / part.n)),
+            ("capped", percent(None if None in capped else sum(filter(None, capped)) / (part.n * run.metrics.samples))),
             ("median tokens", whole(part.median_tokens)),
             ("median seconds", decimal(median_seconds([one for one in run.results if one.test in tests]), 2)),
         ]
@@ -121,16 +131,27 @@ def scoring_caution(run: RunFolder, name: str) -> list[str]:
 def replies_caution(run: RunFolder) -> list[str]:
     if run.config.backend != "replies":
         return []
+    how = "that it decoded greedily" if run.metrics.samples == 1 else "that no sample was picked out"
     return [
-        f"The replies of {run.config.model} were made elsewhere. That this model wrote them, and that it decoded "
-        "greedily, is the word of whoever scored them."
+        f"The replies of {run.config.model} were made elsewhere. That this model wrote them, and {how}, is the word "
+        "of whoever scored them."
     ]
 
 
 def _chat_remarks(run: RunFolder) -> list[str]:
     lines = []
     if run.config.thinks and (lost := sum(result.thought_unclosed for result in run.results)):
-        lines.append(f"{lost} of {len(run.results)} items were lost to thinking that never closed, and count as wrong.")
+        some = f"{lost} of {len(run.results)} {_rows_of(run)}"
+        lines.append(f"{some} were lost to thinking that never closed, and count as wrong.")
+    if run.metrics.samples > 1:
+        always = sum(result.correct for result in run.item_results)
+        ever = sum(any(one.correct for one in result.samples) for result in run.item_results)
+        lines.append(
+            f"Each score is the mean over {run.metrics.samples} samples. Of {counted(run.metrics.n, 'item')}, "
+            f"{always} had every sample right, and {ever} had at least one."
+        )
+    if run.metrics.version == BFCL_VERSION:
+        lines.append("These are five of BFCL's categories, so their mean is not the score on its leaderboard.")
     if ended := sum(result.ended_by_runtime for result in run.results):
         lines.append(
             f"The runtime ended {counted(ended, 'reply', 'replies')} before the model did, as it does in a loop. "

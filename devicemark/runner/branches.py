@@ -7,7 +7,7 @@ trunk's tokens up to the cut, and then the closing tokens. A run without budgets
 from dataclasses import replace
 
 from devicemark.chat.thought import OPENING_TOKENS, Prefix
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId
 from devicemark.core.reply import Reply
 from devicemark.core.request import Request
 from devicemark.runner.chat_run import ChatRun
@@ -16,7 +16,7 @@ Budget = int | None
 
 
 class Branches:
-    def __init__(self, run: ChatRun, item: ItemId, budgets: list[Budget]) -> None:
+    def __init__(self, run: ChatRun, item: ReplyId, budgets: list[Budget]) -> None:
         self._run, self._request = run, run.request(item)
         # A budget is undecided until enough of the trunk is known. Then it is uncut, or waits for its branch.
         self._undecided = [budget for budget in budgets if budget is not None]

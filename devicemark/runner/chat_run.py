@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from devicemark.batteries.battery import Battery
 from devicemark.chat.thought import Closing, Thoughts
 from devicemark.core.config import ChatConfig, RunConfig
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId
 from devicemark.core.messages import with_default_system
 from devicemark.core.notices import Deviation, Notice
 from devicemark.core.reply import Reply
@@ -14,12 +15,12 @@ from devicemark.core.request import Decoding, Request
 from devicemark.core.spec import RunSpec
 from devicemark.runner.command import command_line
 from devicemark.runner.grade import grade, grade_all, relabel_if_it_thinks
-from devicemark.runner.same_model import SameModel
+from devicemark.runner.same_model import SameModel, greedy
 from devicemark.runtimes.base import Runtime
 from devicemark.runtimes.template_runtime import TemplateRuntime
+from devicemark.store import journal
 from devicemark.store.deviations import deviations_of_options
-from devicemark.store.journal import Replies
-from devicemark.store.reuse import messages_hash
+from devicemark.store.journal import GREEDY_JOURNAL, Replies
 from devicemark.store.writer import Target
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
@@ -43,7 +44,8 @@ class ChatRun:
         self.target, self.runtime, self.budget = target, runtime, spec.thinking_budget
         self.spec, self._battery, self._system, self._scorer, self._reporter = spec, battery, system, scorer, reporter
         self._items = {item.id: item for item in battery.items}
-        self.order, self.thinking = battery.order, spec.chat.thinking == "on"
+        self.order, self.thinking = replace(battery.order, samples=spec.sampling.samples), spec.chat.thinking == "on"
+        self._decoding = Decoding(spec.chat.max_tokens, self.thinking, spec.sampling.settings)
         self.same_model = SameModel(runtime, runtime.server) if runtime.server else None
 
     def command(self, limit: int | None = None) -> str:
@@ -54,17 +56,19 @@ class ChatRun:
     def describe_prefix(self, limit: int) -> Json:
         return self._battery.limited(limit).describe()
 
-    def request_hash(self, item: ItemId) -> str:
-        return messages_hash(self.request(item).messages)
+    def request_hash(self, item: ReplyId) -> str:
+        return self.request(item).sha256
 
-    def request(self, item: ItemId) -> Request:
-        messages = with_default_system(self._items[item].messages, self._system)
-        return Request(item, messages, Decoding(self.spec.chat.max_tokens, self.thinking))
+    def request(self, item: ReplyId) -> Request:
+        asked = self._items[item[:2]]
+        return Request(item, with_default_system(asked.messages, self._system), self._decoding, tools=asked.tools)
 
-    def wrote(self, stored: RunConfig, replies: Replies) -> bool:
+    def wrote(self, folder: Path, stored: RunConfig, replies: Replies) -> bool:
         """A local model's hash is in the identity. A server's name for its model proves nothing, so it is asked."""
         if not self.same_model or not (by_request := self._by_request(stored, replies)):
             return True
+        if self._decoding.sampling and not (by_request := self._greedy_replies(folder)):
+            return False
         self._reporter.say("Asking the server for some stored replies again, to see if it holds the same weights.")
         profile = self.runtime.profile
         self.runtime.configure(self.thinking, stored.chat)
@@ -73,9 +77,20 @@ class ChatRun:
         self.runtime.profile = profile
         return is_same
 
+    def keep_evidence(self, folder: Path) -> None:
+        """A server need not repeat a sample, so the greedy replies that it gave along the way are kept too."""
+        if self.same_model and self._decoding.sampling and not self._greedy_replies(folder):
+            replies = {request.item: reply for request, reply in self.same_model.reference.items()}
+            journal.append(folder, replies, self.request_hash, GREEDY_JOURNAL)
+
+    def _greedy_replies(self, folder: Path) -> dict[Request, Reply]:
+        ours = {self.request_hash(item): item for item in self._items}
+        entries = (entry for entry in journal.read_entries(folder, GREEDY_JOURNAL) if entry.request_sha256 in ours)
+        return {greedy(self.request(ours[entry.request_sha256])): entry.reply for entry in entries}
+
     def configure(self, stored: RunConfig | None) -> RunConfig:
         chat, battery = self.runtime.configure(self.thinking, stored.chat if stored else None), self._battery
-        self._splitter = self.runtime.profile.splitter(self.thinking)
+        self._splitter, self._call_opener = self.runtime.profile.splitter(self.thinking), chat.call_opener
         config = RunConfig(
             **self.runtime.info.describe(),
             **battery.describe(),
@@ -90,6 +105,8 @@ class ChatRun:
         )
         if chat.bos_missing:
             config.deviations = [*config.deviations, Deviation(code="no_bos")]
+        if self._decoding.sampling:
+            config.sampling, config.samples = self._decoding.sampling, self.order.samples
         if self._system:
             config.system, config.system_sha256 = self._system, self.target.identity.system_sha256
         return config
@@ -107,19 +124,18 @@ class ChatRun:
             reply = replace(reply, thinking_tokens=None, thought_cut=None)
         return self.with_thinking_tokens(reply)
 
-    def grade(self, item: ItemId, reply: Reply) -> Json:
-        return grade(self._items[item], reply, self._splitter, self._scorer)
+    def grade(self, item: ReplyId, reply: Reply) -> Json:
+        return grade(self._items[item[:2]], None, reply, self._splitter, self._scorer, self._call_opener)
 
     def grade_all(self, config: RunConfig, replies: Replies) -> list[Json]:
         items = [item for item in self._battery.items if item.id in replies]
-        ordered = [replies[item.id] for item in items]
-        splitter = relabel_if_it_thinks(config, self._splitter, ordered)
+        splitter = relabel_if_it_thinks(config, self._splitter, list(replies.values()))
         if splitter.thinking and isinstance(self.runtime, TemplateRuntime):
             # Only all the replies together may show their markers, so some thoughts are not counted yet.
-            thoughts = replace(self.thoughts, splitter=splitter.having_seen(ordered))
-            counted = (_with_thinking_tokens(reply, thoughts) for reply in ordered)
-            ordered = [replace(reply, thinking_tokens=reply.thinking_tokens or 0) for reply in counted]
-        return grade_all(config, items, ordered, splitter, self._scorer)
+            thoughts = replace(self.thoughts, splitter=splitter.having_seen(replies.values()))
+            counted = ((item, _with_thinking_tokens(reply, thoughts)) for item, reply in replies.items())
+            replies = {item: replace(reply, thinking_tokens=reply.thinking_tokens or 0) for item, reply in counted}
+        return grade_all(config, items, replies, splitter, self._scorer)
 
     def with_thinking_tokens(self, reply: Reply) -> Reply:
         if not self._splitter.thinking:
@@ -166,6 +182,8 @@ class ChatRun:
             notices.append(Notice(code="always_thinks"))
         if self.spec.chat.thinking == "both":
             notices.append(Notice(code="no_switch"))
+        if self._decoding.sampling and self.runtime.has_own_sampler:
+            notices.append(Notice(code="own_sampler"))
         if chat.bos_missing:
             notices.append(Notice(code="keeps_no_bos"))
         if self._system and (own := sum(item.system is not None for item in self._battery.items)):
@@ -176,7 +194,7 @@ class ChatRun:
         """A reply that a budget cut came from two requests: one for its thought, and one for its answer."""
         by_request = {}
         closing = len(stored.chat.closing_ids or ()) if stored.chat else 0
-        for request, reply in ((self.request(item), replies[item]) for item in replies if item in self._items):
+        for request, reply in ((self.request(item), replies[item]) for item in replies if item[:2] in self._items):
             if not reply.thought_cut:
                 by_request[request] = reply
                 continue

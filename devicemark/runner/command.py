@@ -20,7 +20,9 @@ def command_line(start: list[str], groups: Iterable[Options], resolved: Mapping[
     }
     if "server" in values:
         values["server"] = "URL"
-    for name in ("battery", "tokenizer"):
+    if not isinstance(values.get("checks", ""), str):
+        values["checks"] = "checks.py"
+    for name in ("battery", "checks", "tokenizer"):
         if name in values and Path(values[name]).expanduser().exists():
             values[name] = Path(values[name]).name
     if "name" in values:

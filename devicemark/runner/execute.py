@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from devicemark.core.config import EarlyStop
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId
 from devicemark.core.reply import Reply
 from devicemark.runner.generate import RepliesMissing
 from devicemark.runner.job import Job, NewReplies
@@ -152,7 +152,7 @@ class _Grader:
         for item, reply in replies.items():
             self.thread.submit(self._report, run, item, reply)
 
-    def _report(self, run: OpenRun, item: ItemId, reply: Reply) -> None:
+    def _report(self, run: OpenRun, item: ReplyId, reply: Reply) -> None:
         self._reporter.item(self._names.get(run, item[0]), recompute.tally(run.run.grade(item, reply)))
 
 

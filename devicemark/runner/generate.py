@@ -6,7 +6,7 @@ from itertools import product
 
 from devicemark.core.config import RunConfig
 from devicemark.core.events import Failed, Finished, Generated
-from devicemark.core.item import ItemId, label
+from devicemark.core.item import ReplyId, label
 from devicemark.core.reply import Reply
 from devicemark.core.request import Request
 from devicemark.runner.branches import Branches
@@ -21,7 +21,7 @@ from devicemark.support.reporter import Reporter
 _TRIES_FOR_LOST_TEXT = 3
 _REASONS_SHOWN = 8
 # An item, and the position of the thinking switch.
-_Key = tuple[ItemId, bool]
+_Key = tuple[ReplyId, bool]
 
 
 class RepliesMissing(RunStopped):

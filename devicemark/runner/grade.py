@@ -5,26 +5,32 @@ from dataclasses import replace
 from devicemark.chat.profile import Profile
 from devicemark.chat.split import Splitter
 from devicemark.core.config import RunConfig
-from devicemark.core.item import Item
+from devicemark.core.item import Item, reply_id
 from devicemark.core.notices import Notice
 from devicemark.core.reply import Reply
 from devicemark.store.items import chat_line
+from devicemark.store.journal import Replies
 from devicemark.support.data import Json
 from devicemark.tasks.scorer import Scorer
 
 
-def grade(item: Item, reply: Reply, splitter: Splitter, scorer: Scorer) -> Json:
+def grade(
+    item: Item, sample: int | None, reply: Reply, splitter: Splitter, scorer: Scorer, call_opener: str | None = None
+) -> Json:
     parts = splitter.split(reply, item.keeps_wrapper)
-    return chat_line(item, reply, parts, scorer.verdict(item, parts.answer))
+    return chat_line(item, sample, reply, parts, scorer.verdict(item, parts.answer, bool(reply.capped), call_opener))
 
 
-def grade_all(
-    config: RunConfig, items: list[Item], replies: list[Reply], splitter: Splitter, scorer: Scorer
-) -> list[Json]:
-    """It also adds to `config` what the replies show of the model's thinking."""
+def grade_all(config: RunConfig, items: list[Item], by_id: Replies, splitter: Splitter, scorer: Scorer) -> list[Json]:
+    """The lines of these items. It also adds to `config` what the replies show of the model's thinking."""
+    samples = range(config.samples) if config.samples > 1 or config.sampling else [None]
+    rows = [(item, sample, by_id[reply_id(item.id, sample)]) for item in items for sample in samples]
+    replies = [reply for *_, reply in rows]
     splitter = relabel_if_it_thinks(config, splitter, replies)
     informed = splitter.having_seen(replies)
-    lines = [grade(item, reply, informed, scorer) for item, reply in zip(items, replies, strict=True)]
+    lines = [grade(*row, informed, scorer, config.chat.call_opener if config.chat else None) for row in rows]
+    if scorer.checks:
+        config.checks_sha256 = scorer.checks.sha256
     notices = list(config.notices)
     if informed.prompt_opens_thought and splitter.prompt_opens_thought is None:
         notices.append(Notice(code="prompt_opens_thought"))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
-from devicemark.batteries.sampling import Order
+from devicemark.batteries.order import Order
 from devicemark.core.config import RunConfig
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId
 from devicemark.core.reply import Reply
 from devicemark.core.spec import RunSpec
 from devicemark.runtimes.local import LocalBackend
@@ -31,11 +32,14 @@ class PlannedRun(Protocol):
     def describe_prefix(self, limit: int) -> Json:
         """The battery's fields of `RunConfig`, for a run that stops after this many items."""
 
-    def request_hash(self, item: ItemId) -> str:
+    def request_hash(self, item: ReplyId) -> str:
         """Of all that the item itself adds to deciding its reply."""
 
-    def wrote(self, stored: RunConfig, replies: Replies) -> bool:
+    def wrote(self, folder: Path, stored: RunConfig, replies: Replies) -> bool:
         """Whether this model wrote the replies of a folder that has its identity."""
+
+    def keep_evidence(self, folder: Path) -> None:
+        """Stores whatever `wrote` will need beside the replies."""
 
     def configure(self, stored: RunConfig | None) -> RunConfig:
         """`stored` is what the folder recorded, if it holds replies."""
@@ -49,7 +53,7 @@ class PlannedRun(Protocol):
     def reused(self, reply: Reply) -> Reply:
         """Another run's reply, as this run would have journalled it."""
 
-    def grade(self, item: ItemId, reply: Reply) -> Json:
+    def grade(self, item: ReplyId, reply: Reply) -> Json:
         """The item's line of items.jsonl, for the progress line. It is called on a thread of its own."""
 
     def grade_all(self, config: RunConfig, replies: Replies) -> list[Json]:

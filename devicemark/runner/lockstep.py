@@ -55,7 +55,10 @@ class Lockstep:
                 continue
             execution.pause()
             stops = {
-                run: (done, EarlyStop(reason="decided" if count else "time_limit", planned_items=run.size, level=level))
+                run: (
+                    done,
+                    EarlyStop(reason="decided" if count else "time_limit", planned_items=run.n_items, level=level),
+                )
                 for run in stopping
                 if (done := count or run.run.order.prefix(run.writer.replies))
             }
@@ -74,7 +77,7 @@ class Lockstep:
         runs = execution.unfinished
         if all(run.has(goal) for run in runs):
             return
-        horizon = min(self._reached + self._affordable(), max(run.size for run in runs))
+        horizon = min(self._reached + self._affordable(), max(run.n_items for run in runs))
         if not (self._all_fit and execution.job.works_ahead):
             goal = horizon = max(goal, min(horizon, math.ceil(goal * _TURN_AHEAD)))
         execution.advance(goal, max(goal, horizon), self._deadline)
@@ -89,7 +92,7 @@ class Lockstep:
         active = [one for one in self._executions if one.unfinished]
         if not (active and all(one.generated for one in active)):
             return _TRIAL_ITEMS
-        seconds = sum(one.seconds / one.generated * len(one.unfinished) for one in active)
+        seconds = sum(one.seconds / one.generated * run.run.order.samples for one in active for run in one.unfinished)
         return max(1, int(_SHARE_OF_TIME * (self._deadline - time.monotonic()) / seconds))
 
 

@@ -1,7 +1,7 @@
 """A planned run with its folder locked: what it has, what it lacks, and finishing it."""
 
 from devicemark.core.config import EarlyStop, RunConfig
-from devicemark.core.result import Result
+from devicemark.core.result import Result, by_item
 from devicemark.core.wording import words
 from devicemark.runner.job import PlannedRun
 from devicemark.runner.reuse import reuse_replies
@@ -18,10 +18,12 @@ from devicemark.support.reporter import Reporter
 class OpenRun:
     def __init__(self, run: PlannedRun, writer: FolderWriter, reporter: Reporter) -> None:
         """Keeps the folder's replies if they are this model's, and adds those that other runs have."""
-        self.run, self.writer, self.size = run, writer, len(run.order.first())
+        self.run, self.writer = run, writer
+        # Its replies, and its items.
+        self.size, self.n_items = len(run.order.first()), len(run.order.items())
         self.folder: RunFolder | None = None
         self._has_generated = False
-        if writer.stored and writer.replies and not run.wrote(writer.stored, writer.replies):
+        if writer.stored and writer.replies and not run.wrote(writer.path, writer.stored, writer.replies):
             writer.start_over()
         if writer.stored and writer.stored.reused_items and run.spec.folder.no_reuse:
             writer.start_over("with reused replies", start_time(writer.stored))
@@ -55,13 +57,15 @@ class OpenRun:
 
     def add(self, replies: Replies) -> Replies:
         """Journals those that it lacks, and returns them."""
+        if not self._has_generated:
+            self.run.keep_evidence(self.writer.path)
         self._has_generated = True
         return self.writer.append(replies, self.run.request_hash)
 
     def results(self, count: int) -> list[Result]:
         """Of its first so many items, as a folder of only those would have them."""
-        replies = {item: self.writer.replies[item] for item in self.run.order.ids[:count]}
-        return list(map(read_result, self.run.grade_all(self.writer.config.model_copy(deep=True), replies)))
+        replies = {item: self.writer.replies[item] for item in self.run.order.replies_to(self.run.order.ids[:count])}
+        return by_item(list(map(read_result, self.run.grade_all(self.writer.config.model_copy(deep=True), replies))))
 
     def finish(self, count: int | None = None, stop: EarlyStop | None = None) -> None:
         """With its first `count` items, unless it has them all. Later replies stay in the journal."""

@@ -77,12 +77,15 @@ class Planner:
         system, (battery, scorer) = read_system_prompt(spec.system), self._battery(spec.battery, rule)
         runtime = runtimes.enter_context(closing(open_runtime(spec, reporter, self._in_memory)))
         _check_budgets_apply(spec, runtime)
+        if battery.has_tools:
+            runtime.expect_tools()
+        spec = replace(spec, sampling=spec.sampling.with_recommended(runtime.generation_config, runtime.info.model))
         runs = [
             ChatRun(one, self._chat_target(one, runtime, battery, system), runtime, battery, system, scorer, reporter)
             for one in spec.expand(has_switch=runtime.profile.mode == "switchable")
         ]
         groups = [list(group) for _, group in groupby(runs, lambda run: run.thinking)]
-        runtime.check_fit([group[0].request(item) for group in groups for item in battery.order.first()])
+        runtime.check_fit([group[0].request(item) for group in groups for item in battery.order.items()])
         return [_chat_job(group, reporter) for group in ([runs] if spec.stop.given() else groups)]
 
     def _chat_target(self, spec: RunSpec, runtime: Runtime, battery: Battery, system: str | None) -> Target:
@@ -99,6 +102,8 @@ class Planner:
             budget_message=spec.budget.budget_message,
             markers=list(spec.chat.markers) if spec.chat.markers and budget is not None else None,
         )
+        if spec.sampling.settings:
+            identity.sampling, identity.samples = spec.sampling.settings, spec.sampling.samples
         name = [info.stem, *["thinking"] * identity.thinking_switched_on, *info.suffixes, *battery.suffixes]
         if cap != PROTOCOL_CAP:
             name.append(f"max{cap}")
@@ -106,7 +111,9 @@ class Planner:
             name.append(f"system-{identity.system_sha256[:8]}")
         # With no switch the mode decides no prompt, so a run that was begun as `none` may turn out to think.
         modes = {} if runtime.profile.switch else {"thinking_mode": "none"}
-        return self._target(spec, name + spec.budget_suffixes, identity, info.format_1_values | modes)
+        return self._target(
+            spec, name + spec.sampling.suffixes + spec.budget_suffixes, identity, info.format_1_values | modes
+        )
 
     def _plan_suite(self, spec: RunSpec, rule: LimitRule, runtimes: ExitStack, reporter: Reporter) -> list[Job]:
         # These import torch, which a run on a server or a GGUF never needs.
@@ -114,8 +121,9 @@ class Planner:
         from devicemark.runner.suite_run import SuiteRun, open_for_suite
 
         where, asked, options = "to a likelihood suite", spec.battery, spec.likelihood
-        for group in (spec.chat, spec.budget, spec.system, spec.server):
+        for group in (spec.chat, spec.budget, spec.system, spec.sampling, spec.server):
             group.refuse(where)
+        asked.refuse(where, "columns", "checks")
         spec.runtime.refuse(where, "llama_server", "executorch_python")
         if (key := (asked, options.only, rule)) not in self._suites:
             data_dir = data_folder(asked.data_dir)
@@ -157,7 +165,7 @@ class Planner:
         if (options, rule) not in self._batteries:
             # Its warnings were given when it was first loaded.
             battery = load_chat_battery(options, self._reporter if rule == "prefix" else Reporter(), rule)
-            scorer = self._scorers.enter_context(Scorer(battery.items, data_folder(options.data_dir)))
+            scorer = self._scorers.enter_context(Scorer(battery.items, data_folder(options.data_dir), options.checks))
             self._batteries[options, rule] = battery, scorer
         return self._batteries[options, rule]
 

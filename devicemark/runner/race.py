@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.runner.job import PlannedRun
 from devicemark.runner.lockstep import Lockstep
 from devicemark.runner.open_run import OpenRun
@@ -41,8 +41,10 @@ def plan_race(runs: list[PlannedRun]) -> tuple[list[Look], dict[str, float]]:
             "--until-decided needs two rows or more. Repeat --model, or give a model with a thinking switch "
             "--thinking both or several budgets."
         )
-    if len({(run.target.identity.items_sha256, run.target.identity.limit) for run in runs}) > 1:
-        raise DevicemarkError("--until-decided compares rows on the same items. Give them one battery and one limit.")
+    if len({(run.target.identity.items_sha256, run.target.identity.limit, run.order.samples) for run in runs}) > 1:
+        raise DevicemarkError(
+            "--until-decided compares rows on the same items. Give them one battery, limit and number of samples."
+        )
     tests = [test for test, _ in runs[0].order.ids]
     if not (weights := composite_weights(runs[0].target.identity.battery_version or "", list(dict.fromkeys(tests)))[0]):
         raise DevicemarkError(
@@ -54,7 +56,7 @@ def plan_race(runs: list[PlannedRun]) -> tuple[list[Look], dict[str, float]]:
 def race(rows: list[OpenRun], lockstep: Lockstep, margin: float | None, reporter: Reporter) -> Decision:
     """`margin` is a share. Every row then has a finished folder, unless the time ran out before its first item."""
     (looks, weights), left, level = plan_race([row.run for row in rows]), rows, None
-    decision = Decision(margin=margin, planned_items=rows[0].size)
+    decision = Decision(margin=margin, planned_items=rows[0].n_items)
     for look in looks:
         if not lockstep.advance(look.items):
             break

@@ -31,7 +31,7 @@ from devicemark.tasks.scorer import Scorer
 def rescore(folder: Path, options: ScoreOptions, asked: BatteryOptions) -> RunFolder:
     where = "to a folder, which records its own"
     options.refuse(where, "thinking", "max_tokens", "missing_as_wrong", "system", "system_file")
-    asked.refuse(where, "battery", "battery_seed", "limit")
+    asked.refuse(where, "battery", "battery_seed", "limit", "columns")
     if options.model or options.prompt_opens_thought:
         raise DevicemarkError(
             "A folder records how its replies are split. Leave out --model and --prompt-opens-thought."
@@ -39,11 +39,15 @@ def rescore(folder: Path, options: ScoreOptions, asked: BatteryOptions) -> RunFo
     run = read_unchecked(folder)
     if run.is_likelihood or not run.has_text:
         raise DevicemarkError(f"{run.path} holds no replies to score. Check its arithmetic with its recompute.py.")
-    if run.config.n_items not in (None, len(run.results)):
+    if run.config.n_items not in (None, len(run.item_results)):
         raise DevicemarkError(
-            f"{run.path} should hold {run.config.n_items} items, but has {len(run.results)}. Restore it from its "
+            f"{run.path} should hold {run.config.n_items} items, but has {len(run.item_results)}. Restore it from its "
             "source, or give its command again."
         )
+    if len(run.results) != len(run.item_results) * run.config.samples:
+        raise DevicemarkError(f"{run.path} lacks or repeats some samples. Restore it from its source.")
+    if not run.config.checks_sha256:
+        asked.refuse("to this run, which used no check of your own", "checks")
     in_place = options.name is None and options.out is None and not run.is_foreign
     path = run.path if in_place else folder_path(Path(options.out or DEFAULT_OUT), options.name, [run.name])
     if not in_place and path.resolve() == run.path.resolve():
@@ -51,19 +55,20 @@ def rescore(folder: Path, options: ScoreOptions, asked: BatteryOptions) -> RunFo
         raise DevicemarkError(f"The copy would replace {run.path} itself. Choose another with --name or --out.{remedy}")
     if run.config.chat and run.config.identity:
         profile = Profile.from_config(run.config.chat)
-        return _rescore_own(run, profile, run.config.identity, path, data_folder(asked.data_dir))
+        return _rescore_own(run, profile, run.config.identity, path, asked)
     return _rescore_foreign(run, replace(options, name=path.name), replace(asked, battery=run.config.battery))
 
 
 def _rescore_own(
-    run: RunFolder, profile: Profile, identity: RunIdentity, path: Path, data_dir: Path | None
+    run: RunFolder, profile: Profile, identity: RunIdentity, path: Path, asked: BatteryOptions
 ) -> RunFolder:
-    journal, items, is_copy = read_journal(run.path), list(map(run.item, run.results)), path != run.path
+    journal, items, is_copy = read_journal(run.path), list(map(run.item, run.item_results)), path != run.path
     has_journal = all(result.id in journal for result in run.results)
-    replies = [_raw_reply(one, journal[one.id]) if has_journal else split_reply(one) for one in run.results]
+    replies = {one.id: _raw_reply(one, journal[one.id]) if has_journal else split_reply(one) for one in run.results}
     if is_copy and (path / SETUP).exists() and read_setup(path).get("text") is False:
         raise DevicemarkError(f"{path} is a copy without text. Choose another folder with --name or --out.")
-    with Scorer(items, data_dir) as scorer, FolderWriter(Target(path, identity), needs_journal=False) as writer:
+    scorer = Scorer(items, data_folder(asked.data_dir), asked.checks)
+    with scorer, FolderWriter(Target(path, identity), needs_journal=False) as writer:
         if is_copy and _holds_other_replies(writer, run, journal):
             raise DevicemarkError(f"{path} holds other replies. Choose another folder with --name or --out.")
         writer.begin(run.config)
@@ -84,7 +89,7 @@ def _rescore_foreign(run: RunFolder, options: ScoreOptions, asked: BatteryOption
     replies = in_battery_order(str(run.path), read, battery, missing_as_wrong=False)
     # The new folder shows the battery's prompts, so it must say if the replies were to others.
     prompts, deviations = {item.id: item.prompt for item in battery.items}, list(run.deviations)
-    if others := sum(result.prompt not in (None, prompts[result.id]) for result in run.results):
+    if others := sum(result.prompt not in (None, prompts[result.id[:2]]) for result in run.results):
         deviations.append(Deviation(code="other_prompts", count=others))
     thinking, cap = "on" if run.config.thinks else "off", run.config.max_tokens or PROTOCOL_CAP
     profile, options = Profile("switchable"), replace(options, thinking=thinking, max_tokens=cap)

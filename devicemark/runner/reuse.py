@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.core.config import RunConfig
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId
 from devicemark.core.reply import Reply
 from devicemark.runner.job import PlannedRun
 from devicemark.store.reuse import matching_folders, replies_in
@@ -23,7 +23,10 @@ def reuse_replies(run: PlannedRun, writer: FolderWriter, reporter: Reporter) -> 
         found = replies_in(folder, other, config, requests)
         # A reply whose thought no budget cut is the reply with no budget.
         usable = {item: reply for item, reply in found.items() if has_same_budget or not reply.thought_cut}
-        if (new := {item: usable[item] for item in usable if item not in writer.replies}) and run.wrote(other, found):
+        if (new := {item: usable[item] for item in usable if item not in writer.replies}) and run.wrote(
+            folder, other, found
+        ):
+            run.keep_evidence(writer.path)
             config.reused_items += len(new)
             if other.repeatability == "rough":
                 config.repeatability = "rough"
@@ -34,7 +37,7 @@ def reuse_replies(run: PlannedRun, writer: FolderWriter, reporter: Reporter) -> 
 
 def stored_thoughts(
     run: PlannedRun, sweep: dict[Any, FolderWriter], reporter: Reporter
-) -> Iterator[tuple[ItemId, Reply]]:
+) -> Iterator[tuple[ReplyId, Reply]]:
     """This run's replies under every other budget. Those with no budget come first."""
     config, requests = sweep[run].config, grouped(run.order.first(), run.request_hash)
     own = {writer.path for writer in sweep.values()}
@@ -42,7 +45,7 @@ def stored_thoughts(
         if folder not in own and run.spec.folder.no_reuse:
             continue
         replies = replies_in(folder, other, config, requests)
-        if replies and (folder in own or run.wrote(other, replies)):
+        if replies and (folder in own or run.wrote(folder, other, replies)):
             if other.thinking_budget is None:
                 reporter.say(f"The thoughts in {folder} are used, and not written again.")
             yield from replies.items()

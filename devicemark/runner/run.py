@@ -132,7 +132,7 @@ class Runner:
             if self._stop.until_decided:
                 self.decision = race(rows, lockstep, self._stop.margin and self._stop.margin / 100, self._reporter)
             else:
-                all(map(lockstep.advance, look_sizes(max(row.size for row in rows), 1)))
+                all(map(lockstep.advance, look_sizes(max(row.n_items for row in rows), 1)))
                 lockstep.stop(rows, None, None)
 
     @contextmanager

@@ -30,7 +30,7 @@ class SameModel:
     def __init__(self, runtime: Runtime, server: Server) -> None:
         self._runtime, self._server = runtime, server
         # What the server wrote before any new reply was kept.
-        self._reference: _Replies = {}
+        self.reference: _Replies = {}
         self._configs: list[RunConfig] = []
         self._has_begun = self._is_rough = self._lacks_openings = False
         self._interruptions, self._day = server.interruptions, date.today()
@@ -43,7 +43,7 @@ class SameModel:
         if shows_other_weights(list(repeats.values()), is_exact):
             return False
         self._is_rough |= not is_exact or any(one.differs for one in repeats.values())
-        self._reference = self._reference or {
+        self.reference = self.reference or {
             request: one.again[0] for request, one in list(repeats.items())[:RUN_SAMPLE]
         }
         return True
@@ -55,20 +55,25 @@ class SameModel:
         self._has_begun, self._configs = True, configs
         self._is_rough |= any(config.repeatability != "exact" for config in configs)
         self._record("rough" if self._is_rough else "exact")
-        self._reference |= self._ask(requests[:RUN_SAMPLE], OPENING_TOKENS, failures)
-        self._lacks_openings = not self._reference
+        if is_sampled := requests[0].decoding.sampling is not None:
+            # No sampled reply repeats these, and one that fails is no item's failure.
+            requests, failures = list(dict.fromkeys(map(greedy, requests))), {}
+        self.reference |= self._ask(requests[:RUN_SAMPLE], OPENING_TOKENS, failures)
+        if is_sampled and not self.reference:
+            self.reference = self._ask(requests[:_WHOLE_SAMPLE], requests[0].max_tokens, failures)
+        self._lacks_openings = not (self.reference or is_sampled)
 
     def check(self, request: Request, reply: Reply) -> None:
         """Raises `ModelChanged` if other weights wrote this reply."""
-        opening = self._reference.get(request)
+        opening = self.reference.get(request)
         is_first_difference = not self._is_rough and opening is not None and Repeat(opening, [reply]).differs
         if is_first_difference or self._server.interruptions != self._interruptions:
             self._confirm(is_exact=not (self._is_rough or is_first_difference))
         if is_first_difference:
             self._is_rough = True
             self._record("rough")
-        if self._lacks_openings and len(self._reference) < _WHOLE_SAMPLE and shows_anything(reply):
-            self._is_rough, self._reference[request] = True, reply
+        if self._lacks_openings and len(self.reference) < _WHOLE_SAMPLE and shows_anything(reply):
+            self._is_rough, self.reference[request] = True, reply
             self._record("rough")
 
     def end(self) -> None:
@@ -92,7 +97,7 @@ class SameModel:
         self._server.confirm_model()
         # A server's template may put the date into the prompt.
         is_exact &= date.today() == self._day
-        if self._reference and shows_other_weights(list(self._repeats(self._reference, is_exact).values()), is_exact):
+        if self.reference and shows_other_weights(list(self._repeats(self.reference, is_exact).values()), is_exact):
             raise ModelChanged("it no longer writes the replies that it wrote earlier in the run")
         self._interruptions = self._server.interruptions
 
@@ -136,6 +141,11 @@ class SameModel:
                         if shows_anything(reply):
                             replies[shortened[event.request]] = reply
         return {request: replies[request] for request in requests if request in replies}
+
+
+def greedy(request: Request) -> Request:
+    """Its item's request with no sampling. A server may ignore a seed, so only such a reply shows its weights."""
+    return replace(request, item=request.item[:2], decoding=replace(request.decoding, sampling=None), prefill=())
 
 
 def _sample(stored: _Replies) -> _Replies:

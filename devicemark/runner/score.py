@@ -11,9 +11,10 @@ from devicemark.chat.split import Splitter
 from devicemark.core.config import ChatConfig, RunConfig, RunIdentity
 from devicemark.core.notices import Deviation
 from devicemark.core.options import DEFAULT_OUT, BatteryOptions, ModelOptions, ScoreOptions
-from devicemark.core.protocol import PROTOCOL_CAP
+from devicemark.core.protocol import DEFAULT_BATTERY, PROTOCOL_CAP
 from devicemark.core.reply import Reply
 from devicemark.core.wording import listed
+from devicemark.inputs.lm_eval_log import is_log_file
 from devicemark.inputs.replies_file import Source, in_battery_order, read_replies, source_name
 from devicemark.inputs.system_prompt import read_system_prompt
 from devicemark.runner.command import command_line, public_row_name
@@ -42,8 +43,11 @@ def score_replies(source: Source, options: ScoreOptions, asked: BatteryOptions, 
         )
     if options.prompt_opens_thought and options.thinking != "on":
         raise DevicemarkError("--prompt-opens-thought needs thinking. Add --thinking on.")
+    if isinstance(source, Path) and asked.battery == DEFAULT_BATTERY and is_log_file(source):
+        asked = replace(asked, battery=str(source))
     battery = load_chat_battery(asked, reporter)
-    read = read_replies(source, battery.items, read_system_prompt(options))
+    is_own_battery = isinstance(source, Path) and source.resolve() == Path(asked.battery).expanduser().resolve()
+    read = read_replies(source, battery.items, read_system_prompt(options), is_own_battery)
     for warning in read.warnings:
         reporter.warn(warning)
     replies = list(read.replies.values())
@@ -56,7 +60,8 @@ def score_replies(source: Source, options: ScoreOptions, asked: BatteryOptions, 
         profile = Profile("switchable", prompt_opens_thought=options.prompt_opens_thought or None)
     ordered = in_battery_order(source_name(source), read, battery, options.missing_as_wrong)
     file_name = source.name if isinstance(source, Path) else "REPLIES"
-    return write_scored(file_name, ordered, battery, profile, options, asked)
+    others = [Deviation(code="other_prompts", count=read.other_prompts)] if read.other_prompts else None
+    return write_scored(file_name, ordered, battery, profile, options, asked, others)
 
 
 def write_scored(
@@ -68,7 +73,7 @@ def write_scored(
     asked: BatteryOptions,
     foreign_deviations: list[Deviation] | None = None,
 ) -> RunFolder:
-    """`foreign_deviations` is given for the replies of another tool's folder."""
+    """`foreign_deviations` is given for the replies of another tool's folder or log."""
     thinking, system = options.thinking == "on", read_system_prompt(options)
     model = public_name(options.model) if options.model else None
     resolved = {"model": model, "system_file": system and "system.txt"}
@@ -88,6 +93,8 @@ def write_scored(
     )
     if system:
         config.system, config.system_sha256 = system, text_hash(system)
+    if len(replies) > len(battery.items):
+        config.samples = len(replies) // len(battery.items)
     if foreign_deviations is not None:
         config.deviations, config.counts_from_text = foreign_deviations, True
     identity = RunIdentity(
@@ -99,13 +106,13 @@ def write_scored(
         replies_sha256=replies_hash(replies),
     )
     path, splitter = folder_path(Path(options.out or DEFAULT_OUT), options.name, []), profile.splitter(thinking)
-    with Scorer(battery.items, data_folder(asked.data_dir)) as scorer:
+    with Scorer(battery.items, data_folder(asked.data_dir), asked.checks) as scorer:
         if options.max_tokens != PROTOCOL_CAP and foreign_deviations is None:
             _check_stated_cap(battery, replies, splitter, scorer, options.max_tokens)
         with FolderWriter(Target(path, identity)) as writer:
             writer.begin(config)
             writer.append(replies)
-            return writer.finish(grade_all(writer.config, battery.items, list(replies.values()), splitter, scorer))
+            return writer.finish(grade_all(writer.config, battery.items, replies, splitter, scorer))
 
 
 def _profile_of_model(model: str, thinking: bool, replies: list[Reply]) -> Profile:
@@ -128,7 +135,8 @@ def _profile_of_model(model: str, thinking: bool, replies: list[Reply]) -> Profi
 
 def _check_stated_cap(battery: Battery, replies: Replies, splitter: Splitter, scorer: Scorer, cap: int) -> None:
     """Only a cap that the user states is refused. Replies that contradict the default make a partial run."""
-    results = [read_result(grade(item, replies[item.id], splitter, scorer)) for item in battery.items]
+    items = {item.id: item for item in battery.items}
+    results = [read_result(grade(items[item[:2]], None, reply, splitter, scorer)) for item, reply in replies.items()]
     if found := cap_violations(results, cap, counts_from_text=False):
         raise DevicemarkError(
             f"These replies were not written under a cap of {cap} tokens: {listed(found)}. --max-tokens states "

@@ -2,9 +2,10 @@
 
 from contextlib import closing
 from functools import cached_property
+from pathlib import Path
 
 from devicemark.core.config import RunConfig
-from devicemark.core.item import ItemId, label
+from devicemark.core.item import ReplyId, label
 from devicemark.core.notices import Notice
 from devicemark.core.options import RuntimeOptions
 from devicemark.core.reply import Reply
@@ -72,11 +73,14 @@ class SuiteRun:
     def describe_prefix(self, limit: int) -> Json:
         return self._suite.limited(limit).describe()
 
-    def request_hash(self, item: ItemId) -> str:
-        return json_hash([self._questions[item].until, *map(vars, self._encoded[item])])
+    def request_hash(self, item: ReplyId) -> str:
+        return json_hash([self._questions[item[:2]].until, *map(vars, self._encoded[item])])
 
-    def wrote(self, stored: RunConfig, replies: Replies) -> bool:
+    def wrote(self, folder: Path, stored: RunConfig, replies: Replies) -> bool:
         return True
+
+    def keep_evidence(self, folder: Path) -> None:
+        pass
 
     def configure(self, stored: RunConfig | None) -> RunConfig:
         # A question that cannot be encoded is refused before the model is loaded.
@@ -105,30 +109,29 @@ class SuiteRun:
         return reply
 
     def generate(self, writers: dict["SuiteRun", FolderWriter], horizon: int | None) -> NewReplies:
-        pending, batch_size = (
-            set(self.order.first(horizon)) - writers[self].replies.keys(),
-            self.spec.runtime.batch_size,
-        )
+        pending = {item for item in self.order.items(horizon) if item not in writers[self].replies}
+        batch_size = self.spec.runtime.batch_size
         asked = [(self._questions[item], self._encoded[item]) for item in self.order.ids]
         with_options = [(question, options) for question, options in asked if not question.judge]
         for replies in score_options(self._backend, with_options, pending, batch_size, self._reporter):
-            yield self, replies
+            yield self, dict(replies.items())
         unanswered = [
             (question, options[0]) for question, options in asked if question.judge and question.id in pending
         ]
         with closing(generate_answers(self._backend, unanswered, self._reporter)) as answers:
-            yield from ((self, replies) for replies in answers)
+            for replies in answers:
+                yield self, dict(replies.items())
 
-    def grade(self, item: ItemId, reply: Reply) -> Json:
+    def grade(self, item: ReplyId, reply: Reply) -> Json:
         with validating(f"{self.target.path / JOURNAL}, {label(item)}"):
-            read_result(line := suite_line(self._questions[item], reply))
+            read_result(line := suite_line(self._questions[item[:2]], reply))
             return line
 
     def grade_all(self, config: RunConfig, replies: Replies) -> list[Json]:
         return [self.grade(item, replies[item]) for item in self._questions if item in replies]
 
     @cached_property
-    def _encoded(self) -> dict[ItemId, list[Option]]:
+    def _encoded(self) -> dict[ReplyId, list[Option]]:
         """Each question's options, or else its prompt, whose answer is generated."""
         encoder = Encoder(self._backend.files.tokenizer, self.spec.likelihood.add_bos, self._context)
         return {one.id: [encoder.prompt(one)] if one.judge else encoder.options(one) for one in self._suite.questions}

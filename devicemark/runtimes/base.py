@@ -69,12 +69,18 @@ class Runtime(Protocol):
     profile: Profile
     # None for a model whose files we read and hash ourselves.
     server: Server | None
+    # As in `Vocabulary` and in `TokenBackend`.
+    generation_config: Json
+    has_own_sampler: bool
+
+    def expect_tools(self) -> None:
+        """Call it first, if any request will have tools."""
 
     def identity_fields(self) -> Json:
         """Its part of a `RunIdentity`."""
 
     def check_fit(self, requests: Sequence[Request]) -> None:
-        """Raises if a request does not fit the context, or the template cannot render it."""
+        """Raises if a request does not fit the context, or cannot be asked as it stands."""
 
     def configure(self, thinking: bool, stored: ChatConfig | None) -> ChatConfig:
         """Call it before `generate`. A resumed run keeps the settings that were `stored` with its replies."""
@@ -98,6 +104,9 @@ class TokenBackend(ABC):
     decode: Callable[[list[int]], str]
     # Whether the context was fixed when the model was exported.
     context_is_exported = False
+    # The fields of `Sampling` that it obeys, and whether it takes only a seed where others call `sampler.draw`.
+    sampling_settings: tuple[str, ...] = ()
+    has_own_sampler = False
 
     @abstractmethod
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:

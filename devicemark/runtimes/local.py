@@ -13,6 +13,7 @@ from devicemark.core.events import Failed, Finished
 from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.protocol import PROTOCOL_CAP
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampling import SETTINGS
 from devicemark.runtimes.adapter_files import AdapterFiles, is_adapter
 from devicemark.runtimes.base import TokenBackend
 from devicemark.runtimes.model_files import ModelFiles
@@ -109,6 +110,8 @@ class LocalBackend(TokenBackend):
 
 class CheckpointBackend(LocalBackend):
     """For a model in Hugging Face's layout."""
+
+    sampling_settings = SETTINGS
 
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)

@@ -1,12 +1,16 @@
 """MLX, through mlx-lm's continuous batching."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from devicemark.core.events import Events, Finished, Generated
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampler import draw
 from devicemark.runtimes.artifact import import_extra
 from devicemark.runtimes.local import BackendArguments, CheckpointBackend
 from devicemark.support.data import Json
@@ -60,7 +64,8 @@ class MlxBackend(CheckpointBackend):
         )
         try:
             prompts, caps = [one.prompt for one in requests], [one.max_tokens for one in requests]
-            uids = generator.insert(prompts, caps, [make_prompt_cache(self.model) for _ in requests])
+            caches, samplers = [make_prompt_cache(self.model) for _ in requests], list(map(self._sampler, requests))
+            uids = generator.insert(prompts, caps, caches, samplers=samplers)
             by_uid = dict(zip(uids, requests, strict=True))
             replies: dict[int, list[int]] = {uid: [] for uid in by_uid}
             while steps := generator.next_generated():
@@ -74,6 +79,15 @@ class MlxBackend(CheckpointBackend):
                         yield Finished(by_uid[step.uid], by_uid[step.uid].reply(replies.pop(step.uid)))
         finally:
             generator.close()
+
+    def _sampler(self, request: TokenRequest) -> Callable[[Any], Any] | None:
+        """mlx-lm calls it once for each position, in order. Its token is checked when it comes back."""
+        draws, positions = request.draws, itertools.count()
+        if draws is None:
+            return None
+        return lambda logprobs: self._mx.array(
+            [max(0, draw(np.array(logprobs)[0], draws, next(positions)))], self._mx.uint32
+        )
 
     def _forward(self, tokens: Any, cache: list[Any]) -> Any:
         from mlx.utils import tree_flatten

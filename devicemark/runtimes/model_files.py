@@ -124,15 +124,15 @@ class ModelFiles:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         tokenizer, source = self.tokenizer, self.template
-        if isinstance(source, dict):
-            source = source.get("default")
+        sources = source if isinstance(source, dict) else {"default": source}
         ends = [fields.get("eos_token_id") for fields in (self.generation_config, self.config, self.text_config)]
         ends = [self.extra_eos_token_id, *ends, tokenizer.eos_token_id]
         ids = [one for end in ends for one in (end if isinstance(end, list) else [end])]
         names = (tokenizer.convert_ids_to_tokens(one) for one in ids if one is not None and 0 <= one < len(tokenizer))
         variables = {name: token for name, token in tokenizer.special_tokens_map.items() if isinstance(token, str)}
-        template = Template(source, variables) if source else None
-        return Vocabulary(template, tuple(filter(None, names)), tokenizer.get_vocab().get, _declared_markers(tokenizer))
+        template = Template(sources["default"], variables, sources.get("tool_use")) if sources.get("default") else None
+        token_id, markers = tokenizer.get_vocab().get, _declared_markers(tokenizer)
+        return Vocabulary(template, tuple(filter(None, names)), token_id, markers, self.generation_config)
 
     def encode(self, text: str) -> list[int]:
         """The template has written any BOS already."""

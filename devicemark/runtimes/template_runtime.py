@@ -4,21 +4,25 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS, THINK, Markers
+from devicemark.chat.conversation import Renderer
+from devicemark.chat.families import PROBE_QUESTION, PROBE_TOKENS, THINK, TOOL_STOP_TOKENS, Markers
 from devicemark.chat.profile import Profile, chat_template, read_profile
 from devicemark.chat.system import system_arguments
 from devicemark.chat.template import DUMMY_MESSAGE, PINNED_DATE
 from devicemark.chat.thought import Closing, closing_for
 from devicemark.core.config import ChatConfig
 from devicemark.core.events import Events, Failed, Finished, Partial, all_replies
-from devicemark.core.messages import Messages, conversation, split_system
+from devicemark.core.item import label
+from devicemark.core.messages import Messages, Tools, conversation, split_system, turns_of
+from devicemark.core.option import flag
 from devicemark.core.options import ChatOptions
 from devicemark.core.reply import Reply
 from devicemark.core.request import Request, TokenRequest
 from devicemark.runtimes.base import Server, TokenBackend
 from devicemark.runtimes.local import LocalBackend
+from devicemark.runtimes.table import RUNTIMES
 from devicemark.runtimes.validation import check_context
-from devicemark.support.data import Json
+from devicemark.support.data import Json, whole_characters
 from devicemark.support.errors import DevicemarkError
 
 
@@ -30,13 +34,20 @@ class TemplateRuntime:
         self.profile = self._unprobed = read_profile(
             self._template, backend.vocabulary, options.thinking_mode, self._markers
         )
-        ids = (backend.vocabulary.token_id(token) for token in self.profile.stop_tokens)
-        self._stop_ids = frozenset(token for token in ids if token is not None)
+        self._renderer, self._has_tools = Renderer(self._template), False
+        self.generation_config, self.has_own_sampler = backend.vocabulary.generation_config, backend.has_own_sampler
+        self._stop_ids = self._ids_of(self.profile.stop_tokens)
         if not self._stop_ids:
             raise DevicemarkError(f"{self.info.model} names no end token, so no reply would end. Set its `eos_token`.")
         self._bos: list[int] = []
         # The template's arguments, by system prompt and thinking switch.
         self._arguments: dict[tuple[str | None, bool], Json] = {}
+
+    def expect_tools(self) -> None:
+        more = [token for token in TOOL_STOP_TOKENS if self.backend.vocabulary.token_id(token) is not None]
+        stop_tokens = tuple(dict.fromkeys([*self.profile.stop_tokens, *more]))
+        self.profile = self._unprobed = replace(self.profile, stop_tokens=stop_tokens)
+        self._stop_ids, self._has_tools = self._ids_of(stop_tokens), True
 
     def identity_fields(self) -> Json:
         hashes = {"template_sha256": self._template.sha256, "tokenizer_sha256": self.info.tokenizer_sha256}
@@ -44,7 +55,22 @@ class TemplateRuntime:
 
     def check_fit(self, requests: Sequence[Request]) -> None:
         self._bos = self._needed_bos(requests[0].decoding.thinking)
-        sizes = [(len(self.prompt_ids(one.messages, one.decoding.thinking)), one.max_tokens) for one in requests]
+        sampling = requests[0].decoding.sampling
+        if (
+            lacking := [name for name in sampling.settings if name not in self.backend.sampling_settings]
+            if sampling
+            else []
+        ):
+            raise DevicemarkError(f"{self.info.backend} cannot sample with {flag(lacking[0])}. Leave it out.")
+        for request in (one for one in requests if one.tools or turns_of(one.messages)):
+            turns, arguments = self._turns_and_arguments(request.messages, request.decoding.thinking)
+            try:
+                self._renderer.check(turns, request.tools, arguments)
+            except DevicemarkError as error:
+                raise DevicemarkError(f"{self.info.model} cannot be asked {label(request.item)}: {error}") from error
+        sizes = [
+            (len(self.prompt_ids(one.messages, one.decoding.thinking, one.tools)), one.max_tokens) for one in requests
+        ]
         prompt, cap = max(sizes, key=sum)
         check_context(self.backend.context, prompt, cap, self.server is not None, self.backend.context_is_exported)
 
@@ -65,6 +91,9 @@ class TemplateRuntime:
             pinned_date=PINNED_DATE.date().isoformat(),
             stop_token_ids=sorted(self._stop_ids),
         )
+        # A runtime that returns text may have dropped the marker.
+        if self._has_tools and not (self.info.backend in RUNTIMES and RUNTIMES[self.info.backend].returns_text):
+            config.call_opener = self._renderer.call_opener
         if self._bos != needed:
             config.bos_missing = True
         return config
@@ -86,12 +115,9 @@ class TemplateRuntime:
                 else:
                     yield event
 
-    def prompt_ids(self, messages: Messages, thinking: bool) -> list[int]:
-        system, turns = split_system(messages)
-        if (system, thinking) not in self._arguments:
-            self._arguments[system, thinking] = system_arguments(self._template, self.profile, thinking, system)
-        prompt = self._template.render(turns, self._arguments[system, thinking], for_reply=True)
-        return self._bos + self.backend.encode(prompt)
+    def prompt_ids(self, messages: Messages, thinking: bool, tools: Tools | None = None) -> list[int]:
+        turns, arguments = self._turns_and_arguments(messages, thinking)
+        return self._bos + self.backend.encode(whole_characters(self._renderer.prompt(turns, tools, arguments)))
 
     def closing(self, message: str) -> Closing:
         """What is inserted at a thinking budget."""
@@ -108,14 +134,24 @@ class TemplateRuntime:
     def close(self) -> None:
         self.backend.close()
 
+    def _turns_and_arguments(self, messages: Messages, thinking: bool) -> tuple[list[Json], Json]:
+        system, turns = split_system(messages)
+        if (system, thinking) not in self._arguments:
+            self._arguments[system, thinking] = system_arguments(self._template, self.profile, thinking, system)
+        return turns, self._arguments[system, thinking]
+
+    def _ids_of(self, tokens: tuple[str, ...]) -> frozenset[int]:
+        return frozenset(one for one in map(self.backend.vocabulary.token_id, tokens) if one is not None)
+
     def _token_request(self, request: Request) -> TokenRequest:
         forced = len(request.prefill)
         return TokenRequest(
-            [*self.prompt_ids(request.messages, request.decoding.thinking), *request.prefill],
+            [*self.prompt_ids(request.messages, request.decoding.thinking, request.tools), *request.prefill],
             request.max_tokens - forced,
             self._stop_ids,
             branch_points=tuple(length - forced for length in request.branch_points),
             branch_max_tokens=self._max_tokens - forced if request.branch_points else 0,
+            draws=request.draws,
         )
 
     def _with_text(self, reply: Reply, prefill: tuple[int, ...] = ()) -> Reply:

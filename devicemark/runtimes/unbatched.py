@@ -10,6 +10,7 @@ import psutil
 
 from devicemark.core.events import Events, Failed, Finished, Generated
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampling import SETTINGS
 from devicemark.runtimes.local import LocalBackend
 from devicemark.support.errors import DevicemarkError, RunStopped, not_finite
 from devicemark.support.machine import allowed_cores
@@ -28,10 +29,11 @@ class RuntimeFailed(Exception):
 
 class UnbatchedBackend(LocalBackend):
     context_is_exported = True
+    sampling_settings = SETTINGS
     sequences_at_once = 1
 
     @abstractmethod
-    def greedy_tokens(self, request: TokenRequest, slot: int) -> Tokens:
+    def next_tokens(self, request: TokenRequest, slot: int) -> Tokens:
         """It does not stop at an end token. Each step runs on a thread. Parallel sequences have different slots."""
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
@@ -42,7 +44,7 @@ class UnbatchedBackend(LocalBackend):
             while waiting or steps:
                 while waiting and free_slots:
                     request, slot = waiting.popleft(), free_slots.pop()
-                    tokens = self.greedy_tokens(request, slot)
+                    tokens = self.next_tokens(request, slot)
                     steps[pool.submit(next, tokens)] = request, slot, tokens, []
                 for step in wait(steps, return_when=FIRST_COMPLETED).done:
                     request, slot, tokens, ids = steps.pop(step)

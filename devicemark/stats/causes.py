@@ -3,15 +3,18 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import get_args
 
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
+from devicemark.checks.tool_calls import CallFault
 from devicemark.core.result import Result, SuiteVerdict
 from devicemark.tasks.question import QuestionVerdict
+from devicemark.tasks.tool_call import CallVerdict
 
-# An item has the first of these that is true of it.
 CAUSES = (
     *("missing", "thought_unclosed", "looped", "capped", "no_answer"),
     *("timed_out", "broke_instruction", "wrong_form", "wrong_answer"),
+    *get_args(CallFault),
 )
 # In characters. A reply's tail is its last third, within these bounds.
 _SHORTEST_TAIL, _LONGEST_TAIL = 250, 1500
@@ -22,6 +25,7 @@ _SHARE_REPEATED = 0.9
 
 @dataclass(frozen=True)
 class Loss:
+    # Each sample counts as one.
     items: int
     # Of the composite, as a share. All the causes' points and the composite add up to 1.
     points: float
@@ -39,6 +43,8 @@ def cause_of(result: Result) -> str | None:
         return "looped"
     if result.capped:
         return "capped"
+    if isinstance(result.verdict, CallVerdict) and result.verdict.call_fault:
+        return result.verdict.call_fault
     if not result.verdict.answered:
         return "no_answer"
     if result.verdict.timed_out:
@@ -49,7 +55,7 @@ def cause_of(result: Result) -> str | None:
 
 
 def _looped(result: Result) -> bool:
-    # Greedy decoding never leaves a loop, so a reply that the model ended is not in one.
+    # A reply that the model ended was not lost to a loop.
     if result.capped is False or not result.content_chars:
         return False
     return result.cause == "looped" if result.answer is None else ends_in_a_loop(result.answer)
@@ -93,7 +99,7 @@ def losses(results: list[Result]) -> dict[str, Loss]:
     return {cause: Loss(len(points), round(math.fsum(points), 4)) for cause, points in lost.items()}
 
 
-def _shortfall(result: Result) -> tuple[int, int]:
+def _shortfall(result: Result) -> tuple[float, float]:
     """What the item lacks of its two counts as a prompt, and of its two counts of instructions."""
     prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = result.tally
     return 2 - prompt_strict - prompt_loose, 2 * instructions - inst_strict - inst_loose

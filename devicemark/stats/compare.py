@@ -25,10 +25,13 @@ class CappedThoughts:
 
 @dataclass
 class CauseChange:
-    """The items that each run lost to one cause, and that cause's part in the composite's change."""
+    """The items that each run lost to one cause, and that cause's part in the composite's change.
 
-    a: int
-    b: int
+    One of an item's five samples counts as a fifth of an item.
+    """
+
+    a: float
+    b: float
     difference: float
 
 
@@ -38,7 +41,8 @@ class Comparison:
     def __init__(self, a: RunFolder, b: RunFolder, among: int = 1, margin: float | None = None) -> None:
         self.a, self.b, self.pairs = a, b, pair(a, b)
         self.n = len(self.pairs)
-        self.of_a, self.of_b = [one for one, _ in self.pairs], [other for _, other in self.pairs]
+        # Every sample of those items.
+        self.of_a, self.of_b = ([one for pair in self.pairs for one in pair[side].samples] for side in (0, 1))
         self.loops_known = all(result.loop_is_known for result in self.of_a + self.of_b)
         levels = (stop.level for run in (a, b) if (stop := run.config.early_stop) and stop.level)
         self.level = min(levels, default=None)
@@ -50,7 +54,9 @@ class Comparison:
         self.gate = None if margin is None else Gate(a, b, self.tests, self.composite, margin)
 
     def identical_replies(self) -> int | None:
-        hashes = [(reply_hash(one), reply_hash(other)) for one, other in self.pairs]
+        if len(self.of_a) != len(self.of_b):
+            return None
+        hashes = [(reply_hash(one), reply_hash(other)) for one, other in zip(self.of_a, self.of_b, strict=True)]
         return None if any(None in pair for pair in hashes) else sum(one == other for one, other in hashes)
 
     def both_answered(self) -> Scores | None:
@@ -75,12 +81,22 @@ class Comparison:
             return {}
         # Loops that only one side can tell would look like a change.
         a, b = (losses(of if self.loops_known else list(map(blind_to_loops, of))) for of in (self.of_a, self.of_b))
-        return {why: CauseChange(a[why].items, b[why].items, round(a[why].points - b[why].points, 4)) for why in CAUSES}
+        return {
+            why: CauseChange(
+                per_item(a[why].items, self.a), per_item(b[why].items, self.b), round(a[why].points - b[why].points, 4)
+            )
+            for why in CAUSES
+        }
 
     def other_system_prompt(self) -> bool:
         key_a, key_b = self.a.config.hash_key, self.b.config.hash_key
         hashes = {(_system_hash(self.a, one), _system_hash(self.b, other)) for one, other in self.pairs}
         return any(are_equal(a, key_a, b, key_b) is False if a and b else a != b for a, b in hashes)
+
+
+def per_item(count: int, run: RunFolder) -> float:
+    """A count over all the samples, as the mean for one sample of each item."""
+    return count if run.metrics.samples == 1 else round(count / run.metrics.samples, 2)
 
 
 def compare_runs(runs: list[RunFolder], fail_if_worse: bool = False, margin: float | None = None) -> list[Comparison]:
@@ -111,7 +127,7 @@ def distinct_names(runs: list[RunFolder]) -> list[str]:
 
 
 def _has_capped_thought(pair: tuple[Result, Result]) -> bool:
-    return any(result.thought_unclosed and result.capped is not False for result in pair)
+    return any(result.thought_unclosed and result.capped is not False for item in pair for result in item.samples)
 
 
 def _system_hash(run: RunFolder, result: Result) -> str | None:

@@ -32,10 +32,12 @@ class Difference(Scores):
         if widen != 1:
             self.ci = [round(max(-1, min(self.difference + widen * (end - self.difference), 1)), 4) for end in self.ci]
         self.right_in_a = sum(one.correct for one, _ in pairs)
-        # The keys that only A, and only B, got right.
-        self.only_a = [one.key for one, other in pairs if one.correct and not other.correct]
-        self.only_b = [one.key for one, other in pairs if other.correct and not one.correct]
-        self.mcnemar_p = mcnemar_p(len(self.only_a), len(self.only_b))
+        # The keys that only A, and only B, got right or, over several samples, got right more often.
+        self.only_a = [one.key for one, other in pairs if one.tally[0] > other.tally[0]]
+        self.only_b = [one.key for one, other in pairs if other.tally[0] > one.tally[0]]
+        # That test would count a fifth of an item as a whole one.
+        has_means = any(len(result.samples) > 1 for result in pairs[0])
+        self.mcnemar_p = None if has_means else mcnemar_p(len(self.only_a), len(self.only_b))
         self.items_changed = sum(one.tally != other.tally for one, other in pairs)
         self.test, self.is_clear = test, test.is_clear()
 
@@ -52,7 +54,9 @@ def differences(
     weights, constant = composite_weights(battery, list(parts))
     counts = {name: tallies(part) for name, part in parts.items()}
     draws = {name: _bootstrap(*sides, rng) for name, sides in counts.items()}
-    flips, overall = sign_flip_tests(counts, weights, among, level)
+    flips, overall = sign_flip_tests(
+        counts, weights, among, level, (len(pairs[0][0].samples), len(pairs[0][1].samples))
+    )
     tests = {name: Difference(part, *accuracies(part), draws[name], flips[name], widen) for name, part in parts.items()}
     if overall is None:
         return tests, None

@@ -1,6 +1,7 @@
 """The gate of a CI job: whether B is worse than A, or under a floor. It passes only where it could have failed."""
 
 from devicemark.stats.difference import Difference
+from devicemark.stats.pairing import have_other_checks
 from devicemark.store.folder import RunFolder
 from devicemark.support.errors import DevicemarkError, counted, some
 from devicemark.tasks import title
@@ -26,7 +27,7 @@ class Gate:
             self.checks += [(title(name), check) for name, check in self.tests.items()]
         floors = {result.test: result.min_score for result in b.results if result.min_score}
         self.has_floors = bool(floors) or any(result.must_pass for result in b.results)
-        self.must_pass_failures = [result.id for result in b.results if result.must_pass and not result.correct]
+        self.must_pass_failures = [result.id for result in b.item_results if result.must_pass and not result.correct]
         self.missed_floors = {
             test: floor for test, floor in floors.items() if 100 * b.metrics.tests[test].acc < floor - 1e-9
         }
@@ -58,6 +59,11 @@ def _undecided(why: str) -> DevicemarkError:
 def _refuse_unfit(a: RunFolder, b: RunFolder) -> None:
     if missing := sum(result.missing for result in a.results):
         raise _undecided(f"{a.name} lacks {counted(missing, 'reply', 'replies')}, where no loss can show. Complete it.")
+    if have_other_checks(a, b):
+        raise _undecided(
+            "the runs were judged by different code in --checks, which can make or hide a loss. Bring the older one "
+            "up to date with `devicemark score FOLDER --checks FILE.py`, which generates nothing."
+        )
     if not a.is_likelihood and a.config.scoring_version != b.config.scoring_version:
         stale = [str(run.path) for run in (a, b) if run.is_foreign or run.other_scoring]
         raise _undecided(

@@ -1,6 +1,6 @@
 """The items that two runs share, side by side. Runs that asked different things are refused."""
 
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.core.item import label
 from devicemark.core.result import Result, Tally
 from devicemark.store.folder import RunFolder
@@ -13,7 +13,7 @@ Tallies = tuple[list[Tally], list[Tally]]
 
 
 def pair(a: RunFolder, b: RunFolder) -> Pairs:
-    first, second = ({result.id: result for result in run.results} for run in (a, b))
+    first, second = ({result.id: result for result in run.item_results} for run in (a, b))
     pairs = [(result, second[key]) for key, result in first.items() if key in second]
     only_systems_differ = _differ_only_in_system_prompts(a, b, pairs)
     is_same = same_battery(a, b)
@@ -29,7 +29,7 @@ def pair(a: RunFolder, b: RunFolder) -> Pairs:
             f"These are runs of different batteries ({a.conditions.battery} and {b.conditions.battery}), so their "
             "items cannot be paired. Run both on one battery."
         )
-    if len(first) < len(a.results) or len(second) < len(b.results):
+    if len(first) < len(a.item_results) or len(second) < len(b.item_results):
         raise DevicemarkError("One of the runs repeats an item. `devicemark verify` names it.")
     if not pairs:
         raise DevicemarkError("The runs have no item in common. Give both the same --limit, or none.")
@@ -45,8 +45,8 @@ def _same_questions(a: RunFolder, b: RunFolder) -> Pairs:
     if not all(run.has_own_battery and run.has_text and not run.is_foreign for run in (a, b)):
         return []
     # Where a battery repeats a question, the one with the same key is taken first.
-    in_b, pairs = grouped(b.results, lambda result: _content(b, result)), []
-    for one in a.results:
+    in_b, pairs = grouped(b.item_results, lambda result: _content(b, result)), []
+    for one in a.item_results:
         if same := in_b.get(_content(a, one)):
             pairs.append((one, other := next((other for other in same if other.key == one.key), same[0])))
             same.remove(other)
@@ -62,6 +62,11 @@ def _content(run: RunFolder, result: Result) -> str:
 def same_battery(a: RunFolder, b: RunFolder) -> bool | None:
     """None where a copy without text was made with another's key."""
     return are_equal(a.conditions.battery, a.config.hash_key, b.conditions.battery, b.config.hash_key)
+
+
+def have_other_checks(a: RunFolder, b: RunFolder) -> bool:
+    one, other = a.config.checks_sha256, b.config.checks_sha256
+    return bool(one and other and are_equal(one, a.config.hash_key, other, b.config.hash_key) is False)
 
 
 def _shape(run: RunFolder, result: Result) -> list[object]:

@@ -5,7 +5,7 @@ tools/simulate_gate.py measures how often it errs.
 
 import bisect
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,10 +42,12 @@ class SignFlipTest:
     most: Shares
     # Of a false alarm.
     chance: float
+    # Of each item, in A and in B.
+    samples: tuple[int, int] = (1, 1)
 
     def is_clear(self) -> bool:
         """With no margin, in whichever direction the score moved."""
-        falling = self if self.a.sum() > self.b.sum() else SignFlipTest(self.b, self.a, self.most, self.chance)
+        falling = self if self.a.sum() > self.b.sum() else replace(self, a=self.b, b=self.a, samples=self.samples[::-1])
         return falling._decide(0)[2]
 
     def check(self, margin: float) -> LossCheck:
@@ -58,9 +60,21 @@ class SignFlipTest:
     def _changed(self) -> NDArray[np.bool_]:
         return ~np.isclose(self.a, self.b, rtol=0, atol=1e-12)
 
+    def _least_spread(self) -> Shares:
+        """One reply against a mean of five often differs a little one way, and seldom a lot the other.
+
+        A sign flip would miss the rare side, so a change counts as no less than its standard deviation were the item's
+        samples dealt out again.
+        """
+        m, n = self.samples
+        pooled = (m * self.a + n * self.b) / (m + n)
+        variance = np.maximum(pooled * (self.most - pooled), 0) * (m + n) / (m + n - 1) * (1 / m + 1 / n)
+        return np.asarray(np.sqrt(variance) * (m != n), np.float64)
+
     def _decide(self, margin: float) -> tuple[float | None, float | None, bool]:
         """The least loss that fails among the items that changed, that among all items, and whether this one fails."""
-        bar, failed = _bar((self.b - self.a)[self._changed()], margin, self.chance)
+        changed = self._changed()
+        bar, failed = _bar((self.b - self.a)[changed], margin, self.chance, self._least_spread()[changed])
         # To a test of only the items that changed, 5 lost of 5 looks like 5 lost of 500. But between equally good
         # runs an item is lost at most a quarter of the time, like two fair coins of half its size.
         of_all = _bar(np.repeat(self.most / 2, 2), margin, self.chance)[0] if len(self.a) <= _FEW_ITEMS else None
@@ -76,7 +90,11 @@ class SignFlipTest:
 
 
 def sign_flip_tests(
-    by_test: dict[str, Tallies], weights: dict[str, float], among: int = 1, level: float | None = None
+    by_test: dict[str, Tallies],
+    weights: dict[str, float],
+    among: int = 1,
+    level: float | None = None,
+    samples: tuple[int, int] = (1, 1),
 ) -> tuple[dict[str, SignFlipTest], SignFlipTest | None]:
     """One for each test, so that a gain in one cannot hide the collapse of another, and one for the composite.
 
@@ -85,11 +103,13 @@ def sign_flip_tests(
     chance, tests = min(_FALSE_ALARMS / among, level or 1), {}
     for name, (a, b) in by_test.items():
         perfect: list[Tally] = [(1, count, 1, count, count) for *_, count in a]
-        tests[name] = SignFlipTest(_item_scores(a), _item_scores(b), _item_scores(perfect), chance / len(by_test))
+        tests[name] = SignFlipTest(
+            _item_scores(a), _item_scores(b), _item_scores(perfect), chance / len(by_test), samples
+        )
     if not weights:
         return tests, None
     a_all, b_all, most = np.hstack([w * np.array([tests[t].a, tests[t].b, tests[t].most]) for t, w in weights.items()])
-    return tests, SignFlipTest(a_all, b_all, most, chance)
+    return tests, SignFlipTest(a_all, b_all, most, chance, samples)
 
 
 def _item_scores(tallies: list[Tally]) -> Shares:
@@ -99,13 +119,14 @@ def _item_scores(tallies: list[Tally]) -> Shares:
     return np.asarray((as_prompts / len(tallies) + as_instructions / counts[:, 4].sum()) / 4, np.float64)
 
 
-def _bar(changes: Shares, margin: float, chance: float) -> tuple[float | None, bool]:
+def _bar(changes: Shares, margin: float, chance: float, least: Shares | float = 0) -> tuple[float | None, bool]:
     """The least loss that fails, if changes of these sizes can add up to it, and whether these do."""
     if not len(changes):
         return None, False
-    step = np.abs(changes).max() / _STEPS
-    sizes = np.maximum(1, np.rint(np.abs(changes) / step)).astype(np.int64)
-    if (edge := edge_of_chance(sizes, chance)) is None:
+    spreads = np.maximum(np.abs(changes), least)
+    step = spreads.max() / _STEPS
+    sizes, flipped = (np.maximum(1, np.rint(one / step)).astype(np.int64) for one in (np.abs(changes), spreads))
+    if (edge := edge_of_chance(flipped, chance)) is None:
         return None, False
     likely, rare = edge
     # Few items leave a gap between the two. Counted from its far side, a margin would allow more than was asked.

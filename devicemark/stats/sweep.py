@@ -31,7 +31,7 @@ class Sweep:
         self.chosen = next(one for one in points if not (one.from_best.is_clear and one.from_best.difference < 0))
         gains = [_difference(self.chosen.run, run).ci[1] for run in runs[points.index(self.chosen) + 1 :]]
         # Of a larger budget. Even where no item differs, one in n/3 could: the rule of three.
-        self.possible_gain = min(1, max(*gains, 3 / len(self.chosen.run.results))) if gains else 0
+        self.possible_gain = min(1, max(*gains, 3 / self.chosen.run.metrics.n)) if gains else 0
 
 
 def sweeps(runs: list[RunFolder]) -> list[Sweep]:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from devicemark.core.config import RunConfig
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId
 from devicemark.core.notices import Deviation, DeviationCode
 from devicemark.core.protocol import CAP_SLACK, PROTOCOL_CAP
 from devicemark.core.result import Result, SuiteVerdict
 
-# The built-in chat batteries' versions, and their size.
-_PUBLISHED, _FULL_SIZE = ("devicemark-replica-v1", "devicemark-v0", "fresh-v1"), 596
+# The built-in chat batteries' sizes, by the start of their versions.
+_SIZES = {"devicemark-replica-v1": 596, "devicemark-v0": 596, "fresh-v1": 596, "bfcl-v4": 1240}
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Conditions:
 
     battery: str
     # Each item's prompt as a hash, where the folder has it.
-    prompts: dict[ItemId, str | None]
+    prompts: dict[ReplyId, str | None]
     deviations: tuple[Deviation, ...]
     own_cap: int | None
 
@@ -30,7 +30,7 @@ class Conditions:
         same_rules = (self.deviations, self.own_cap) == (other.deviations, other.own_cap)
         return same_items and same_rules and not self.other_prompts(other)
 
-    def other_prompts(self, other: "Conditions") -> list[ItemId]:
+    def other_prompts(self, other: "Conditions") -> list[ReplyId]:
         return [item for item, prompt in self.prompts.items() if len({prompt, other.prompts.get(item)} - {None}) > 1]
 
 
@@ -40,17 +40,23 @@ def own_cap(battery_version: str, max_tokens: int | None) -> int | None:
 
 
 def find_deviations(config: RunConfig, battery_version: str, results: list[Result]) -> list[Deviation]:
-    cap, is_published = config.max_tokens or PROTOCOL_CAP, battery_version.startswith(_PUBLISHED)
+    cap = config.max_tokens or PROTOCOL_CAP
+    full_size = next((size for start, size in _SIZES.items() if battery_version.startswith(start)), None)
     found = deviations_of_options(battery_version, None if config.early_stop else config.limit, config.only, cap)
+    items, samples = len({result.id[:2] for result in results}), max((one.sample or 0) + 1 for one in results)
     if stop := config.early_stop:
         code: DeviationCode = "stopped_when_decided" if stop.reason == "decided" else "stopped_at_time_limit"
-        found.insert(0, Deviation(code=code, count=len(results), bound=stop.planned_items))
-    if is_published and not config.limit and len(results) != _FULL_SIZE:
-        found.append(Deviation(code="fewer_items", count=len(results), bound=_FULL_SIZE))
+        found.insert(0, Deviation(code=code, count=items, bound=stop.planned_items))
+    if full_size and not config.limit and items != full_size:
+        found.append(Deviation(code="fewer_items", count=items, bound=full_size))
     if missing := sum(result.missing for result in results):
         found.append(Deviation(code="missing_replies", count=missing))
-    if is_published and (config.system or config.system_sha256):
+    if full_size and (config.system or config.system_sha256):
         found.append(Deviation(code="system_prompt"))
+    if config.sampling:
+        found.append(Deviation(code="sampling", text=config.sampling.words))
+    if samples > 1:
+        found.append(Deviation(code="samples", count=samples))
     if config.thinking_budget is not None:
         has_message = config.chat and config.chat.budget_message
         found.append(Deviation(code="budget_with_message" if has_message else "budget", count=config.thinking_budget))

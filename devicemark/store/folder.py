@@ -6,10 +6,13 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from devicemark.batteries import named_battery
-from devicemark.core.item import Item, ItemId
+from devicemark.core.item import Item, ReplyId
+from devicemark.core.messages import conversation
 from devicemark.core.metrics import Metrics
 from devicemark.core.notices import Deviation
-from devicemark.core.result import Result, SuiteVerdict
+from devicemark.core.protocol import PROTOCOL_CAP
+from devicemark.core.request import Decoding, Request
+from devicemark.core.result import Result, SuiteVerdict, by_item
 from devicemark.store import recompute, replica
 from devicemark.store.deviations import Conditions, find_deviations, own_cap
 from devicemark.store.items import prompt_hash, read_result
@@ -59,6 +62,11 @@ class RunFolder:
     def name(self) -> str:
         return self.path.absolute().name if self.path.name not in ("", "..") else self.path.resolve().name
 
+    @cached_property
+    def item_results(self) -> list[Result]:
+        """One for each item, where `results` has one for each sample."""
+        return by_item(self.results)
+
     @property
     def is_likelihood(self) -> bool:
         return isinstance(self.results[0].verdict, SuiteVerdict)
@@ -92,7 +100,7 @@ class RunFolder:
 
     @cached_property
     def conditions(self) -> Conditions:
-        prompts = {result.id: prompt_hash(result) for result in self.results}
+        prompts = {result.id: prompt_hash(result) for result in self.item_results}
         version = self.metrics.version
         return Conditions(version, prompts, tuple(self.deviations), own_cap(version, self.config.max_tokens))
 
@@ -104,8 +112,15 @@ class RunFolder:
         """Needs a folder that devicemark wrote, with its text."""
         return item_from_json(self.line(result))
 
+    def request(self, result: Result) -> Request:
+        """What the model was asked, as the folder states it. Needs its text."""
+        config = self.config
+        messages = conversation(result.prompt or "", result.system or config.system, result.messages)
+        decoding = Decoding(config.max_tokens or PROTOCOL_CAP, config.thinks, config.sampling)
+        return Request(result.id, messages, decoding, tools=result.tools)
+
     @cached_property
-    def _lines(self) -> dict[ItemId, Json]:
+    def _lines(self) -> dict[ReplyId, Json]:
         return {result.id: line for result, line in zip(self.results, self.items, strict=True)}
 
 

@@ -128,5 +128,7 @@ def _identity(setup: Json) -> Json:
 
 def _was_written_as(value: object, written: object) -> bool:
     """Release 0.1.0 blanked whatever looked private, which could be a part of a model's name or a stop token."""
-    pattern = ".+".join(map(re.escape, re.split("<key>|<path>|<address>", json.dumps(written, sort_keys=True))))
-    return re.fullmatch(pattern, json.dumps(value, sort_keys=True)) is not None
+    pattern = ".+".join(
+        map(re.escape, re.split("<key>|<path>|<address>", json.dumps(written, sort_keys=True, default=str)))
+    )
+    return re.fullmatch(pattern, json.dumps(value, sort_keys=True, default=str)) is not None

@@ -2,6 +2,7 @@
 
 from devicemark.chat.split import Parts
 from devicemark.core.item import Item
+from devicemark.core.messages import Tools, conversation, conversation_hash
 from devicemark.core.reply import Reply
 from devicemark.core.result import Pick, Result, SuiteVerdict, Verdict
 from devicemark.stats.causes import cause_of, could_be_a_loop
@@ -10,12 +11,23 @@ from devicemark.support.data import Json, json_hash, text_hash
 from devicemark.tasks import verdict_type
 
 # These end a line, so that its short fields can be read without scrolling.
-_TEXT = ("system", "prompt", "prompt_chars", "thinking", "thinking_chars", "answer", "content_chars")
+_TEXT = (
+    "tools",
+    "system",
+    "messages",
+    "prompt",
+    "prompt_chars",
+    "thinking",
+    "thinking_chars",
+    "answer",
+    "content_chars",
+)
 _IF_KNOWN = ("thinking_tokens", "thought_cut", "seconds")
 
 
-def chat_line(item: Item, reply: Reply, parts: Parts, verdict: Verdict) -> Json:
-    line = {"test": item.test, "key": item.key, "group": item.group, **verdict.model_dump()}
+def chat_line(item: Item, sample: int | None, reply: Reply, parts: Parts, verdict: Verdict) -> Json:
+    line: Json = {"test": item.test, "key": item.key} | ({} if sample is None else {"sample": sample})
+    line |= {"group": item.group, **verdict.model_dump()}
     line |= item.as_json() | reply_fields(reply, parts)
     line["cause"] = read_result(line).cause
     text = {name: line.pop(name) for name in _TEXT if name in line}
@@ -58,13 +70,17 @@ def split_reply(result: Result) -> Reply:
     )
 
 
-def asked_hash(prompt: str, system: str | None) -> str:
+def asked_hash(prompt: str, system: str | None, turns: list[Json] | None, tools: Tools | None) -> str:
     """`system` is the item's own, not the run's."""
+    if turns or tools:
+        return conversation_hash(conversation(prompt, system, turns), tools)
     return json_hash([system, prompt]) if system else text_hash(prompt)
 
 
 def prompt_hash(result: Result) -> str | None:
-    return asked_hash(result.prompt, result.system) if result.prompt else result.prompt_sha256 or result.doc_hash
+    if result.prompt:
+        return asked_hash(result.prompt, result.system, result.messages, result.tools)
+    return result.prompt_sha256 or result.doc_hash
 
 
 def reply_hash(result: Result) -> str | None:

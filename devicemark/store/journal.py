@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId, reply_id
 from devicemark.core.reply import Reply
 from devicemark.support.data import Json, json_hash
 
 JOURNAL = "journal.jsonl"
-Replies = dict[ItemId, Reply]
+# In a sampled run on a server: some greedy replies, by which its weights can be known again.
+GREEDY_JOURNAL = "journal-greedy.jsonl"
+Replies = dict[ReplyId, Reply]
 
 
 class Entry(NamedTuple):
-    item: ItemId
+    item: ReplyId
     reply: Reply
     # Of what was asked, so that a run of another battery can find the reply.
     request_sha256: str
@@ -31,18 +33,20 @@ def read_journal(folder: Path) -> Replies:
     return replies
 
 
-def read_entries(folder: Path) -> list[Entry]:
+def read_entries(folder: Path, name: str = JOURNAL) -> list[Entry]:
     """A line that a crash or an editor damaged is skipped, so its item is generated again."""
-    if not (folder / JOURNAL).exists():
+    if not (folder / name).exists():
         return []
-    with (folder / JOURNAL).open(encoding="utf-8-sig", errors="replace") as file:
+    with (folder / name).open(encoding="utf-8-sig", errors="replace") as file:
         return list(filter(None, map(_parse, file)))
 
 
-def append(folder: Path, replies: Replies, request_hash: Callable[[ItemId], str] | None = None) -> None:
+def append(
+    folder: Path, replies: Replies, request_hash: Callable[[ReplyId], str] | None = None, name: str = JOURNAL
+) -> None:
     hashes = ({"request_sha256": request_hash(item)} if request_hash else {} for item in replies)
     lines = map(operator.or_, _lines(replies), hashes)
-    with (folder / JOURNAL).open("ab") as file:
+    with (folder / name).open("ab") as file:
         file.writelines(json.dumps(line).encode() + b"\n" for line in lines)
         file.flush()
         os.fsync(file.fileno())
@@ -65,13 +69,16 @@ def replies_hash(replies: Replies) -> str:
 
 
 def _lines(replies: Replies) -> list[Json]:
-    return [{"test": test, "key": key, **reply.as_json()} for (test, key), reply in replies.items()]
+    return [dict(zip(("test", "key", "sample"), item, strict=False)) | one.as_json() for item, one in replies.items()]
 
 
 def _parse(line: str) -> Entry | None:
     try:
         fields = json.loads(line)
-        item, reply = (fields["test"], str(fields["key"])), Reply.from_json(fields)
+        item, reply = (
+            reply_id((fields["test"], str(fields["key"])), int(fields.get("sample", 0))),
+            Reply.from_json(fields),
+        )
     except (ValidationError, ValueError, LookupError, TypeError, RecursionError):
         return None
     if not isinstance(item[0], str):

@@ -10,25 +10,20 @@ from itertools import pairwise
 from pathlib import Path
 
 from devicemark.core.config import RunConfig
-from devicemark.core.item import ItemId
-from devicemark.core.messages import Messages, with_default_system
+from devicemark.core.item import ReplyId
 from devicemark.runtimes.table import RUNTIMES
 from devicemark.store.folder import read_unchecked
 from devicemark.store.journal import JOURNAL, Replies, read_entries
 from devicemark.store.setup_file import read_config
 from devicemark.store.writer import Target
-from devicemark.support.data import Json, json_hash
+from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
-# The request's own hash covers the first four. The rest are a budget's, which the caller compares.
-_NOT_COMPARED = {"battery_version", "limit", "items_sha256", "system_sha256"}
+# The request's own hash covers the first five. The rest are a budget's, which the caller compares.
+_NOT_COMPARED = {"battery_version", "limit", "items_sha256", "system_sha256", "samples"}
 _NOT_COMPARED |= {"thinking_budget", "budget_message", "markers"}
 # A folder that was resumed on another device or release holds the replies of both.
 MIXED: Json = {"mixed": True}
-
-
-def messages_hash(messages: Messages) -> str:
-    return json_hash([vars(message) for message in messages])
 
 
 def arithmetic_of(config: RunConfig) -> Json:
@@ -62,9 +57,9 @@ def matching_folders(target: Target, config: RunConfig) -> Iterator[tuple[Path, 
             yield folder, other
 
 
-def replies_in(folder: Path, other: RunConfig, config: RunConfig, requests: dict[str, list[ItemId]]) -> Replies:
+def replies_in(folder: Path, other: RunConfig, config: RunConfig, requests: dict[str, list[ReplyId]]) -> Replies:
     """That folder's replies, in the order of writing, under the ids of the items that ask the same here."""
-    entries, replies, hashes = read_entries(folder), Replies(), dict[ItemId, str]()
+    entries, replies, hashes = read_entries(folder), Replies(), dict[ReplyId, str]()
     if not all(entry.request_sha256 for entry in entries):
         hashes = _derived_hashes(folder, other, config, requests)
     for item, reply, request in entries:
@@ -74,15 +69,14 @@ def replies_in(folder: Path, other: RunConfig, config: RunConfig, requests: dict
 
 
 def _derived_hashes(
-    folder: Path, other: RunConfig, config: RunConfig, requests: dict[str, list[ItemId]]
-) -> dict[ItemId, str]:
+    folder: Path, other: RunConfig, config: RunConfig, requests: dict[str, list[ReplyId]]
+) -> dict[ReplyId, str]:
     """For a journal without hashes: in one battery an id is one request, and a finished folder has its prompts."""
     if (other.battery_version, other.system_sha256) == (config.battery_version, config.system_sha256):
         return {item: request for request, items in requests.items() for item in items}
     with contextlib.suppress(DevicemarkError, LookupError, ValueError):
         run = read_unchecked(folder)
-        asked = {one.id: with_default_system(run.item(one).messages, other.system) for one in run.results}
-        return {item: messages_hash(messages) for item, messages in asked.items()}
+        return {result.id: run.request(result).sha256 for result in run.results}
     return {}
 
 

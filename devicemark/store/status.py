@@ -57,13 +57,14 @@ def _status(path: Path) -> Status:
         if (path / "scores.json").exists() and not is_running:
             run = read_folder(path)
             if stop := run.config.early_stop:
-                return Status(name, "stopped early", len(run.results), stop.planned_items, run.metrics.composite)
-            return Status(name, "finished", len(run.results), len(run.results), run.metrics.composite)
+                return Status(name, "stopped early", run.metrics.n, stop.planned_items, run.metrics.composite)
+            return Status(name, "finished", run.metrics.n, run.metrics.n, run.metrics.composite)
         config = read_config(path)
     except DevicemarkError as error:
         return Status(name, "unreadable", note=str(error))
     status = Status(name, "running" if is_running else "stopped", len(read_journal(path)))
     if config:
+        status.replies //= config.samples
         status.items, status.note = config.n_items, "" if is_running else "give its command again to carry on"
     return status
 

@@ -13,7 +13,7 @@ from typing import Self
 import filelock
 
 from devicemark.core.config import RunConfig, RunIdentity, Timings
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId
 from devicemark.core.wording import sentence
 from devicemark.report.markdown import one_line
 from devicemark.report.readme import readme
@@ -140,7 +140,7 @@ class FolderWriter:
         if not self.finished:
             self.save()
 
-    def append(self, replies: journal.Replies, request_hash: Callable[[ItemId], str] | None = None) -> journal.Replies:
+    def append(self, replies: journal.Replies, request_hash: Callable[[ReplyId], str] | None = None) -> journal.Replies:
         """Journals those that the folder lacks, and returns them."""
         new = {item: reply for item, reply in replies.items() if item not in self.replies}
         if not new:
@@ -166,13 +166,13 @@ class FolderWriter:
     def finish(self, lines: list[Json]) -> RunFolder:
         """`lines` are those of items.jsonl."""
         config = self.config
-        if self.finished and self.stored and self.stored.n_items != len(lines):
+        if self.finished and self.stored and self.stored.n_items != len(lines) // config.samples:
             self._reopen()
         scores = recompute.compute(lines, config.battery_version, config.max_tokens)
         found = find_deviations(config, config.battery_version, list(map(read_result, lines)))
         config.deviations = list(dict.fromkeys([*config.deviations, *found]))
         config.scoring_version, config.packages = SCORING_VERSION, machine.packages()
-        for text in (*map(sentence, config.notices), f"Scored {len(lines)} items."):
+        for text in (*map(sentence, config.notices), f"Scored {scores['n']} items."):
             self.log(text)
         self.save()
         run = RunFolder(self.path, read_setup(self.path), scores, lines)

@@ -1,6 +1,6 @@
 """The kinds of test. Each is one file here, and one line of this table, which is in battery order.
 
-A test of any other name holds a user's own questions.
+In a test of any other name, each item's `check` says its kind.
 """
 
 import unicodedata
@@ -10,33 +10,37 @@ from devicemark.core.item import Item
 from devicemark.core.result import Verdict
 from devicemark.inputs.fields import plain_name
 from devicemark.support.data import Json, whole_characters
+from devicemark.tasks.golds import CHECKS
 from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.math import MathItem
 from devicemark.tasks.mmlu_pro import ChoiceItem
 from devicemark.tasks.question import QuestionItem
+from devicemark.tasks.tool_call import BfclItem, ToolCallItem
+from devicemark.tasks.user_check import UserCheckItem
 
 TASKS: dict[str, type[Item]] = {
     "ifeval": IfevalItem,
     "mmlu_pro": ChoiceItem,
     "math": MathItem,
 }
+_BY_CHECK: dict[str, type[Item]] = {**dict.fromkeys(CHECKS, QuestionItem), "toolcall": ToolCallItem, "bfcl": BfclItem}
 
 
 def title(test: str) -> str:
     return TASKS[test].title if test in TASKS else test
 
 
-def kind_of(test: str) -> type[Item]:
-    return TASKS.get(test, QuestionItem)
+def kind_of(test: str, check: object = None) -> type[Item]:
+    return TASKS.get(test) or _BY_CHECK.get(plain_name(str(check or "exact")), UserCheckItem)
 
 
 def verdict_type(row: Json) -> type[Verdict]:
     """Of a line of items.jsonl. Another tool's may be of a test that we do not know."""
-    return kind_of(row["test"]).verdict_type if row["test"] in TASKS or "check" in row else Verdict
+    return kind_of(row["test"], row.get("check")).verdict_type if row["test"] in TASKS or "check" in row else Verdict
 
 
 def item_from_json(row: Json) -> Item:
-    return kind_of(row["test"]).from_json(row)
+    return kind_of(row["test"], row.get("check")).from_json(row)
 
 
 class TestNames:

@@ -13,12 +13,16 @@ from devicemark.inputs.fields import Fields, TypedNumber, json_text, number_text
 
 Check = Literal["exact", "contains", "number", "choice", "regex", "json", "schema"]
 CHECKS: tuple[str, ...] = get_args(Check)
+BUILT_IN_CHECKS = (*CHECKS, "tool_call")
 
 
 def read_check(fields: Fields) -> Check:
     written = "exact" if fields.is_unset("check") else fields.text("check")
     if plain_name(written) not in CHECKS:
-        raise fields.error(f"unknown check {written!r}. Use one of {', '.join(CHECKS)}.")
+        raise fields.error(
+            f"unknown check {written!r}. Use one of {', '.join(BUILT_IN_CHECKS)}, or give --checks a file that "
+            "defines it."
+        )
     return cast(Check, plain_name(written))
 
 
@@ -31,7 +35,24 @@ def read_locale(fields: Fields) -> str | None:
     return locale
 
 
-def read_gold(fields: Fields, check: Check, locale: str | None) -> str:
+def read_golds(fields: Fields, check: Check, locale: str | None) -> list[str]:
+    """A list holds the accepted answers, unless the check takes it as one value."""
+    written, listed = fields.get("gold"), fields.structured("gold") if fields.in_table else fields.get("gold")
+    is_text = isinstance(written, str)
+    if (
+        check in ("json", "schema")
+        or not isinstance(listed, list)
+        or (is_text and len(listed) < 1 + (check == "regex"))
+    ):
+        return [_read_gold(fields, check, locale)]
+    if is_text and check not in ("number", "choice") and not all(isinstance(entry, str) for entry in listed):
+        return [_read_gold(fields, check, locale)]
+    # A table's cell may be meant as the answer's own text.
+    entries = [*listed, written] if is_text and check in ("exact", "contains") else listed or [None]
+    return list(dict.fromkeys(_read_gold(fields.with_values(gold=entry), check, locale) for entry in entries))
+
+
+def _read_gold(fields: Fields, check: Check, locale: str | None) -> str:
     gold = _as_text(fields, check)
 
     def refuse(problem: str) -> NoReturn:

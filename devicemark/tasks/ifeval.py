@@ -10,7 +10,7 @@ from devicemark.checks.ifeval_arguments import NEEDS_PUNKT, instruction_problem,
 from devicemark.checks.punkt import fetch_punkt, no_punkt
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
-from devicemark.core.item import Item
+from devicemark.core.item import Context, Item
 from devicemark.core.messages import Messages, conversation
 from devicemark.core.record import Record
 from devicemark.core.result import Verdict
@@ -78,7 +78,8 @@ class IfevalItem(Item):
         return cls("ifeval", str(row["key"]), conversation(row["prompt"]), ids[0].split(":")[0], ids, kwargs)
 
     @classmethod
-    def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
+    def prepare(cls, items: Sequence[Self], context: Context) -> None:
+        workers = context.workers
         worker = _worker(workers)
         worker.self_test()
         if not any(NEEDS_PUNKT.intersection(item.instruction_ids) for item in items):
@@ -92,13 +93,13 @@ class IfevalItem(Item):
                 raise no_punkt(f"NLTK cannot read what was saved in {cache}")
         worker.self_test(find, _SENTENCES_SELF_TEST)
 
-    def verdict(self, answer: str, workers: Workers) -> IfevalVerdict:
+    def verdict(self, answer: str, context: Context) -> IfevalVerdict:
         timed_out: set[int] = set()
 
         def followed(nth: int, loose: bool) -> bool:
             call = [self.prompt, self.instruction_ids[nth], self.kwargs[nth], answer, loose, nth == 0]
             try:
-                return nth not in timed_out and _worker(workers).call("followed", call, SECONDS)
+                return nth not in timed_out and _worker(context.workers).call("followed", call, SECONDS)
             except OverLimit:
                 timed_out.add(nth)
                 return False

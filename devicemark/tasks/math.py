@@ -9,7 +9,7 @@ from devicemark.checks.boxes import last_box
 from devicemark.checks.text import is_exactly
 from devicemark.checks.worker import Call, CheckRaised, OverLimit, Worker
 from devicemark.checks.workers import Workers
-from devicemark.core.item import Doubt, Item
+from devicemark.core.item import Context, Doubt, Item
 from devicemark.core.messages import Messages
 from devicemark.core.result import ParsedVerdict, Verdict
 from devicemark.inputs.fields import Fields
@@ -55,10 +55,10 @@ class MathItem(Item):
         return cls(test, key, messages, group, gold)
 
     @classmethod
-    def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
-        math_worker(workers).self_test()
+    def prepare(cls, items: Sequence[Self], context: Context) -> None:
+        math_worker(context.workers).self_test()
 
-    def verdict(self, answer: str, workers: Workers) -> ParsedVerdict:
+    def verdict(self, answer: str, context: Context) -> ParsedVerdict:
         box = last_box(answer)
         if not box:
             return ParsedVerdict(answered=False, correct=False, parsed=None, parsed_how=None)
@@ -67,7 +67,8 @@ class MathItem(Item):
             verdict.correct = is_exactly(self.gold, f"\\boxed{{{box}}}", None)
             return verdict
         try:
-            verdict.correct = box == self.gold or math_worker(workers).call("equal", [self.gold, box], SECONDS)
+            worker = math_worker(context.workers)
+            verdict.correct = box == self.gold or worker.call("equal", [self.gold, box], SECONDS)
         except OverLimit:
             verdict.timed_out = True
         except CheckRaised:

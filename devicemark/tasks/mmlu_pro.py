@@ -8,7 +8,7 @@ from typing import Self
 from devicemark.checks.boxes import last_box
 from devicemark.checks.letters import read_letter
 from devicemark.checks.workers import Workers
-from devicemark.core.item import Item
+from devicemark.core.item import Context, Item
 from devicemark.core.messages import Messages
 from devicemark.core.result import ParsedVerdict, Verdict
 from devicemark.inputs.fields import Fields
@@ -32,7 +32,7 @@ class ChoiceItem(Item):
             raise fields.error(f"`gold` is {gold[:40]!r}. Write a letter from A to {ascii_uppercase[n_options - 1]}.")
         return cls(test, key, messages, group, gold.upper(), n_options)
 
-    def verdict(self, answer: str, workers: Workers) -> ParsedVerdict:
+    def verdict(self, answer: str, context: Context) -> ParsedVerdict:
         letter, how = read_letter(answer, self.n_options)
         return ParsedVerdict(answered=letter is not None, correct=letter == self.gold, parsed=letter, parsed_how=how)
 

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from string import ascii_uppercase
 from typing import Self, TypeGuard
 
 from pydantic import Field
 
 from devicemark.chat.markers import names_an_answer_tag
+from devicemark.chat.tool_calls import UnreadableCall, read_calls
 from devicemark.checks import text
 from devicemark.checks.answer import Answer
 from devicemark.checks.choices import chosen_letter
@@ -17,11 +19,11 @@ from devicemark.checks.numbers import bare_number, chosen_number, sole_number
 from devicemark.checks.regex import forbids_something
 from devicemark.checks.worker import Call, CheckRaised, OverLimit
 from devicemark.checks.workers import Workers
-from devicemark.core.item import Doubt, Item
+from devicemark.core.item import Context, Doubt, Item
 from devicemark.core.messages import Messages
-from devicemark.core.result import Verdict
 from devicemark.inputs.fields import Fields
-from devicemark.tasks.golds import Check, read_check, read_gold, read_locale
+from devicemark.tasks.golds import Check, read_check, read_golds, read_locale
+from devicemark.tasks.tool_call import CallVerdict
 
 SECONDS = 2.0
 # These checks may never end, so they run in a worker process.
@@ -31,9 +33,7 @@ _SELF_TESTS: dict[str, Call] = {
 }
 
 
-class QuestionVerdict(Verdict):
-    # The number or the letter that was read. A copy without text has none.
-    parsed: str | None = None
+class QuestionVerdict(CallVerdict):
     # The answer is wrong, but holds the gold, and fails only on its form.
     wrong_form: bool = Field(default=False, exclude_if=lambda wrong_form: not wrong_form)
 
@@ -48,22 +48,40 @@ class QuestionItem(Item):
     locale: str | None = None
     # The reply must be the value and nothing else, as for an app that parses it.
     bare: bool | None = None
+    # Further answers that are accepted.
+    other_golds: tuple[str, ...] | None = None
+    # The options that the prompt lists, if the file gave them apart from it.
+    choices: tuple[str, ...] | None = None
 
     @classmethod
     def read(cls, fields: Fields, test: str, key: str, messages: Messages, group: str) -> Self:
         check, locale = read_check(fields), read_locale(fields)
-        gold = read_gold(fields, check, locale)
-        return cls(test, key, messages, group, gold, check, locale, fields.optional_flag("bare") or None)
+        (gold, *others), bare = read_golds(fields, check, locale), fields.optional_flag("bare") or None
+        return cls(test, key, messages, group, gold, check, locale, bare, tuple(others) or None)
 
     @classmethod
-    def prepare(cls, items: Sequence[Self], workers: Workers) -> None:
+    def prepare(cls, items: Sequence[Self], context: Context) -> None:
         for check in {item.check for item in items} & _SELF_TESTS.keys():
-            workers.get(check, [_SELF_TESTS[check]]).self_test()
+            context.workers.get(check, [_SELF_TESTS[check]]).self_test()
 
-    def verdict(self, answer: str, workers: Workers) -> QuestionVerdict:
+    def verdict(self, answer: str, context: Context) -> QuestionVerdict:
         answer = answer.strip()
         if not answer:
             return _unanswered()
+        if self.tools and (calls := self._calls_in(answer)) is not None:
+            return QuestionVerdict(answered=True, correct=False, parsed=calls or None, call_fault="unwanted_call")
+        golds = (replace(self, gold=gold) for gold in self.other_golds or ())
+        verdicts = [one._judge(answer, context.workers) for one in (self, *golds)]
+        return max(verdicts, key=lambda one: (one.correct, one.timed_out, one.wrong_form, one.answered))
+
+    def _calls_in(self, answer: str) -> str | None:
+        """An app would carry them out, and show its user none of their text. Empty where they are unreadable."""
+        try:
+            return ", ".join(map(str, read_calls(answer, self.tools))) or None
+        except UnreadableCall:
+            return ""
+
+    def _judge(self, answer: str, workers: Workers) -> QuestionVerdict:
         verdict = self._judge_bare(answer, workers) if self.bare else self._judge_extracted(answer, workers)
         if verdict.correct or verdict.timed_out:
             return verdict
@@ -82,7 +100,7 @@ class QuestionItem(Item):
                 number = chosen_number(reply, self.prompt, self.locale)
                 return _answered(number.value == sole_number(self.gold), number.written) if number else _unanswered()
             case "choice":
-                letter = chosen_letter(reply, self.prompt, self.gold, self.locale)
+                letter = self._chosen_option(reply)
                 return _answered(letter == self.gold, letter) if letter else _unanswered()
             case "regex" if forbids_something(self.gold):
                 return self._judge_bare(reply, workers)
@@ -90,6 +108,17 @@ class QuestionItem(Item):
                 return self._in_worker(_places_to_search(reply), workers)
             case "json" | "schema":
                 return self._judge_bare(chosen_json(reply) or "", workers)
+
+    def _chosen_option(self, reply: str) -> str | None:
+        """By its letter, or else by its text."""
+        options = dict(zip(ascii_uppercase, self.choices or (), strict=False))
+        said = [letter for letter, option in options.items() if text.is_exactly(option, reply, self.locale)]
+        if len(said) == 1 and len(options[said[0]]) > 1:
+            return said[0]
+        if letter := chosen_letter(reply, self.prompt, self.gold, self.locale):
+            return letter
+        named = [letter for letter, option in options.items() if text.contains(option, reply, self.locale)]
+        return named[0] if len(named) == 1 else None
 
     def _judge_bare(self, reply: str, workers: Workers) -> QuestionVerdict:
         match self.check:

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from devicemark.batteries.sources import data_folder
-from devicemark.core.options import TeacherForcingOptions
+from devicemark.core.options import BatteryOptions, TeacherForcingOptions
 from devicemark.report.summary import replies_caution, scoring_caution
 from devicemark.store import recompute
 from devicemark.store.folder import RunFolder, read_unchecked
@@ -24,20 +23,20 @@ from devicemark.verifier.teacher_forcing.model import ReferenceModel
 from devicemark.verifier.verdicts import check_verdicts
 
 
-def verify_folder(folder: str, battery: str | Path | None, data_dir: str | Path | None, **options: Any) -> Report:
-    """Check one run, from a folder or a Hub address. The options are those of `devicemark verify`."""
-    forcing, path = TeacherForcingOptions(**options), str(find_folder(folder))
-    [report] = verify_all([path], data_folder(data_dir), str(battery or ""), forcing, Reporter())
+def verify_folder(folder: str, asked: BatteryOptions, forcing: TeacherForcingOptions) -> Report:
+    """Check one run, from a folder or a Hub address."""
+    [report] = verify_all([str(find_folder(folder))], asked, forcing, Reporter())
     return replace(report, folder=folder)
 
 
 def verify_all(
     addresses: Iterable[str],
-    data_dir: Path | None,
-    battery: str | None,
+    asked: BatteryOptions,
     options: TeacherForcingOptions,
     reporter: Reporter,
 ) -> Iterator[Report]:
+    """`asked` names the user's own battery and checks, which are never taken from a folder."""
+    data_dir = data_folder(asked.data_dir)
     if options.model is None:
         options.refuse("without --model")
     with nullcontext() if options.model is None else closing(ReferenceModel(options, reporter)) as model:
@@ -50,13 +49,13 @@ def verify_all(
             for path in paths:
                 report = Report(address if len(paths) == 1 else f"{address.rstrip('/')}/{path.name}")
                 # Errors of the reference model are not the folder's fault, so they end the command.
-                if run := _check_files(path, report, data_dir, battery):
+                if run := _check_files(path, report, data_dir, asked):
                     check_authorship(run, report, model)
                     report.notes += [] if report.reading else replies_caution(run)
                 yield report
 
 
-def _check_files(path: Path, report: Report, data_dir: Path | None, battery: str | None) -> RunFolder | None:
+def _check_files(path: Path, report: Report, data_dir: Path | None, asked: BatteryOptions) -> RunFolder | None:
     """Returns None if the folder is unreadable."""
     try:
         run = read_unchecked(path)
@@ -64,11 +63,11 @@ def _check_files(path: Path, report: Report, data_dir: Path | None, battery: str
         report.checked.append("the figures follow from the verdicts")
         check_config(run, report)
         if run.is_likelihood:
-            check_suite(run, report, data_dir, battery)
+            check_suite(run, report, data_dir, asked.given().get("battery"))
         else:
-            items = check_items(run, report, data_dir, battery)
+            items = check_items(run, report, data_dir, asked.given().get("battery"), asked.columns)
             check_results(run, report)
-            check_verdicts(run, report, items, data_dir)
+            check_verdicts(run, report, items, data_dir, asked.checks)
         check_journal(run, report)
         check_script(run, report)
         check_readme(run, report)

@@ -38,7 +38,8 @@ class Agreement:
 
 def measure_agreement(runs: list[RunFolder], options: TeacherForcingOptions, reporter: Reporter) -> Iterator[Agreement]:
     for run in runs:
-        if why := why_not_forceable(run):
+        sampled = run.config.sampling and "A sample strays from the first choice by design. Give a greedy run."
+        if why := sampled or why_not_forceable(run):
             raise DevicemarkError(f"{run.name} cannot be measured. {why}")
     if runtime_for(options.model or "", options.revision) == "gguf":
         raise DevicemarkError(

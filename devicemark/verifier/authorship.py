@@ -63,7 +63,8 @@ def check_replies(run: RunFolder, report: Report, model: ReferenceModel) -> None
     report.reading = ForcingSummary(model.info.model, tolerance.name, items, len(passed), len(gaps), len(ties), widest)
     summary = f"{model.info.model} would have written {len(passed)} of the {len(items)} replies that were checked"
     if passed:
-        summary += f": each of their {len(gaps):,} tokens was its first choice"
+        summary += f": each of their {len(gaps):,} tokens was "
+        summary += "the one that the seed draws" if run.config.sampling else "its first choice"
     if ties:
         summary += f", but for {len(ties):,} within the rounding of {tolerance.name}"
         summary += f" (at most {widest:.2g} below it in logits)"

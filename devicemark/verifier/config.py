@@ -6,9 +6,12 @@ import statistics
 from collections.abc import Iterator
 from itertools import pairwise
 
+from devicemark.batteries.bfcl import BFCL_VERSION, CATEGORIES
 from devicemark.chat.profile import Profile
 from devicemark.core.config import RunConfig, RunIdentity
 from devicemark.core.notices import Deviation, Notice, NoticeCode
+from devicemark.core.option import flag
+from devicemark.core.options import SamplingOptions
 from devicemark.core.protocol import CHAT_BATTERIES, LIKELIHOOD_BATTERIES, PROTOCOL_CAP
 from devicemark.core.wording import listed, sentence, words
 from devicemark.store.deviations import find_deviations
@@ -102,7 +105,8 @@ def _battery_problems(run: RunFolder) -> Iterator[str]:
             and config.battery_version.startswith(f"file-{str(config.items_sha256)[:12]}" if is_whole else "file-")
         )
     else:
-        is_honest = run.is_likelihood or all(result.test in TASKS for result in run.results)
+        tests = CATEGORIES if run.metrics.version == BFCL_VERSION else TASKS
+        is_honest = run.is_likelihood or all(result.test in tests for result in run.results)
     if not is_honest:
         yield f"setup.json names the battery {config.battery_title!r:.80}, but the rows are not its"
     if config.packages.get("devicemark") == VERSION and config.scoring_version != SCORING_VERSION:
@@ -111,12 +115,15 @@ def _battery_problems(run: RunFolder) -> Iterator[str]:
 
 def _command_problems(config: RunConfig) -> list[str]:
     given = dict(pairwise(shlex.split(config.command)))
+    sampling = SamplingOptions.pick({name: given.get(flag(name)) for name in SamplingOptions.declared()})
     agrees = {
         "cap": int(given.get("--max-tokens", PROTOCOL_CAP)) == (config.max_tokens or PROTOCOL_CAP),
         "model": given.get("--model", given.get("--name", "")).startswith(config.model),
         "thinking": config.thinking not in ("on", "off") or given.get("--thinking", "off") == config.thinking,
         "thinking budget": given.get("--thinking-budget", "none") == str(config.thinking_budget).lower(),
         "system prompt": ("--system-file" in given) == bool(config.system_sha256),
+        "way of sampling": sampling.settings == config.sampling,
+        "number of samples": config.backend == "replies" or sampling.samples == config.samples,
     }
     return [f"the command in setup.json has another {what}" for what, same in agrees.items() if not same]
 
@@ -155,5 +162,6 @@ def check_sentences(run: RunFolder, report: Report) -> None:
 def _could_be_true(one: Notice | Deviation, config: RunConfig) -> bool:
     thinking = config.thinking
     fits = thinking in _LABELS.get(one.code, (thinking,)) if isinstance(one, Notice) else one.code in _UNCHECKABLE
+    fits = fits and bool(one.code != "own_sampler" or config.sampling)
     patterns = {"code": ".+", "count": r"\d+", "bound": r"\d+"} | _TEXT_PATTERNS.get(one.code, {})
     return fits and all(re.fullmatch(patterns.get(name, ""), str(value)) for name, value in one)

@@ -1,12 +1,14 @@
 """Checks a folder's items, prompts and golds against its battery, or its options and labels against its suite."""
 
+import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from devicemark.batteries import load_battery, named_battery
-from devicemark.batteries.battery import items_hash
+from devicemark.batteries.battery import Battery, items_hash
 from devicemark.core.item import FLOORS, Item, ItemId
+from devicemark.core.messages import turns_of
 from devicemark.core.result import Pick, Result
 from devicemark.core.wording import listed
 from devicemark.likelihood.question import Question
@@ -19,23 +21,33 @@ from devicemark.support.errors import DevicemarkError
 from devicemark.verifier.report import Report
 
 B = TypeVar("B")
+_OPTIONAL = ("locale", "bare", "messages", "tools", "other_golds", "choices", "columns", *FLOORS)
 
 
-def check_items(run: RunFolder, report: Report, data_dir: Path | None, file: str | None) -> dict[ItemId, Item]:
+def check_items(
+    run: RunFolder, report: Report, data_dir: Path | None, file: str | None, columns: str | None
+) -> dict[ItemId, Item]:
     """Returns the items as the battery has them, or failing that as the folder does."""
-    limit, rule = run.config.limit, run.config.limit_rule
-    battery = _load(run, report, file, lambda name, seed: load_battery(name, data_dir, seed).limited(limit, rule))
+
+    def load(name: str, seed: int | None) -> Battery:
+        whole = load_battery(name, data_dir, seed, columns, has_checks=bool(run.config.checks_sha256))
+        return whole.limited(run.config.limit, run.config.limit_rule)
+
+    battery = _load(run, report, file, load)
     if battery is None:
         if run.is_foreign or any(result.prompt is None for result in run.results):
             return {}
-        stated = [run.item(result) for result in run.results]
+        stated = [run.item(result) for result in run.item_results]
         if items_hash(stated) != run.config.items_sha256:
             report.problems.append("the items are not those whose hash setup.json records")
+        for item, result in zip(stated, run.item_results, strict=True):
+            for other in (other for other in result.samples if run.item(other) != item):
+                report.item_problem(other.id, "it was not asked what the item's first sample was")
         return {item.id: item for item in stated}
     items = {item.id: item for item in battery.items}
     _check_battery(run, report, list(items), battery.describe())
     for result in run.results:
-        for name in _differing(run, result, items[result.id]) if result.id in items else ():
+        for name in _differing(run, result, items[result.id[:2]]) if result.id[:2] in items else ():
             report.item_problem(result.id, f"its {name} is not the battery's")
     report.checked.append("each prompt and gold is the battery's" if run.has_text else "each item's other fields")
     return items
@@ -47,7 +59,7 @@ def check_suite(run: RunFolder, report: Report, data_dir: Path | None, file: str
     suite = _load(run, report, file, lambda name, seed: load_suite(name, data_dir, seed, only, limit, rule))
     questions = {question.id: question for question in suite.questions} if suite else {}
     for result in run.results:
-        report.item_problem(result.id, *_suite_problems(run, result, questions.get(result.id)))
+        report.item_problem(result.id, *_suite_problems(run, result, questions.get(result.id[:2])))
     if suite:
         _check_battery(run, report, list(questions), suite.describe())
         if unlisted := [one for one in suite.wrong_sizes if one not in run.config.deviations]:
@@ -73,7 +85,7 @@ def _load(run: RunFolder, report: Report, file: str | None, load: Callable[[str,
 
 def _check_battery(run: RunFolder, report: Report, expected: list[ItemId], described: Json) -> None:
     """Checks the list of items, and setup.json's description of the battery. A user's file may have been renamed."""
-    present, asked = [result.id for result in run.results], set(expected)
+    present, asked = [result.id[:2] for result in run.item_results], set(expected)
     for item in [*sorted(asked - set(present)), *(item for item in present if item not in asked)]:
         report.item_problem(item, "it is missing" if item in asked else "it is not in the battery")
     if sorted(present) == sorted(expected) and present != expected:
@@ -93,7 +105,8 @@ def _check_battery(run: RunFolder, report: Report, expected: list[ItemId], descr
 
 
 def _differing(run: RunFolder, result: Result, item: Item) -> list[str]:
-    expected, stated = item.as_json(), run.line(result) | {"key": result.key}
+    # As the line has it, with lists for tuples.
+    expected, stated = json.loads(json.dumps(item.as_json())), run.line(result) | {"key": result.key}
     required = set(expected)
     if run.is_foreign:
         stated, required = {name: value for name, value in stated.items() if value is not None}, {"prompt", "gold"}
@@ -102,13 +115,13 @@ def _differing(run: RunFolder, result: Result, item: Item) -> list[str]:
     # A copy without text keeps only some fields.
     compared = stated.keys() | required if run.has_text else stated.keys()
     differing = [name for name in expected if name in compared and stated.get(name) != expected[name]]
-    differing += [name for name in ("locale", "bare", *FLOORS) if stated.get(name) and name not in expected]
+    differing += [name for name in _OPTIONAL if stated.get(name) and name not in expected]
     system = result.system_sha256 if result.system is None else text_hash(result.system)
     if run.has_own_battery and run.config.hash_key and not run.has_text:
         differing += ["system"] * (bool(system) != bool(item.system))
     elif system != (item.system and text_hash(item.system)):
         differing.append("system")
-    elif prompt_hash(result) != asked_hash(item.prompt, item.system):
+    elif prompt_hash(result) != asked_hash(item.prompt, item.system, turns_of(item.messages), item.tools):
         differing.append("prompt")
     if not differing and type(item).from_json(stated | expected) != item:
         differing.append("list of instructions")

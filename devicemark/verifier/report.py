@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 
-from devicemark.core.item import ItemId, label
+from devicemark.core.item import ReplyId, label
 from devicemark.support.data import Json
 
 
@@ -56,5 +56,5 @@ class Report:
         if name not in self.gaps:
             self.gaps.append(name)
 
-    def item_problem(self, item: ItemId, *problems: str) -> None:
+    def item_problem(self, item: ReplyId, *problems: str) -> None:
         self.problems += [f"{label(item)}: {problem}" for problem in problems]

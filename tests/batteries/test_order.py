@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from devicemark.batteries import load_battery
-from devicemark.batteries.sampling import Order, seeded_order
+from devicemark.batteries.order import Order, seeded_order
 
 
 def test_limits_nest_and_weigh_the_tests_equally_until_one_runs_out():

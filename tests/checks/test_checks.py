@@ -10,13 +10,14 @@ from devicemark.batteries.user_file import read_item
 from devicemark.chat.split import Splitter
 from devicemark.core.messages import conversation
 from devicemark.inputs.fields import Fields
+from devicemark.inputs.shapes import read_shapes
 from devicemark.support.errors import DevicemarkError
 from devicemark.tasks import question
 from devicemark.tasks.scorer import Scorer
 
 
 def item(check, gold, **more):
-    return read_item(Fields("here", {"prompt": "?", "check": check, "gold": gold} | more), "own", "1")
+    return read_item(*read_shapes([Fields("here", {"prompt": "?", "check": check, "gold": gold} | more)]), "own", "1")
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def test_an_answer_in_which_nothing_can_be_read_is_unanswered(scorer):
     [
         ("equals", "x", "Use one of exact, contains, number, choice, regex, json, schema"),
         ("exact", " ", "`gold` is missing"),
-        ("exact", ["a", "b"], "Write it as a string"),
+        ("exact", {"a": "b"}, "Write it as a string"),
         *(("number", gold, "not a number") for gold in ("five", "5 kg", "1,2,3", "3-5", "1.2.3", "4:30", "1/0")),
         ("number", float("inf"), "not a number"),
         *(("choice", gold, "one letter") for gold in ("Paris", "2", "A, B")),

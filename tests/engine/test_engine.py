@@ -8,6 +8,10 @@ from support.architectures import ARCHITECTURES, MAMBA_1, VOCABULARY, generate, 
 from support.generating import generated_ids
 
 from devicemark import DevicemarkError, RunStopped
+from devicemark.core.events import all_replies
+from devicemark.core.request import TokenRequest
+from devicemark.core.sampler import draw
+from devicemark.core.sampling import Draws, Sampling
 from devicemark.engine import batched_attention, recurrent, scheduler
 from devicemark.engine.cache import Cache
 from devicemark.engine.drafts import Drafter, Numerals
@@ -29,9 +33,9 @@ def expected_of(name):
     return [generate(model, prompt, CAP, STOP) for prompt in PROMPTS]
 
 
-def draft_the_truth_with_errors(monkeypatch, expected):
+def draft_the_truth_with_errors(monkeypatch, expected, prompts=PROMPTS):
     """A random model seldom repeats itself, so its drafts are taken from the right replies, and some are spoiled."""
-    whole, rng = [prompt + reply for prompt, reply in zip(PROMPTS, expected, strict=True)], random.Random(0)
+    whole, rng = [prompt + reply for prompt, reply in zip(prompts, expected, strict=True)], random.Random(0)
 
     class Oracle:
         def __init__(self, tokens, _):
@@ -65,6 +69,37 @@ def test_replies_equal_those_of_generate_on_the_cpu_and_the_gpu_code_paths(name,
             assert engine.counts.most_sequences == 3
         if path == "packed" or (path, way) == ("packed-recurrent", "compiled"):
             assert 0 < engine.counts.drafts_accepted < engine.counts.drafted
+
+
+def sampled_as_generated(model, request):
+    """One whole forward pass for each token, with no cache."""
+    reply = []
+    while not (reply and request.is_finished(reply)):
+        with torch.inference_mode():
+            logits = model(torch.tensor([request.prompt + reply])).logits[0, -1].numpy()
+        reply.append(draw(logits, request.draws, len(reply)))
+    return reply
+
+
+@pytest.mark.parametrize(("name", "options"), [("llama", {}), ("llama", {"plain": True}), ("lfm2", {})])
+def test_samples_depend_neither_on_the_batch_nor_on_drafts(name, options, monkeypatch):
+    sampling, model = Sampling(temperature=0.7, top_p=0.9), tiny_model(name)
+    asked = [(prompt, Draws(sampling, str((prompt, sample)))) for prompt in PROMPTS[:4] for sample in range(8)]
+    requests = [TokenRequest(prompt, 12, STOP, draws=draws) for prompt, draws in asked]
+    expected = [sampled_as_generated(model, request) for request in requests]
+    assert len(set(map(tuple, expected))) > 24
+
+    def run(batch_size):
+        engine = Engine(lambda: tiny_model(name), EngineOptions(batch_size=batch_size, **options))
+        assert [reply.token_ids for reply in all_replies(requests, engine.generate(requests))] == expected
+        return engine.counts
+
+    monkeypatch.setattr(Drafter, "propose", lambda *_, **__: [])
+    run(1)
+    assert run(32).most_sequences == 32 or options
+    if not options:
+        draft_the_truth_with_errors(monkeypatch, expected, [prompt for prompt, _ in asked])
+        assert run(4).drafts_accepted > 0
 
 
 def test_the_gpu_path_makes_a_handful_of_attention_calls_however_many_sequences_run(monkeypatch):

@@ -163,8 +163,8 @@ def test_a_formula_gives_its_saved_value_unless_that_only_holds_its_place(tmp_pa
         ("b.csv", "prompt,gold\n,\n", "holds no items"),
         (
             "b.csv",
-            "Title\nPrompt;Expected\na;b",
-            "line 2: no row is a header with `prompt` and `gold`. This one has 'Prompt', 'Expected'",
+            "Title\nPrompt;Wanted\na;b",
+            "line 2: no row is a header with `prompt` and `gold`. This one has 'Prompt', 'Wanted'",
         ),
         ("b.csv", "prompt,gold,Gold\na,b,c", "two columns are called `gold`"),
         ("b.csv", 'prompt,gold\n"a\nb",c\nHi, you,d', "line 4: the row has 3 cells"),

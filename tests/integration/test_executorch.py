@@ -10,7 +10,7 @@ import psutil
 import pytest
 from support.commands import CASES, as_json, devicemark, journal_length, read_rows, refusal
 from support.generating import generated_ids
-from support.journals import ids_by_run
+from support.journals import ids_by_run, sampled_conversations
 from support.thinker import CAP, assert_follows_script
 from transformers import AutoTokenizer
 
@@ -141,3 +141,7 @@ def test_without_executorch_inspect_works_and_run_gives_the_install_command(tiny
     venv.create(tmp_path / "bare")
     for python in (tmp_path / "bare", tmp_path / "absent"):
         assert "pip install executorch" in refusal(*tiny_run, *model, "--executorch-python", python)
+
+
+def test_samples_of_a_conversation_are_the_engines(run, tmp_path):
+    assert sampled_conversations(tmp_path, PTE, tokenizer=THINKER) == sampled_conversations(tmp_path, THINKER)

@@ -13,6 +13,7 @@ import pytest
 from support.commands import as_json, devicemark, finish, journal_length, read_rows, refusal, start, write_rows
 from support.generating import generated_replies, token_requests
 from support.hub_stand_in import REPO
+from support.journals import sampled_conversations
 from support.litert import CONTEXT, THINKER, repacked
 from support.thinker import BATTERY, CAP, END, SCRIPT, STYLES, assert_follows_script
 
@@ -302,3 +303,10 @@ def test_an_option_with_no_effect_is_refused(option, tiny_run):
 def test_a_missing_runtime_gets_its_command(tiny_run, monkeypatch):
     monkeypatch.setitem(sys.modules, "litert_lm", None)
     assert 'pip install ".[litert]"' in refusal(*tiny_run, "--model", THINKER)
+
+
+def test_its_own_sampler_repeats_by_the_seed_and_has_no_min_p(tmp_path):
+    first = sampled_conversations(tmp_path, THINKER)
+    assert sampled_conversations(tmp_path, THINKER, name="again", no_reuse=True) == first
+    with pytest.raises(api.DevicemarkError, match="cannot sample with --min-p"):
+        sampled_conversations(tmp_path, THINKER, min_p=0.1)

@@ -6,6 +6,7 @@ from support.architectures import tiny_model
 from support.checkpoints import write_checkpoint
 from support.commands import as_json, devicemark, edit_json, refusal
 from support.generating import token_requests
+from support.journals import sampled_conversations
 from support.makers import LFM_2_5
 from support.thinker import assert_follows_script
 
@@ -100,3 +101,8 @@ def test_damaged_weights_are_never_scored(thinkers, tiny_run, tmp_path):
     weights["lm_head.weight"][7, 0] = float("nan")
     save_file(weights, path, {"format": "pt"})
     assert "NaN" in refusal(*tiny_run, "--model", path.parent, "--backend", "mlx")
+
+
+def test_samples_of_a_conversation_are_the_engines(thinkers, tmp_path):
+    model = thinkers / "plain"
+    assert sampled_conversations(tmp_path, model, backend="mlx") == sampled_conversations(tmp_path, model)

@@ -7,7 +7,7 @@ import pytest
 from support.commands import as_json, devicemark, edit_json, finish, journal_length, refusal, start
 from support.generating import generated_ids
 from support.hub_stand_in import REPO
-from support.journals import ids_by_run
+from support.journals import ids_by_run, sampled_conversations
 from support.thinker import CAP, assert_follows_script
 
 import devicemark as api
@@ -177,3 +177,7 @@ def test_one_variant_is_taken_from_the_hub(exports, hub, tiny_run, tmp_path):
     assert_follows_script(run := api.load(tmp_path / "run"), thinking=True)
     assert f"--model {REPO}:mobile/cpu-int4" in run.setup["command"] and run.setup["revision"] == hub.sha
     assert [path.parent.name for path in (tmp_path / "hf").glob("**/snapshots/**/model.onnx")] == ["cpu-int4"]
+
+
+def test_samples_of_a_conversation_are_the_engines(export, thinkers, tmp_path):
+    assert sampled_conversations(tmp_path, export) == sampled_conversations(tmp_path, thinkers / "special")

@@ -14,6 +14,7 @@ from support.thinker import BATTERY, CAP, SCRIPT
 
 import devicemark as api
 from devicemark.batteries import load_battery
+from devicemark.core.item import Context
 from devicemark.core.messages import conversation
 from devicemark.core.options import BatteryOptions, ScoreOptions
 from devicemark.inputs.replies_file import read_replies
@@ -197,7 +198,7 @@ def test_a_math_gold_that_is_not_mathematics_is_compared_as_text(tmp_path):
     assert [gold for gold in words + values if MathItem("math", "1", conversation("?"), "", gold)._is_text] == words
     for gold, right, wrong in [("Paris", "\\text{paris}", "Pairs"), ("00731", "00731", "731")]:
         verdicts = (
-            MathItem("math", "1", conversation("?"), "", gold).verdict(f"\\boxed{{{box}}}", None)
+            MathItem("math", "1", conversation("?"), "", gold).verdict(f"\\boxed{{{box}}}", Context(None))
             for box in (right, wrong)
         )
         assert [verdict.correct for verdict in verdicts] == [True, False]

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support.commands import as_json, edit_json, finish, recompute, refusal, start
+from support.caller import BATTERY
+from support.commands import as_json, edit_json, finish, recompute, refusal, start, write_rows
 from support.hub_stand_in import REPO
 
+import devicemark as api
 from devicemark.report.leaks import leaks
 
 
@@ -91,3 +93,11 @@ def test_any_number_of_runs_go_up_in_one_commit_even_after_a_busy_hub(hub, small
     hub.environment.pop("HF_HUB_DISABLE_XET")
     finish(upload(hub, tmp_path / "many"))
     assert (hub.commits, len(hub.files)) == (1, 301)
+
+
+def test_a_sampled_run_with_tools_is_uploaded_without_them(hub, caller, tmp_path):
+    battery = write_rows(tmp_path / "b", BATTERY)
+    run = api.run(caller, battery=battery, temperature=0.5, samples=2, max_tokens=32, name="run", out=tmp_path)
+    finish(upload(hub, run.path))
+    assert not any(word in content for content in hub.files.values() for word in (b"minutes", b"timer", b"Ann"))
+    assert "SOUND IN PART" in finish(start("verify", f"hf://datasets/{REPO}/run", env=hub.environment))

@@ -36,9 +36,12 @@ def assert_carries_on_to_the_unbroken_result(command, tmp_path):
 
 
 @posix_only
-@pytest.mark.parametrize(("name", "code"), [("SIGKILL", -9), ("SIGINT", 130)])
+@pytest.mark.parametrize(
+    ("name", "code", "options"), [("SIGKILL", -9, []), ("SIGINT", 130, []), ("SIGKILL", -9, ["--temperature", 1.5])]
+)
 @pytest.mark.slow
-def test_a_killed_run_carries_on(name, code, long_run, tmp_path):
+def test_a_killed_run_carries_on(name, code, options, long_run, tmp_path):
+    long_run += options
     process = start(*long_run, "--name", "broken", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_for(lambda: journal_length(tmp_path / "broken") >= 3 or process.poll() is not None)
     process.send_signal(signal.SIGSTOP)

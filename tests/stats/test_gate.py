@@ -23,7 +23,10 @@ def gated(a, b, margin=None):
 def compared(a, b, margin=None):
     """From two lists of lines."""
     tests = ({one["test"]: {"n": 1, "acc": 0, "ci": [0, 0]} for one in lines} for lines in (a, b))
-    scores = ({"version": "any", "n": 1, "composite": None, "tests": one} for one in tests)
+    scores = (
+        {"version": "any", "n": n, "composite": None, "tests": one}
+        for n, one in zip((len(a), len(b)), tests, strict=True)
+    )
     runs = [RunFolder(Path("run"), {}, *files) for files in zip(scores, (a, b), strict=True)]
     return compare_runs(runs, fail_if_worse=True, margin=margin)[0]
 

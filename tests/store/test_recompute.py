@@ -69,7 +69,11 @@ def test_the_composites_interval_needs_enough_items(sizes, least, most):
 @pytest.mark.parametrize("n", [1, 2, 7, 8, 300])
 def test_the_bootstrap_draws_as_the_protocols_plain_form_does(n):
     made, quick, plain = (random.Random(seed) for seed in (n, 0, 0))
-    tallies = [(made.randint(0, 1), made.randint(0, 3), made.randint(0, 1), made.randint(0, 3), 3) for _ in range(n)]
-    drawn = arithmetic.resampled_accuracies(tallies, quick)
+
+    def passes():
+        return {"prompt": made.randint(0, 1), "instructions": [made.randint(0, 1) for _ in range(3)]}
+
+    rows = [{"test": "ifeval", "ifeval": {"strict": passes(), "loose": passes()}} for _ in range(n)]
+    tallies, drawn = list(map(arithmetic.tally, rows)), arithmetic.resampled_accuracies(rows, quick)
     for _ in range(20):
         assert next(drawn) == arithmetic.accuracy([plain.choice(tallies) for _ in tallies])

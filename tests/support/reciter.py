@@ -43,7 +43,7 @@ class Recital:
     def __init__(self, script, rivals=None, lead=0.1):
         self.script, self.rivals, self.lead, self.reads = script, rivals or {}, lead, 0
 
-    def predict(self, prompt, reply, guesses):
+    def predict(self, prompt, reply, guesses, draws, tolerance):
         self.reads += 1
         return [self._prediction(reply + guesses[:nth], guess) for nth, guess in enumerate(guesses)]
 

@@ -50,8 +50,10 @@ def test_a_predictor_that_goes_back_and_forth_sees_the_logits_of_generate(name, 
         prompt, reply = ([rng.randrange(4, VOCABULARY) for _ in range(count)] for count in (length, 36))
         expected = logits_as_generated(plain, prompt, reply)
         for done, count in [(0, 2), (2, 12), (7, 2), (14, 20), (30, 6), (28, 3), (5, 9)]:
-            predictor.predict(prompt, [*reply[:done], 5], [6, 7][: predictor.most_guesses])
-            predictions = predictor.predict(prompt, reply[:done], reply[done:][: min(count, predictor.most_guesses)])
+            predictor.predict(prompt, [*reply[:done], 5], [6, 7][: predictor.most_guesses], None, FLOAT32)
+            predictions = predictor.predict(
+                prompt, reply[:done], reply[done:][: min(count, predictor.most_guesses)], None, FLOAT32
+            )
             assert predictions
             for prediction, logits, token in zip(predictions, expected[done:], reply[done:], strict=False):
                 assert prediction.first == logits.argmax()
@@ -121,14 +123,14 @@ def test_the_tokens_markers_and_white_space_that_a_row_has_lost_are_recovered(ma
         script = [*oddly(tokenizer, reply, rng), END]
         assert tokenizer.text(tuple(script[:-1])) == reply
         one = search(Recital(script), tokenizer, parts.thinking, parts.answer)
-        assert one.greedy_prefix().tokens() == script
+        assert one.agreed_prefix().tokens() == script
 
 
 def test_a_reply_that_the_cap_cut_within_a_character_is_whole():
     tokenizer = tokenizer_of(byte_pairs())
     script = tokenizer.tokens("there 🦉")[:-1]
     one = search(Recital(script), tokenizer, "", "there \ufffd", cap=len(script))
-    assert one.is_complete(one.greedy_prefix())
+    assert one.is_complete(one.agreed_prefix())
 
 
 @pytest.mark.parametrize(("lead", "whole"), [(SIXTEEN_BITS.logits - 0.01, True), (SIXTEEN_BITS.logits + 0.01, False)])
@@ -136,7 +138,7 @@ def test_a_near_tie_that_the_text_allows_both_ways_is_backtracked_to_and_a_wider
     tokenizer = tokenizer_of(pieces())
     script, [rival] = [*tokenizer.tokens("so there it is"), END], tokenizer.tokens(" the")
     one = search(Recital(script, {2: rival}, lead), tokenizer, "", "so there it is")
-    assert one.greedy_prefix().tokens() == (script if whole else script[:2])
+    assert one.agreed_prefix().tokens() == (script if whole else script[:2])
     assert one.force_to_end().gaps() == [0, 0, lead, *[0] * (len(script) - 3)]
 
 
@@ -144,13 +146,13 @@ def test_a_long_reply_is_matched_to_its_end_after_near_ties_that_led_nowhere():
     tokenizer = tokenizer_of(pieces())
     script, [rival] = [*tokenizer.tokens("there" + " there" * 999), END], tokenizer.tokens(" the")
     one = search(Recital(script, {2: rival, 300: rival}), tokenizer, "", "there" + " there" * 999)
-    assert one.greedy_prefix().tokens() == script
+    assert one.agreed_prefix().tokens() == script
 
 
 def test_a_long_reply_takes_few_forward_passes():
     tokenizer = tokenizer_of(pieces())
     predictor = Recital([*tokenizer.tokens(" there" * 1000), END])
-    assert search(predictor, tokenizer, "", "there" + " there" * 999).greedy_prefix().length == 1001
+    assert search(predictor, tokenizer, "", "there" + " there" * 999).agreed_prefix().length == 1001
     assert predictor.reads <= 10
 
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import numpy as np
 
 from devicemark.batteries import named_battery
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.core.metrics import Figure
 from devicemark.core.result import Pick, Result
 from devicemark.core.wording import listed, words
@@ -17,7 +17,7 @@ from devicemark.report.board.ranking import Group, across_budgets, cautions
 from devicemark.report.board.rows import Row, best_first, devices_of, distinct
 from devicemark.report.comparison import prompting_differences, stopping_caution, verdict
 from devicemark.report.formats import decimal, points, signed, span, whole
-from devicemark.report.items import group_of
+from devicemark.report.items import asked_text, group_of
 from devicemark.report.readme import INDEPENDENCE
 from devicemark.report.several_runs import sweep_verdict
 from devicemark.report.summary import CAUSE_WORDS
@@ -144,7 +144,7 @@ def _categories(rows: list[Row]) -> list[Json]:
     def score(results: list[Result] | None) -> Json | None:
         return _cell(round(recompute.accuracy([result.tally for result in results]), 4)) if results else None
 
-    runs = [grouped(row.run.results if row.run else [], _category) for row in rows]
+    runs = [grouped(row.run.item_results if row.run else [], _category) for row in rows]
     sizes = {name: len(results) for run in runs for name, results in run.items()}
     return [
         {"title": name, "items": sizes[name], "cells": [score(run.get(name)) for run in runs]} for name in sorted(sizes)
@@ -215,7 +215,6 @@ def _pair(a_id: str, a: RunFolder, b_id: str, b: RunFolder) -> Json | None:
 
 
 def _difference(name: str, one: Difference) -> Json:
-    p = np.format_float_positional(one.mcnemar_p, precision=2, fractional=False, trim="-")
     return {
         "title": name,
         "a": points(one.a),
@@ -223,9 +222,13 @@ def _difference(name: str, one: Difference) -> Json:
         "difference": _cell(one.difference, signed, one.ci),
         "only_a": len(one.only_a),
         "only_b": len(one.only_b),
-        "p": f"< {_SMALLEST_P:f}" if one.mcnemar_p < _SMALLEST_P else p,
+        "p": "-" if one.mcnemar_p is None else _p_text(one.mcnemar_p),
         "is_clear": one.is_clear,
     }
+
+
+def _p_text(p: float) -> str:
+    return f"< {_SMALLEST_P:f}" if p < _SMALLEST_P else np.format_float_positional(p, 2, fractional=False, trim="-")
 
 
 def items_of(run: RunFolder) -> list[Json]:
@@ -237,14 +240,14 @@ def _item(result: Result, line: Json, system: str | None) -> Json:
     # A likelihood question has one context, or one for each option.
     contexts = context if isinstance(context, list) else [context]
     fields = {
-        "id": f"{quote(test, safe='')}/{whole_characters(result.key)}",
+        "id": f"{quote(test, safe='')}/{whole_characters(result.key)}" + (f"/{result.sample}" if result.sample else ""),
         "test": test,
         "key": result.key,
         "correct": result.correct,
         "cause": result.cause,
         "facts": " · ".join(_facts(result, line)),
         "system": result.system or system,
-        "prompt": result.prompt or (None if context is None else "\n".join(map(str, contexts))),
+        "prompt": asked_text(result) or (None if context is None else "\n".join(map(str, contexts))),
         "thinking": result.thinking,
         "answer": result.answer,
         "options": _options(result, line),
@@ -253,7 +256,7 @@ def _item(result: Result, line: Json, system: str | None) -> Json:
 
 
 def _facts(result: Result, line: Json) -> list[str]:
-    named = {"read as": "parsed", "gold": "gold", "check:": "check"}
+    named = {"sample": "sample", "read as": "parsed", "gold": "gold", "check:": "check", "because": "reason"}
     facts = [f"{words} {line[name]}" for words, name in named.items() if line.get(name) is not None]
     if line.get("missing"):
         facts.append("no reply was given")

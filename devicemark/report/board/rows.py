@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from devicemark.batteries.sampling import grouped
+from devicemark.batteries.order import grouped
 from devicemark.core.config import RunConfig
 from devicemark.core.metrics import Measurement, Metrics
 from devicemark.report.summary import headline, median_seconds
@@ -33,7 +33,7 @@ class Row:
         self.id = link
         self.config, self.metrics, self.run = config, metrics, run
         self.name = run.name if run else config.model
-        self.n = len(run.results) if run else None
+        self.n = metrics.n if run else None
         self.precision = config.quantization or config.dtype or ""
         self.title = _title(config.model, self.precision) if run else config.model
         self.artifact = f"{self.title} {self.precision}".strip()
@@ -43,7 +43,9 @@ class Row:
         self.median_seconds = median_seconds(run.results) if run else None
         self.losses = losses(run.results) if run and not run.is_likelihood else {}
         unclosed = self.losses.get("thought_unclosed")
-        self.lost_to_thinking = round(unclosed.items / self.n, 4) if self.n and unclosed and config.thinks else None
+        self.lost_to_thinking = (
+            round(unclosed.items / len(run.results), 4) if run and unclosed and config.thinks else None
+        )
         self.rank: int | None = None
         self.tied = False
         # Whether only its folder tells it from another run of its table.
@@ -59,7 +61,8 @@ class Row:
             thinking = f"thinking budget {self.config.thinking_budget}"
         runtime = self.config.backend if backend else ""
         name = self.title if self.config.step is None else f"{self.title} · step {self.config.step}"
-        parts = name if title else "", self.precision, thinking, runtime, self.id if self.is_ambiguous else ""
+        sampling = self.config.sampling.words if self.config.sampling else ""
+        parts = name if title else "", self.precision, thinking, sampling, runtime, self.id if self.is_ambiguous else ""
         return " · ".join(filter(None, parts))
 
 

@@ -69,15 +69,16 @@ class ExecuTorchBackend(UnbatchedBackend):
         self.reporter.say(f"Loading {self._path.name} with ExecuTorch.")
         return self._worker(0)
 
-    def greedy_tokens(self, request: TokenRequest, slot: int) -> Tokens:
+    def next_tokens(self, request: TokenRequest, slot: int) -> Tokens:
         worker, prompt, chunk = self._worker(slot), request.prompt, self._program.chunk
         for start in range(0, len(prompt), chunk):
             ids = prompt[start : start + chunk]
             count = len(ids) if self._program.all_positions else 1
-            token = worker.next_token(ids, list(range(start, start + count)))
+            is_last = start + chunk >= len(prompt)
+            token = worker.next_token(ids, list(range(start, start + count)), request.draws if is_last else None)
         for position in itertools.count(len(prompt)):
             yield token
-            token = worker.next_token([token], [position])
+            token = worker.next_token([token], [position], request.draws, position - len(prompt) + 1)
 
     def describe(self) -> Json:
         settings = {"threads": thread_count(), "sequences_at_once": self.sequences_at_once, "context": self.context}

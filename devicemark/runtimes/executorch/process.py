@@ -1,5 +1,6 @@
 """The client of `worker.py`, which runs in the Python that has ExecuTorch."""
 
+import base64
 import contextlib
 import os
 import re
@@ -8,6 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
+from devicemark.core.sampler import draw
+from devicemark.core.sampling import Draws
 from devicemark.runtimes.unbatched import RuntimeFailed, damaged_export
 from devicemark.support.errors import DevicemarkError, RunStopped
 from devicemark.support.process import Process
@@ -60,9 +65,9 @@ class WorkerProcess(Process):
                 "Export it for XNNPACK, with its weights in the one file and with this version of ExecuTorch."
             )
 
-    def next_token(self, ids: list[int], positions: list[int]) -> int:
+    def next_token(self, ids: list[int], positions: list[int], draws: Draws | None = None, nth: int = 0) -> int:
         """If it raises `RuntimeFailed`, the process has been stopped."""
-        self.send({"ids": ids, "positions": positions})
+        self.send({"ids": ids, "positions": positions, "with_logits": draws is not None})
         try:
             answer = self.receive()
             failure = f"ExecuTorch failed: {self._cause(answer['error'])}" if "error" in answer else None
@@ -73,7 +78,11 @@ class WorkerProcess(Process):
             raise RuntimeFailed(failure)
         if answer["token"] is None:
             raise damaged_export()
-        return int(answer["token"])
+        return (
+            draw(np.frombuffer(base64.b64decode(answer["logits"]), np.float32), draws, nth)
+            if draws
+            else int(answer["token"])
+        )
 
     def _cause(self, error: str) -> str:
         return "; ".join([*_LOGGED.findall(self.log())[:1], error])[:400]

@@ -3,6 +3,7 @@
 Usage: worker.py PTE THREADS. It writes a line of JSON when it is ready, and then one for each line that it reads.
 """
 
+import base64
 import json
 import os
 import sys
@@ -28,12 +29,13 @@ class Model:
         self.keeps_state = not self._torch.equal(fresh, self._logits([1], [0]))
         self.settings = {"reloaded_for_each_item": self.keeps_state, "threads_each": self._torch.get_num_threads()}
 
-    def next_token(self, ids: list[int], positions: list[int]) -> int | None:
-        """None if the logits are NaN or infinite."""
+    def step(self, ids: list[int], positions: list[int], with_logits: bool) -> dict[str, object]:
+        """The likeliest `token`, or None if the logits are NaN or infinite."""
         if positions[0] == 0 and self.keeps_state:
             self._load()
         logits = self._logits(ids, positions)
-        return int(logits.argmax()) if logits.max().isfinite() else None
+        encoded = base64.b64encode(logits.float().numpy().tobytes()).decode() if with_logits else None
+        return {"token": int(logits.argmax()) if logits.max().isfinite() else None, "logits": encoded}
 
     def _load(self) -> None:
         # Free the old weights first, so that memory never holds both.
@@ -59,7 +61,7 @@ def main() -> None:
         model = Model(sys.argv[1], int(sys.argv[2]))
         answer(executorch=metadata.version("executorch"), **model.settings)
         for line in sys.stdin:
-            answer(token=model.next_token(**json.loads(line)))
+            answer(**model.step(**json.loads(line)))
     except Exception as error:
         answer(error=str(error) or type(error).__name__, on_import=isinstance(error, ImportError | OSError))
 

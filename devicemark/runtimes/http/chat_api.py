@@ -1,13 +1,17 @@
 """What the chat APIs have in common: the request, and the fields in which a thought is returned."""
 
+import json
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import AliasPath, BaseModel, Field
 
 from devicemark.chat.families import PROBE_QUESTION, Switch
+from devicemark.chat.tool_calls import written_call
+from devicemark.checks.json_values import is_json
 from devicemark.core.reply import Reply
+from devicemark.core.sampling import Draws
 from devicemark.runtimes.http.client import Client
 from devicemark.runtimes.http.pool import OnTokens
 from devicemark.support.data import Json, whole_characters
@@ -25,6 +29,8 @@ class ChatRequest:
     thinking: bool
     # For a server that passes them to its template.
     template_arguments: Json
+    tools: list[Json] | None = None
+    draws: Draws | None = None
 
 
 PING = ChatRequest([{"role": "user", "content": PROBE_QUESTION}], 1, False, DEFAULT_SWITCH.off)
@@ -38,14 +44,25 @@ class ChatApi(Client):
     def ping(self) -> Reply:
         return self.complete(PING, lambda count: None)
 
+    def check_sampling(self, draws: Draws) -> None:
+        """Raises if the server refuses one of these settings."""
+
     def reserve_context(self, tokens: int) -> None:
         """Most servers fix their context when they start."""
+
+
+class _CallDelta(BaseModel):
+    # A stream numbers its calls, and spreads each over several deltas.
+    index: int | None = None
+    name: str | None = Field(None, validation_alias=AliasPath("function", "name"))
+    arguments: str | Json | None = Field(None, validation_alias=AliasPath("function", "arguments"))
 
 
 class Message(BaseModel, extra="allow"):
     """A whole message, or a streamed delta."""
 
     content: str | list[Json] | None = None
+    tool_calls: list[_CallDelta] | None = None
 
     def parts(self) -> tuple[str, str]:
         """The thought and the text."""
@@ -63,17 +80,34 @@ class Transcript:
     def __init__(self, on_tokens: OnTokens) -> None:
         self._on_tokens = on_tokens
         self.pieces: list[tuple[str, str]] = []
+        # Each call's name and arguments, and where in that list each index is.
+        self._calls: list[list[str]] = []
+        self._places: dict[int | None, int] = {}
 
     def add(self, message: Message) -> None:
-        if any(parts := message.parts()):
+        if is_token := any(parts := message.parts()) or bool(message.tool_calls):
             self.pieces.append(parts)
-        self._on_tokens(int(any(parts)))
+        for delta in message.tool_calls or ():
+            self._add_call(delta)
+        self._on_tokens(int(is_token))
 
     def reply(self, end: Reply) -> Reply:
-        """Adds the text to `end`, which holds the server's counts and finish reason."""
+        """Adds the text to `end`, which holds the server's counts and finish reason. Calls become text again."""
         self._on_tokens(max((end.generated_tokens or 0) - len(self.pieces), 0))
-        thought, text = (whole_characters("".join(piece[part] for piece in self.pieces)) for part in (0, 1))
+        thought, text = ("".join(piece[part] for piece in self.pieces) for part in (0, 1))
+        calls = [written_call(name, arguments or "{}") for name, arguments in self._calls]
+        thought, text = whole_characters(thought), whole_characters("\n".join(filter(None, (text, *calls))))
         return replace(end, answer=text, thinking=thought) if thought else replace(end, text=text, thinking_tokens=None)
+
+    def _add_call(self, delta: _CallDelta) -> None:
+        """Some servers number every call 0, or none, so a name after some arguments begins a new one."""
+        place = self._places.get(delta.index)
+        if place is None or (delta.name and (delta.index is None or is_json(self._calls[place][1]))):
+            place = self._places[delta.index] = len(self._calls)
+            self._calls.append(["", ""])
+        call, arguments = self._calls[place], delta.arguments
+        call[0] += "" if delta.name == call[0] else delta.name or ""
+        call[1] += json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
 
 
 def _text(value: Any) -> str:

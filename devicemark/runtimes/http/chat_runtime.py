@@ -1,8 +1,11 @@
 """Chat through a server's chat API. The server applies the template, so we probe how the model thinks."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
+from devicemark.chat.conversation import in_json_schema
 from devicemark.chat.families import MARKERS, PROBE_QUESTION, PROBE_TOKENS, THINK, Markers
 from devicemark.chat.profile import Profile, read_profile
 from devicemark.chat.split import Splitter
@@ -10,7 +13,8 @@ from devicemark.chat.system import with_system
 from devicemark.chat.template import Vocabulary
 from devicemark.core.config import ChatConfig
 from devicemark.core.events import Events, Finished
-from devicemark.core.messages import Messages, conversation, split_system
+from devicemark.core.item import label
+from devicemark.core.messages import ToolCall, conversation, split_system
 from devicemark.core.options import ChatOptions
 from devicemark.core.protocol import CAP_SLACK, SILENT_TOKENS
 from devicemark.core.reply import Reply
@@ -29,26 +33,35 @@ _PROMPTS_MEASURED = 3
 
 
 class ChatApiRuntime:
+    has_own_sampler = True
+
     def __init__(
         self, api: ChatApi, info: ModelInfo, options: ChatOptions, vocabulary: Vocabulary | None, server: Server
     ) -> None:
         self.info, self._api, self._options = info, api, options
         self.server: Server | None = server
         self._hides_thinking, self._fitting = False, 1
+        self.generation_config = vocabulary.generation_config if vocabulary else {}
         markers = Markers(*options.markers) if options.markers else None
         known = Profile("none", DEFAULT_SWITCH, markers, None)
         if vocabulary and vocabulary.template:
             known = read_profile(vocabulary.template, vocabulary, options.thinking_mode, markers)
         self.profile = self._probe_mode(known, options.thinking_mode or (known.mode if known.mode != "none" else None))
 
+    def expect_tools(self) -> None:
+        """The server knows where a call ends."""
+
     def identity_fields(self) -> Json:
         return self.info.describe() | {"thinking_mode": self.profile.mode}
 
     def check_fit(self, requests: Sequence[Request]) -> None:
         """Only the server can count tokens, so the longest prompts are sent to it with a cap of one."""
+        if draws := requests[0].draws:
+            self._api.check_sampling(draws)
+        self._check_shown(requests)
         switch_states = len({request.decoding.thinking for request in requests})
         longest = sorted(requests, key=_size, reverse=True)[: _PROMPTS_MEASURED * switch_states]
-        calls = [_call(self.profile, one.messages, replace(one.decoding, max_tokens=1)) for one in longest]
+        calls = [_call(self.profile, one.with_max_tokens(1)) for one in longest]
         # A prompt that fails here fails again during the run, and is reported then.
         events = Batch(self._api.pool, calls, self._api.complete, self._api.ping).run()
         replies = [_check_cap(1, event.reply) for event in list(events) if isinstance(event, Finished)]
@@ -70,8 +83,22 @@ class ChatApiRuntime:
     def close(self) -> None:
         self._api.close()
 
+    def _check_shown(self, requests: Sequence[Request]) -> None:
+        """The server does not show its prompt, but one that holds a part of the request is longer than one without."""
+        for what, shortened in _PARTS.items():
+            if not (request := next((one for one in requests if shortened(one) != one), None)):
+                continue
+            calls = (_call(self.profile, one.with_max_tokens(1)) for one in (shortened(request), request))
+            without, whole = (self._api.pool.require(partial(self._api.complete, call)).prompt_tokens for call in calls)
+            if not (without and whole and whole > without):
+                why = "drops" if without and whole else "does not count a prompt's tokens, so it may be dropping"
+                raise DevicemarkError(
+                    f"The server {why} the {what} of {label(request.item)}. Serve a model whose chat template shows "
+                    "them (llama-server needs --jinja), or give --model its own file or folder with no --server."
+                )
+
     def _attempt(self, request: Request, on_tokens: OnTokens) -> Reply:
-        call = _call(self.profile, request.messages, request.decoding)
+        call = _call(self.profile, request)
         reply = self._api.complete(call, on_tokens)
         if reply.capped and reply.generated_tokens is None and self._reached_the_cap(call, reply, on_tokens):
             reply = replace(reply, generated_tokens=request.max_tokens)
@@ -129,7 +156,7 @@ class ChatApiRuntime:
         return False, None
 
     def _ask(self, profile: Profile, decoding: Decoding) -> Reply:
-        call = _call(profile, conversation(PROBE_QUESTION), decoding)
+        call = _call(profile, Request(("", ""), conversation(PROBE_QUESTION), decoding))
 
         def attempt(on_tokens: OnTokens) -> Reply:
             reply = self._api.complete(call, on_tokens)
@@ -142,16 +169,40 @@ class ChatApiRuntime:
         return _check_cap(call.max_tokens, self._api.pool.require(attempt))
 
 
-def _call(profile: Profile, messages: Messages, decoding: Decoding) -> ChatRequest:
-    system, turns = split_system(messages)
+def _call(profile: Profile, request: Request) -> ChatRequest:
+    (system, turns), decoding = split_system(request.messages), request.decoding
     arguments = dict(with_system(profile.arguments(decoding.thinking), system))
     if "system" in arguments:
         turns = [{"role": "system", "content": arguments.pop("system")}, *turns]
-    return ChatRequest(turns, decoding.max_tokens, profile.thinks(decoding.thinking), arguments)
+    tools = in_json_schema(request.tools) if request.tools else None
+    return ChatRequest(turns, decoding.max_tokens, profile.thinks(decoding.thinking), arguments, tools, request.draws)
+
+
+def _without_arguments(request: Request) -> Request:
+    """A server may refuse a result whose call is gone, so only the call's name and arguments are cut short."""
+    cut = {call: ToolCall("f", {}, call.id) for turn in request.messages for call in turn.tool_calls}
+    turns = (replace(turn, tool_calls=tuple(cut[call] for call in turn.tool_calls)) for turn in request.messages)
+    return replace(request, messages=tuple(turns)) if any(call.arguments for call in cut) else request
+
+
+def _without_results(request: Request) -> Request:
+    turns = (
+        replace(one, content="0") if one.role == "tool" and len(one.content) > 16 else one for one in request.messages
+    )
+    return replace(request, messages=tuple(turns))
+
+
+_PARTS: dict[str, Callable[[Request], Request]] = {
+    "tools": lambda request: replace(request, tools=None),
+    "earlier tool calls": _without_arguments,
+    "tools' results": _without_results,
+}
 
 
 def _size(request: Request) -> int:
-    return sum(len(message.content.encode("utf-8", "surrogatepass")) for message in request.messages)
+    """In bytes, which is no fewer than its tokens."""
+    texts = [one.content + "".join(map(str, one.tool_calls)) for one in request.messages]
+    return len("".join([*texts, *map(json.dumps, request.tools or ())]).encode("utf-8", "surrogatepass"))
 
 
 def _check_cap(cap: int, reply: Reply) -> Reply:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampling import SETTINGS, Draws
 from devicemark.runtimes.base import TokenBackend
 from devicemark.runtimes.http.pool import Pool
 from devicemark.support.data import Json
@@ -39,8 +40,15 @@ class Client(ABC):
 class TokenClient(Client, TokenBackend):
     """For an API that takes and returns token ids. Its `info` is set once the server has named its model."""
 
+    sampling_settings, has_own_sampler = SETTINGS, True
+
     def tokenize(self, body: Json) -> list[int]:
         return self.endpoint.post("/tokenize", body, _Tokenized.model_validate).tokens
+
+
+def sampling_fields(draws: Draws | None) -> Json:
+    """A filter that is off is sent too, or the server would use its own default."""
+    return {"top_k": -1, "top_p": 1.0, "min_p": 0.0, "seed": draws.seed} | draws.sampling.settings if draws else {}
 
 
 def token_reply(request: TokenRequest, ids: list[int], at_limit: bool, model: str | None) -> Reply:

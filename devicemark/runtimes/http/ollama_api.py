@@ -9,6 +9,7 @@ from pydantic import AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.core.reply import Reply
 from devicemark.runtimes.http.chat_api import ChatApi, ChatRequest, Message, Transcript
+from devicemark.runtimes.http.client import sampling_fields
 from devicemark.runtimes.http.errors import Transient
 from devicemark.runtimes.http.pool import OnTokens, Pool
 from devicemark.runtimes.llama_cpp.client import BASIC_GREEDY
@@ -59,14 +60,16 @@ class OllamaApi(ChatApi):
         return {"api": "ollama", "num_ctx": self._num_ctx} | super().describe()
 
     def _ask(self, call: ChatRequest, on_tokens: OnTokens) -> Reply:
+        limits = {"num_predict": call.max_tokens, "num_ctx": self._num_ctx}
         body = {
             "model": self.model,
-            "messages": call.messages,
+            "messages": [turn | {"tool_name": turn["name"]} if "name" in turn else turn for turn in call.messages],
             "think": call.thinking and self._can_think,
             "stream": True,
             "shift": False,
             "truncate": False,
-            "options": BASIC_GREEDY | {"num_predict": call.max_tokens, "num_ctx": self._num_ctx},
+            "options": BASIC_GREEDY | sampling_fields(call.draws) | limits,
+            **({"tools": call.tools} if call.tools else {}),
         }
         return self.endpoint.exchange("/api/chat", body, lambda events: _read(events, on_tokens))
 

@@ -1,4 +1,4 @@
-"""OpenAI's chat completions API, with greedy decoding."""
+"""OpenAI's chat completions API."""
 
 import json
 import re
@@ -8,9 +8,11 @@ from dataclasses import replace
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, NonNegativeInt
 
 from devicemark.chat.template import DATE_STRING
+from devicemark.core.option import flag
 from devicemark.core.reply import Reply
+from devicemark.core.sampling import Draws
 from devicemark.runtimes.http.chat_api import PING, ChatApi, ChatRequest, Message, Transcript
-from devicemark.runtimes.http.client import NO_PENALTIES, TokenIds
+from devicemark.runtimes.http.client import NO_PENALTIES, TokenIds, sampling_fields
 from devicemark.runtimes.http.errors import Rejected, Transient
 from devicemark.runtimes.http.pool import OnTokens, Pool
 from devicemark.support.data import Json
@@ -19,7 +21,7 @@ SAMPLING = NO_PENALTIES | {"repetition_penalty": 1.0, "skip_special_tokens": Fal
 # The same settings under other servers' names. A strict server's error names the fields that it does not accept.
 _ALIASES = {"repeat_penalty": 1.0, "generation_config": json.dumps({"do_sample": False, "repetition_penalty": 1.0})}
 STREAMING: Json = {"stream": True, "stream_options": {"include_usage": True}}
-_FINISH_REASONS = ("stop", "length", "eos", "eos_token", "stop_sequence")
+_FINISH_REASONS = ("stop", "length", "eos", "eos_token", "stop_sequence", "tool_calls")
 
 
 class _Usage(BaseModel):
@@ -69,8 +71,13 @@ class OpenAiApi(ChatApi):
             # A server that does not count tokens may report 0.
             return transcript.reply(replace(end, generated_tokens=end.generated_tokens or None))
 
-        required = {"model": self.model, "messages": call.messages, "temperature": 0, "stream": False}
-        return self.endpoint.exchange(f"{self.endpoint.api}/chat/completions", required | self._optional(call), read)
+        messages = list(map(_with_arguments_as_text, call.messages))
+        body = {"model": self.model, "messages": messages, "temperature": 0, "stream": False} | self._optional(call)
+        body |= ({"tools": call.tools} if call.tools else {}) | (call.draws.sampling.settings if call.draws else {})
+        return self.endpoint.exchange(f"{self.endpoint.api}/chat/completions", body, read)
+
+    def check_sampling(self, draws: Draws) -> None:
+        self.pool.require(lambda _: self._drop_refused_fields(replace(PING, draws=draws)))
 
     def describe(self) -> Json:
         return {"api": "openai", "fields_refused": sorted(self._refused)} | super().describe()
@@ -78,24 +85,38 @@ class OpenAiApi(ChatApi):
     def _optional(self, call: ChatRequest) -> Json:
         arguments = {"date_string": DATE_STRING, **call.template_arguments}
         fields = self._sampling | {"chat_template_kwargs": arguments}
+        if draws := call.draws:
+            config = {"do_sample": True, "repetition_penalty": 1.0, "top_k": 0, "top_p": 1.0} | draws.sampling.settings
+            fields |= sampling_fields(draws) | {"generation_config": json.dumps(config)}
         # Some servers read only one of the cap's two names.
         fields |= {"max_tokens": call.max_tokens, "max_completion_tokens": call.max_tokens}
         if self._streams and self._refused.isdisjoint(STREAMING):
             fields |= STREAMING
         return {name: value for name, value in fields.items() if name not in self._refused}
 
-    def _drop_refused_fields(self) -> Reply:
+    def _drop_refused_fields(self, call: ChatRequest = PING) -> Reply:
         while True:
             try:
-                return self.ping()
+                return self.complete(call, lambda count: None)
             except Rejected as error:
-                named = set(self._optional(PING)).intersection(re.findall(r"\w+", error.why))
+                words = re.findall(r"\w+", error.why)
+                if needed := [name for name in (call.draws.sampling.settings if call.draws else ()) if name in words]:
+                    raise Rejected(error.why, f"Leave out {flag(needed[0])}, or use another server.") from error
+                named = set(self._optional(call)).intersection(words)
                 if "max_completion_tokens" in named and "max_tokens" in named:
                     # An error that names both refuses the first, and suggests the second.
                     named.remove(max("max_tokens", "max_completion_tokens", key=error.why.index))
                 if not named:
                     raise
                 self._refused |= named
+
+
+def _with_arguments_as_text(turn: Json) -> Json:
+    def as_text(function: Json) -> Json:
+        return function | {"arguments": json.dumps(function["arguments"], ensure_ascii=False)}
+
+    calls = [call | {"function": as_text(call["function"])} for call in turn.get("tool_calls", ())]
+    return turn | {"tool_calls": calls} if calls else turn
 
 
 def read_stream(events: Iterator[Json], on_choice: Callable[[Choice], None]) -> Reply:

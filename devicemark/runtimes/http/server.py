@@ -11,7 +11,7 @@ from devicemark.runtimes.http.ollama_api import OllamaApi
 from devicemark.runtimes.http.openai_api import OpenAiApi
 from devicemark.runtimes.http.pool import Pool
 from devicemark.runtimes.http.vllm import VllmClient
-from devicemark.runtimes.llama_cpp.client import GREEDY, LlamaClient
+from devicemark.runtimes.llama_cpp.client import GREEDY, SAMPLER_ORDER, LlamaClient
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.runtimes.template_runtime import TemplateRuntime
 from devicemark.runtimes.validation import ModelChanged
@@ -84,7 +84,7 @@ class _Server:
     def _open_api(self) -> TokenClient | ChatApi:
         props, stated = self._found.props, self._found.entry.max_model_len
         if self.route == "chat":
-            sampling = GREEDY if props.is_llama else {}
+            sampling = GREEDY | SAMPLER_ORDER if props.is_llama else {}
             return self._ollama or OpenAiApi(self._pool, self._model, props.context or stated, sampling)
         if self._is_vllm and self._files:
             return VllmClient(self._pool, self._model, stated, self._files)

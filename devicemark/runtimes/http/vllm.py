@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from devicemark.core.events import Events
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.http.client import TokenClient, token_reply
+from devicemark.runtimes.http.client import TokenClient, sampling_fields, token_reply
 from devicemark.runtimes.http.errors import Transient
 from devicemark.runtimes.http.openai_api import SAMPLING, STREAMING, Choice, read_stream
 from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
@@ -49,4 +49,5 @@ class VllmClient(TokenClient):
             return token_reply(request, ids, bool(end.capped), end.served_model)
 
         body = {"prompt": request.prompt, "max_tokens": request.max_tokens, "stop_token_ids": sorted(request.stop_ids)}
-        return self.endpoint.exchange(f"{self.endpoint.api}/completions", _OPTIONS | body | {"model": self.model}, read)
+        body |= {"model": self.model} | sampling_fields(request.draws)
+        return self.endpoint.exchange(f"{self.endpoint.api}/completions", _OPTIONS | body, read)

@@ -10,6 +10,7 @@ from devicemark.core.events import Events, Failed, Finished, Generated
 from devicemark.core.protocol import CAP_SLACK
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampling import Draws
 from devicemark.runtimes.litert.file import LiteRtFile
 from devicemark.runtimes.litert.tokenizer import Prompts
 from devicemark.runtimes.litert.weight_cache import weight_cache
@@ -23,6 +24,8 @@ from devicemark.support.errors import DevicemarkError, first_line, some
 class LiteRtBackend(LocalBackend):
     context: int
     context_is_exported = True
+    sampling_settings = ("temperature", "top_k", "top_p")
+    has_own_sampler = True
 
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
@@ -118,10 +121,13 @@ class LiteRtBackend(LocalBackend):
             self._engine.close()
             self._engine = None
 
-    def _session(self, max_tokens: int) -> Any:
-        greedy = self._litert_lm.SamplerConfig(top_k=1)
+    def _session(self, max_tokens: int, draws: Draws | None = None) -> Any:
+        settings: Json = {"top_k": 1}
+        if draws:
+            settings = {"top_k": self._file.tokenizer.size, "top_p": 1.0, "seed": draws.seed} | draws.sampling.settings
+        sampler = self._litert_lm.SamplerConfig(**settings)
         return self._engine.create_session(
-            apply_prompt_template=False, sampler_config=greedy, max_output_tokens=max_tokens
+            apply_prompt_template=False, sampler_config=sampler, max_output_tokens=max_tokens
         )
 
     def _stream(self, request: TokenRequest) -> Generator[Generated, None, Reply]:
@@ -129,7 +135,7 @@ class LiteRtBackend(LocalBackend):
         pieces: list[str] = []
         # One token past the cap tells a reply that ended there from one that was cut. It also brings out a last "."
         # or "}", which the runtime holds back as the possible start of a stop sequence.
-        with self._session(cap + 1) as session:
+        with self._session(cap + 1, request.draws) as session:
             session.run_prefill([text])
             try:
                 for response in session.run_decode_async():

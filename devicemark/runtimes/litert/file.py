@@ -51,7 +51,14 @@ class LiteRtFile(SingleFile):
         source = self._metadata.jinja_prompt_template or self._template_of_affixes()
         thoughts = (channel for channel in self._metadata.channels if channel.channel_name == "thought")
         markers = next((Markers(one.start, one.end) for one in thoughts if one.start and one.end), None)
-        return Vocabulary(Template(source, variables) if source else None, ends, self.tokenizer.token_id, markers)
+        template, sampler = Template(source, variables) if source else None, self._metadata.sampler_params
+        sampling = {
+            "do_sample": sampler.k != 1,
+            "temperature": sampler.temperature,
+            "top_k": sampler.k,
+            "top_p": sampler.p,
+        }
+        return Vocabulary(template, ends, self.tokenizer.token_id, markers, sampling)
 
     def read_graph_and_context(self) -> tuple[Graph, int]:
         with parsing(self.name, ".litertlm"):

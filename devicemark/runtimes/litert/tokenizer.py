@@ -10,6 +10,7 @@ class Tokenizer(NamedTuple):
     decode: Callable[[list[int]], str]
     token_id: Callable[[str], int | None]
     name: Callable[[int], str]
+    size: int
 
 
 def hugging_face_tokenizer(section: bytes) -> Tokenizer:
@@ -24,6 +25,7 @@ def hugging_face_tokenizer(section: bytes) -> Tokenizer:
         decode=lambda ids: core.decode(ids, skip_special_tokens=False),
         token_id=core.token_to_id,
         name=lambda token: core.decode([token], skip_special_tokens=False),
+        size=core.get_vocab_size(),
     )
 
 
@@ -33,7 +35,7 @@ def sentencepiece_tokenizer(section: bytes) -> Tokenizer:
 
     core = sentencepiece.SentencePieceProcessor(model_proto=section)
     ids = {core.id_to_piece(token): token for token in range(core.vocab_size())}
-    return Tokenizer(core.encode, core.decode, ids.get, core.id_to_piece)
+    return Tokenizer(core.encode, core.decode, ids.get, core.id_to_piece, core.vocab_size())
 
 
 class Prompts:

@@ -7,6 +7,7 @@ from functools import cached_property
 from devicemark.chat.template import Vocabulary
 from devicemark.core.events import Events
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampling import SETTINGS
 from devicemark.runtimes.http.endpoint import Endpoint
 from devicemark.runtimes.llama_cpp.client import Props
 from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
@@ -21,6 +22,8 @@ _BUILD = re.compile(r"b\d+-[0-9a-f]+")
 
 
 class GgufBackend(LocalBackend):
+    sampling_settings, has_own_sampler = SETTINGS, True
+
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
         runtime = arguments.runtime

@@ -14,7 +14,8 @@ from devicemark.chat.template import Template, Vocabulary
 from devicemark.core.events import Events, Finished, Generated
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.http.client import NO_PENALTIES, TokenClient, TokenIds, token_reply
+from devicemark.core.sampling import SETTINGS
+from devicemark.runtimes.http.client import NO_PENALTIES, TokenClient, TokenIds, sampling_fields, token_reply
 from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
 from devicemark.support.data import Json
 
@@ -22,6 +23,8 @@ from devicemark.support.data import Json
 BASIC_GREEDY = NO_PENALTIES | {"temperature": 0, "top_k": 1, "repeat_penalty": 1.0}
 _SAMPLERS_OFF: Json = {"dry_multiplier": 0, "xtc_probability": 0, "typical_p": 1.0, "dynatemp_range": 0, "mirostat": 0}
 GREEDY = BASIC_GREEDY | _SAMPLERS_OFF
+# Its own order applies the temperature last, which changes what top-p and min-p keep.
+SAMPLER_ORDER: Json = {"samplers": list(SETTINGS)}
 # Some builds parse even a raw completion as chat, and answer 500 on invalid UTF-8. This parser does nothing.
 _NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
 _OPTIONS = GREEDY | {"samplers": ["top_k"], "return_tokens": True, "cache_prompt": False, "chat_parser": _NO_PARSER}
@@ -112,7 +115,8 @@ class LlamaClient(TokenClient):
         finished = running = reported = 0
 
         def attempt(request: TokenRequest, on_tokens: OnTokens) -> Reply:
-            done = self._complete(ending | {"prompt": request.prompt, "n_predict": request.max_tokens})
+            sampling = sampling_fields(request.draws) | SAMPLER_ORDER if request.draws else {}
+            done = self._complete(ending | sampling | {"prompt": request.prompt, "n_predict": request.max_tokens})
             return token_reply(request, done.tokens, done.stop_type == "limit", done.model)
 
         def unreported(total: int) -> int:

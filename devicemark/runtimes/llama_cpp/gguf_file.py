@@ -134,6 +134,9 @@ def _vocabulary(header: Json) -> Vocabulary:
     ids = {kind: header.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("bos", "eos", "eot", "eom")}
     names = {kind: tokens[token] for kind, token in ids.items() if token is not None and token < len(tokens)}
     source = header.get("tokenizer.chat_template")
-    template = Template(source, {f"{kind}_token": name for kind, name in names.items()}) if source else None
+    variables = {f"{kind}_token": name for kind, name in names.items()}
+    template = Template(source, variables, header.get("tokenizer.chat_template.tool_use")) if source else None
+    keys = {"temperature": "temp", "top_k": "top_k", "top_p": "top_p", "min_p": "min_p"}
+    sampling = {name: header.get(f"general.sampling.{key}") for name, key in keys.items()}
     ends = tuple(name for kind, name in names.items() if kind != "bos")
-    return Vocabulary(template, ends, {token: index for index, token in enumerate(tokens)}.get)
+    return Vocabulary(template, ends, {token: index for index, token in enumerate(tokens)}.get, None, sampling)

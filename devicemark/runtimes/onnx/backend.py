@@ -1,5 +1,6 @@
 """ONNX Runtime GenAI, in this process."""
 
+import itertools
 import json
 import math
 import os
@@ -7,6 +8,8 @@ from typing import Any
 
 from devicemark.chat.template import Vocabulary
 from devicemark.core.request import TokenRequest
+from devicemark.core.sampler import draw
+from devicemark.core.sampling import Draws
 from devicemark.runtimes.artifact import import_extra
 from devicemark.runtimes.local import BackendArguments
 from devicemark.runtimes.onnx.folder import CONFIG, OnnxFolder
@@ -70,12 +73,14 @@ class OnnxBackend(UnbatchedBackend):
                 "Choose the variant for the CPU, or export it again with `-e cpu`."
             ) from error
 
-    def greedy_tokens(self, request: TokenRequest, slot: int) -> Tokens:
+    def next_tokens(self, request: TokenRequest, slot: int) -> Tokens:
         parameters = self._genai.GeneratorParams(self.model)
         try:
             parameters.set_search_options(max_length=len(request.prompt) + request.max_tokens)
             generator = self._genai.Generator(self.model, parameters)
             generator.append_tokens(request.prompt)
+            if request.draws:
+                yield from _sampled_tokens(generator, request.draws)
             while True:
                 token = _greedy_step(generator)
                 yield token
@@ -100,3 +105,11 @@ def _greedy_step(generator: Any) -> int:
             f"ONNX Runtime GenAI did not take the likeliest token. Remove what steers its choice from {CONFIG}."
         )
     return token
+
+
+def _sampled_tokens(generator: Any, draws: Draws) -> Tokens:
+    for nth in itertools.count():
+        if (token := draw(generator.get_logits().ravel(), draws, nth)) < 0:
+            raise damaged_export()
+        yield token
+        generator.append_tokens([token])

@@ -37,14 +37,16 @@ class OnnxFolder(Artifact):
             for name in names:
                 if name.parent == variant and name.suffix in _SMALL_FILES:
                     self.fetch(str(name))
-        self._model_config = read_object(self.path / CONFIG).get("model")
+        config = read_object(self.path / CONFIG)
+        self._model_config = config.get("model")
         try:
             self.settings = _Settings.model_validate(self._model_config)
         except ValidationError as error:
             field = ".".join(map(str, ["model", *error.errors()[0]["loc"][:1]]))
             raise DevicemarkError(f"{self.path / CONFIG} has no valid `{field}`. Export the model again.") from error
         self.files = ModelFiles(str(self.path), None, model.trust_remote_code)
-        # An export has its end tokens here, and no generation_config.json.
+        # An export has its end tokens and its settings for sampling here, and no generation_config.json.
+        self.files.generation_config = self.files.generation_config or config.get("search") or {}
         self.files.extra_eos_token_id = self.settings.eos_token_id
 
     def values_of(self, key: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from devicemark.chat.profile import chat_template, read_profile
-from devicemark.core.item import ItemId
+from devicemark.core.item import ReplyId
 from devicemark.core.options import ModelOptions, RuntimeOptions, TeacherForcingOptions
 from devicemark.core.result import Result
 from devicemark.runtimes import open_local
@@ -35,7 +35,7 @@ class ReferenceModel:
         if not self.token_ids(self.profile.stop_tokens):
             raise DevicemarkError(f"{self.info.model} names no end token. Set its `eos_token`.")
         self._sample_size = options.sample
-        self._sort_keys: dict[ItemId, float] = defaultdict(random.SystemRandom().random)
+        self._sort_keys: dict[ReplyId, float] = defaultdict(random.SystemRandom().random)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

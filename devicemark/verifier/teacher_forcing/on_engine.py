@@ -1,11 +1,14 @@
 """Teacher forcing on the engine: many tokens in one forward pass, with logits for only those."""
 
 import inspect
+import math
 import os
 from collections.abc import Callable
 
 import torch
 
+from devicemark.core.sampler import possible_draws
+from devicemark.core.sampling import Draws
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.engine import Engine
 from devicemark.engine.layout import rope_boundary
@@ -13,6 +16,7 @@ from devicemark.engine.memory import is_out_of_memory, no_memory_left
 from devicemark.engine.packed import PackedModel
 from devicemark.support.errors import not_finite
 from devicemark.verifier.teacher_forcing.search import Prediction
+from devicemark.verifier.teacher_forcing.tolerance import Tolerance
 
 # The logits of this many tokens take 134 MB with a vocabulary of 262,144.
 _MOST_GUESSES = 128
@@ -30,7 +34,9 @@ class EnginePredictor:
         self._sequence = engine.packed and _CachedSequence(engine.packed)
         self.most_guesses = 1 if self._sequence and self._sequence.token_by_token else _MOST_GUESSES
 
-    def predict(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Prediction]:
+    def predict(
+        self, prompt: list[int], reply: list[int], guesses: list[int], draws: Draws | None, tolerance: Tolerance
+    ) -> list[Prediction]:
         self._check_tokens([prompt, guesses])
         known = prompt + reply
         if self._boundary and len(known) <= self._boundary:
@@ -40,8 +46,14 @@ class EnginePredictor:
         try:
             with self._engine.running():
                 if self._sequence:
-                    return _predictions(self._sequence.logits(tokens, len(guesses), len(prompt)), guesses)
-                return _predictions(self._without_cache(tokens, len(guesses)), guesses)
+                    logits = self._sequence.logits(tokens, len(guesses), len(prompt))
+                else:
+                    logits = self._without_cache(tokens, len(guesses))
+                if draws:
+                    return [
+                        _drawn(row, guesses[at], draws, len(reply) + at, tolerance) for at, row in enumerate(logits)
+                    ]
+                return _predictions(logits, guesses)
         except Exception as error:
             if is_out_of_memory(error):
                 raise no_memory_left() from error
@@ -67,6 +79,13 @@ def _predictions(logits: torch.Tensor, guesses: list[int]) -> list[Prediction]:
         Prediction(dict(zip(likeliest, gaps, strict=True)), guess, gap, logit)
         for likeliest, gaps, guess, [gap], [logit] in rows
     ]
+
+
+def _drawn(logits: torch.Tensor, guess: int, draws: Draws, nth: int, tolerance: Tolerance) -> Prediction:
+    if not math.isfinite(top := float(logits.max())):
+        raise not_finite()
+    gaps = possible_draws(logits.float().cpu().numpy(), draws, nth, tolerance.at(top), guess)
+    return Prediction(gaps, guess, gaps.get(guess, math.inf), top)
 
 
 class _CachedSequence:

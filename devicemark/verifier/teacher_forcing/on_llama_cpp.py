@@ -4,9 +4,11 @@ import math
 
 from pydantic import AliasPath, BaseModel, Field
 
+from devicemark.core.sampling import Draws
 from devicemark.runtimes.llama_cpp.backend import GgufBackend
 from devicemark.runtimes.llama_cpp.client import GREEDY
 from devicemark.verifier.teacher_forcing.search import Prediction
+from devicemark.verifier.teacher_forcing.tolerance import Tolerance
 
 _TOP_K = 20
 _TOP_LOGPROBS = AliasPath("completion_probabilities", 0, "top_logprobs")
@@ -31,7 +33,9 @@ class LlamaCppPredictor:
         bias = [[backend.encode("a")[-1], 1000]]
         self._options = GREEDY | {"n_predict": 1, "n_probs": _TOP_K, "cache_prompt": True, "logit_bias": bias}
 
-    def predict(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Prediction]:
+    def predict(
+        self, prompt: list[int], reply: list[int], guesses: list[int], draws: Draws | None, tolerance: Tolerance
+    ) -> list[Prediction]:
         tokens = prompt + reply
         endpoint = self._backend.endpoint(len(tokens) + 1)
         done = endpoint.exchange(

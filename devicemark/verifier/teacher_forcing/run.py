@@ -9,7 +9,6 @@ from devicemark.chat.families import COMMON_STOP_TOKENS, KNOWN_MARKERS
 from devicemark.chat.split import Splitter
 from devicemark.chat.thought import Prefix, Thoughts
 from devicemark.core.item import label
-from devicemark.core.messages import conversation
 from devicemark.core.options import ChatOptions
 from devicemark.core.protocol import PROTOCOL_CAP
 from devicemark.core.reply import Reply
@@ -33,6 +32,12 @@ def why_not_forceable(run: RunFolder) -> str | None:
         return "It is a likelihood suite, which has no replies to check. Run it again, and `compare` the two."
     if any(result.prompt is None or result.answer is None for result in run.results):
         return "This copy holds no text. Ask for the folder that it was exported from."
+    if run.config.backend in ("server-chat", "replies") and any(result.tools for result in run.results):
+        return "Its tool calls may have come from a server, which keeps neither their tokens nor their exact text."
+    if any(notice.code == "own_sampler" for notice in run.config.notices) or (
+        run.config.samples > 1 and not run.config.sampling
+    ):
+        return "Its samples were drawn by another program's sampler, whose choices cannot be made again."
     return None if any(map(_has_a_reply, run.results)) else "It has no replies."
 
 
@@ -50,6 +55,10 @@ class ForcedRun:
         mode = "switchable" if switched else "always" if config.thinks else "none"
         options = ChatOptions.pick({"thinking_mode": mode, "markers": stated and stated.markers})
         runtime = TemplateRuntime(model.backend, options)
+        if config.sampling and model.info.backend == "gguf":
+            raise DevicemarkError("Drawing a sample again needs every logit. Give --model in Hugging Face's layout.")
+        if (stated and stated.call_opener) or any(result.tools for result in run.results):
+            runtime.expect_tools()
         # The `chat` of setup.json, as a run of this model would have written it.
         self.chat = runtime.configure(config.thinks, stated if config.backend == "gguf" else None).as_json()
         self.profile, self.cap = runtime.profile, config.max_tokens or PROTOCOL_CAP
@@ -88,12 +97,12 @@ class ForcedRun:
         )
         # A run's replies may have shown other markers than were assumed.
         matcher = TextMatcher(*_texts(result), (*self._splitter(result).markers, *KNOWN_MARKERS), model.tokenizer)
-        return TokenSearch(model.predictor, prompt, matcher, bounds, tolerance)
+        return TokenSearch(model.predictor, prompt, matcher, bounds, tolerance, self.run.request(result).draws)
 
     def check(self, result: Result, tolerance: Tolerance) -> tuple[Step, str | None]:
         """The tokens as far as the model would have written them, and the first fault."""
         search = self.search(result, tolerance)
-        step = search.greedy_prefix()
+        step = search.agreed_prefix()
         if search.is_complete(step):
             return step, next(self._faults(result, step), None)
         before = f", after {self._text(step.tokens()[-_TOKENS_QUOTED:])!r}" if step.length else ""
@@ -161,8 +170,8 @@ class ForcedRun:
         return _thinking(splitter) if result.thinking and not self.run.config.thinks else splitter
 
     def _prompt(self, runtime: TemplateRuntime, result: Result) -> list[int]:
-        config, context = self.run.config, self.model.backend.context
-        ids = runtime.prompt_ids(conversation(result.prompt or "", result.system or config.system), config.thinks)
+        request, context = self.run.request(result), self.model.backend.context
+        ids = runtime.prompt_ids(request.messages, request.decoding.thinking, request.tools)
         if context and len(ids) >= context:
             raise DevicemarkError(f"The prompt of {label(result.id)} does not fit the model's context. Check --model.")
         return ids

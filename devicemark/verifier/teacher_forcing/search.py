@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from devicemark.core.protocol import CAP_SLACK
+from devicemark.core.sampling import Draws
 from devicemark.verifier.teacher_forcing.text import MatchState, TextMatcher
 from devicemark.verifier.teacher_forcing.tolerance import Tolerance
 
@@ -40,8 +41,13 @@ class Predictor(Protocol):
     # The most guesses that one call can use.
     most_guesses: int
 
-    def predict(self, prompt: list[int], reply: list[int], guesses: list[int]) -> list[Prediction]:
-        """Returns the prediction after `reply`, and then after each guess in turn. It may return fewer."""
+    def predict(
+        self, prompt: list[int], reply: list[int], guesses: list[int], draws: Draws | None, tolerance: Tolerance
+    ) -> list[Prediction]:
+        """Returns the prediction after `reply`, and then after each guess in turn. It may return fewer.
+
+        With `draws`, the first choice is the token that is drawn, and the gaps are those of the logits with its noise.
+        """
 
 
 @dataclass(frozen=True)
@@ -107,14 +113,15 @@ class TokenSearch:
     matcher: TextMatcher
     bounds: Bounds
     tolerance: Tolerance
+    draws: Draws | None = None
 
-    def greedy_prefix(self) -> Step:
+    def agreed_prefix(self) -> Step:
         """The whole reply, or the step after which the model diverges from the text."""
         return self._search(Step(self.matcher.start))
 
     def force_to_end(self) -> Step:
         """Where the model diverges from the text, the text's token is forced."""
-        step = self.greedy_prefix()
+        step = self.agreed_prefix()
         while not self.is_complete(step):
             prediction = self.predict(step)
             forced = self._after(step, prediction.guess, prediction.guess_gap)
@@ -132,7 +139,7 @@ class TokenSearch:
         if not step.ahead:
             most = min(self.predictor.most_guesses, _TRIAL_GUESSES if step.streak < _STREAK else math.inf)
             guesses = self.matcher.guesses(step.state, int(most), self.bounds.stop_ids[0])
-            step.ahead = self.predictor.predict(self.prompt, step.tokens(), guesses)
+            step.ahead = self.predictor.predict(self.prompt, step.tokens(), guesses, self.draws, self.tolerance)
         return step.ahead[0]
 
     def _search(self, step: Step) -> Step:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Protocol, TypeVar
 
-from devicemark.core.item import ItemId
+from devicemark.core.item import ItemId, ReplyId, reply_id
 from devicemark.support.data import text_hash
 
 T = TypeVar("T")
@@ -27,15 +27,27 @@ class Order:
     ids: list[ItemId]
     # The items that every run has, however early it stops.
     required: Sequence[ItemId] = ()
+    samples: int = 1
 
-    def first(self, count: int | None = None) -> list[ItemId]:
+    def items(self, count: int | None = None) -> list[ItemId]:
         return list(dict.fromkeys([*self.required, *self.ids[:count]]))
 
-    def prefix(self, done: Container[ItemId]) -> int:
+    def first(self, count: int | None = None) -> list[ReplyId]:
+        """The replies to those items."""
+        return self.replies_to(self.items(count))
+
+    def replies_to(self, items: Iterable[ItemId]) -> list[ReplyId]:
+        return [reply_id(item, sample) for item in items for sample in range(self.samples)]
+
+    def prefix(self, done: Container[ReplyId]) -> int:
         """How many items are done with no gap before them. Short replies end first, so the others are not a sample."""
-        if not all(item in done for item in self.required):
+
+        def are_done(*items: ItemId) -> bool:
+            return all(reply in done for reply in self.replies_to(items))
+
+        if not are_done(*self.required):
             return 0
-        return next((count for count, item in enumerate(self.ids) if item not in done), len(self.ids))
+        return next((count for count, item in enumerate(self.ids) if not are_done(item)), len(self.ids))
 
 
 def grouped(values: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
