@@ -45,12 +45,12 @@ class Progress(Reporter):
             raise KeyboardInterrupt
         self.say(f"Going on without {model}: {error}")
 
-    def begin(self, title: str, total: int, resumed: int, max_tokens: int | None) -> None:
+    def begin(self, title: str, total: int, resumed: int, max_tokens: int | None, unit: str = "item") -> None:
         self._total, self._resumed, self._max_tokens, self._tokens = total, resumed, max_tokens, 0
         self._tallies: dict[str, list[Tally]] = {}
         self._start = self._shown = time.monotonic()
         resuming = f", resuming after {resumed}" if resumed else ""
-        self.say(f"{title}: {counted(total, 'item')}{resuming}.")
+        self.say(f"{title}: {counted(total, unit)}{resuming}.")
         if sys.stderr.isatty():
             from rich import console, progress
 

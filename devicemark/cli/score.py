@@ -17,8 +17,8 @@ def command(replies: str, **arguments: Any) -> None:
     """Score replies that were made elsewhere, or a run again.
 
     REPLIES is JSON Lines, CSV, TSV or .xlsx. Each row has `key` or `prompt`, and either `reply` (raw), or `answer`
-    and perhaps `thinking`. `test`, `generated_tokens`, `capped` and `seconds` are optional. A folder is scored in
-    place, unless --name or --out is given.
+    and perhaps `thinking`. `test`, `sample`, `tool_calls`, `generated_tokens`, `capped` and `seconds` are optional.
+    It may also be lm-eval's logged samples. A folder is scored in place, unless --name or --out is given.
     """
     say(f"Scoring {replies}.")
     from devicemark.cli.summary import print_run

@@ -6,7 +6,7 @@ from itertools import takewhile
 from string import ascii_uppercase
 
 from devicemark.checks.choices import sole_letter
-from devicemark.inputs.fields import Fields, json_text
+from devicemark.inputs.fields import Fields, json_text, plain_name
 
 _INSTRUCTION = "Answer with the letter of the correct option."
 # From a gold and the options, the position of the one that it names.
@@ -19,27 +19,28 @@ _READINGS: dict[str, Callable[[str, list[str]], int | None]] = {
 _Letters = list[str]
 
 
-def read_choices(rows: list[Fields]) -> list[tuple[list[str], _Letters] | None]:
-    """For each row that has options: those, and its golds as letters. One way of writing golds holds for the file."""
-    listed = {nth: options for nth, row in enumerate(rows) if (options := _listed(row))}
-    lettered = {nth: found for nth, row in enumerate(rows) if nth not in listed and (found := _lettered(row))}
+def read_choices(rows: list[Fields]) -> list[tuple[list[str], _Letters]]:
+    """Each row's options, if it has any, and its golds as letters, unless it names a check other than `choice`."""
+    options = list(map(_listed, rows))
+    lettered = {nth: found for nth, row in enumerate(rows) if not options[nth] and (found := _lettered(row))}
     fitting = [nth for nth in lettered if any(_letters(rows[nth], lettered[nth], way) for way in _READINGS)]
     # Otherwise columns called A and B hold something else, such as the terms of a sum.
-    if 2 * len(fitting) > len(lettered):
-        listed |= {
-            nth: [rows[nth].text(letter).strip() for letter in ascii_uppercase[: len(found)]]
-            for nth, found in lettered.items()
-        }
-    golds = _golds_as_letters([(rows[nth], options) for nth, options in listed.items()])
-    by_row = dict(zip(listed, zip(listed.values(), golds, strict=True), strict=True))
-    return [by_row.get(nth) for nth in range(len(rows))]
+    for nth in lettered if 2 * len(fitting) > len(lettered) else ():
+        options[nth] = [rows[nth].text(letter).strip() for letter in ascii_uppercase[: len(lettered[nth])]]
+    asking = [nth for nth, row in enumerate(rows) if options[nth] and _is_a_choice(row)]
+    golds = dict(zip(asking, _golds_as_letters([(rows[nth], options[nth]) for nth in asking]), strict=True))
+    return [(own, golds.get(nth, [])) for nth, own in enumerate(options)]
 
 
-def with_options(prompt: str, options: list[str]) -> str:
+def with_options(prompt: str, options: list[str], wants_a_letter: bool) -> str:
     labelled = list(zip(ascii_uppercase, options, strict=False))
     if all(re.search(rf"\b{letter}\W{{1,4}}{re.escape(option)}", prompt) for letter, option in labelled):
         return prompt
-    return "\n\n".join([prompt.rstrip(), "\n".join(map(". ".join, labelled)), _INSTRUCTION])
+    return "\n\n".join([prompt.rstrip(), "\n".join(map(". ".join, labelled)), *[_INSTRUCTION] * wants_a_letter])
+
+
+def _is_a_choice(row: Fields) -> bool:
+    return row.is_unset("check") or plain_name(row.text("check")) == "choice"
 
 
 def _listed(row: Fields) -> list[str]:
@@ -69,6 +70,7 @@ def _lettered(row: Fields) -> list[str]:
 
 
 def _golds_as_letters(rows: list[tuple[Fields, list[str]]]) -> list[_Letters]:
+    """One way of writing golds holds for a whole file, but for letters and text, which may be mixed."""
     readings = {way: [_letters(*row, way) for row in rows] for way in _READINGS}
     whole = {way: golds for way, golds in readings.items() if all(golds)}
     if other := next((way for way in whole if whole[way] != next(iter(whole.values()))), None):

@@ -40,12 +40,13 @@ class Row:
 def read_shapes(rows: list[Fields]) -> list[Row]:
     """Options go into the prompt. `with_check` is left for the rows that prove to be of the user's own tests."""
     shaped = list(map(_conversation, rows))
-    asking = [row for row in shaped if plain_name(str(dict(row.fields.items()).get("check") or "choice")) == "choice"]
-    for row, found in zip(asking, read_choices([row.fields for row in asking]), strict=True):
-        if found:
-            row.choices, letters = found
+    for row, (options, letters) in zip(shaped, read_choices([row.fields for row in shaped]), strict=True):
+        if options:
             *before, last = row.messages
-            row.messages = (*before, replace(last, content=with_options(last.content, row.choices)))
+            wants_a_letter = bool(letters or sole_letter(str(row.fields.get("gold"))))
+            row.choices = options
+            row.messages = (*before, replace(last, content=with_options(last.content, options, wants_a_letter)))
+        if letters:
             # With `n_options` it is written for the built-in test, which has its own check.
             check = {} if "noptions" in row.fields.filled_names() else {"check": "choice"}
             row.fields = row.fields.with_values(gold=letters if letters[1:] else letters[0], **check)

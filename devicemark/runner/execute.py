@@ -162,7 +162,8 @@ def showing_progress(title: str, executions: list[Execution], reporter: Reporter
     names = {run: name for one in executions for run, name in zip(one.runs, one.job.score_names, strict=False)}
     total, grader = sum(run.size for run in runs), _Grader(names, reporter)
     caps = [run.writer.config.max_tokens or 0 for run in runs]
-    reporter.begin(title, total, total - sum(run.pending for run in runs), max(caps) or None)
+    unit = "item" if total == sum(run.n_items for run in runs) else "sample"
+    reporter.begin(title, total, total - sum(run.pending for run in runs), max(caps) or None, unit)
     try:
         for execution in executions:
             execution.grader = grader

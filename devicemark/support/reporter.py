@@ -11,7 +11,7 @@ class Reporter:
     def failed(self, model: str, error: Exception) -> None:
         """One of several models has failed, and the others go on."""
 
-    def begin(self, title: str, total: int, resumed: int, max_tokens: int | None) -> None:
+    def begin(self, title: str, total: int, resumed: int, max_tokens: int | None, unit: str = "item") -> None:
         """`max_tokens` is the cap of a reply. A likelihood suite has none."""
 
     def tokens(self, count: int) -> None: ...

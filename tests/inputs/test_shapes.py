@@ -116,6 +116,8 @@ def test_options_reach_the_prompt_once(tmp_path):
     assert item.prompt == f"{SKY}\n\nA. green\nB. blue\n\nAnswer with the letter of the correct option."
     [item] = loaded(tmp_path, [{"prompt": "(A) green (B) blue", "choices": COLOURS[1:3], "gold": "B"}])
     assert (item.prompt, item.check) == ("(A) green (B) blue", "choice")
+    [item] = loaded(tmp_path, [{"prompt": SKY, "choices": COLOURS[1:3], "gold": "blue", "check": "contains"}])
+    assert (item.prompt, item.gold) == (f"{SKY}\n\nA. green\nB. blue", "blue")
     [item] = loaded(tmp_path, [{"prompt": "Add 20 and 3.", "a": 20, "b": 3, "gold": 23}], "csv")
     assert (item.prompt, item.check) == ("Add 20 and 3.", "exact")
 
