@@ -19,7 +19,7 @@ import math
 import random
 import statistics
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, Optional
@@ -28,7 +28,7 @@ Json = dict[str, Any]
 
 Z = 1.959963984540054
 ROUNDS, LOW, HIGH = 2000, 49, 1950
-FEWEST_TO_RESAMPLE = 10
+FEWEST_TO_RESAMPLE, AGREEING_ITEMS = 10, 4
 BUDGETS = [128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096]
 FRONTIER_TESTS = ["mmlu_pro", "math"]
 IFEVAL_PARTS = ["prompt_strict", "inst_strict", "prompt_loose", "inst_loose"]
@@ -44,7 +44,7 @@ INDEX = {
 }
 
 
-def wilson(share: float, n: int) -> list[float]:
+def wilson(share: float, n: float) -> list[float]:
     centre = share + Z * Z / (2 * n)
     spread = Z * math.sqrt(share * (1 - share) / n + Z * Z / (4 * n * n))
     return [round(min(1.0, max(0.0, (centre + side * spread) / (1 + Z * Z / n))), 4) for side in (-1, 1)]
@@ -62,13 +62,24 @@ def by_test(items: list[Json]) -> dict[str, list[Json]]:
     return tests
 
 
+def by_item(rows: list[Json]) -> list[list[Json]]:
+    """Each item's rows. Only a sampled run has several."""
+    if "sample" not in rows[0]:
+        return [[row] for row in rows]
+    items: dict[tuple[str, str], list[Json]] = {}
+    for row in rows:
+        items.setdefault((row["test"], row["key"]), []).append(row)
+    return list(items.values())
+
+
 def is_likelihood(items: list[Json]) -> bool:
     return "metric" in items[0]
 
 
 def compute(items: list[Json], version: str, cap: Optional[int]) -> Json:
     figures = likelihood_figures(items, version) if is_likelihood(items) else chat_figures(items, version, cap)
-    return {"version": version, "n": len(items), **figures}
+    n = len(by_item(items))
+    return {"version": version, "n": n, **({"samples": len(items) // n} if len(items) > n else {}), **figures}
 
 
 # Chat batteries
@@ -83,17 +94,31 @@ def tally(item: Json) -> tuple[int, ...]:
     return (*map(int, counts), len(strict["instructions"]))
 
 
-def parts(tallies: list[tuple[int, ...]]) -> list[float]:
+def parts(tallies: Sequence[tuple[float, ...]]) -> list[float]:
     return shares(list(map(sum, zip(*tallies))), len(tallies))
 
 
-def shares(sums: list[int], n: int) -> list[float]:
+def shares(sums: Sequence[float], n: int) -> list[float]:
     prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = sums
     return [prompt_strict / n, inst_strict / instructions, prompt_loose / n, inst_loose / instructions]
 
 
-def accuracy(tallies: list[tuple[int, ...]]) -> float:
+def accuracy(tallies: Sequence[tuple[float, ...]]) -> float:
     return math.fsum(parts(tallies)) / 4
+
+
+def effective_n(items: Sequence[Sequence[tuple[float, ...]]]) -> float:
+    """For Wilson's interval, from the tallies of each item's samples: their number over Kish's design effect.
+
+    It is the number of items where the samples of each agree, and never more than the number of samples.
+    """
+    n, scores = len(items), [[accuracy([one]) for one in samples] for samples in items]
+    every = [score for samples in scores for score in samples]
+    if len(every) == n or len(set(every)) == 1:
+        return n
+    between = statistics.pvariance(list(map(statistics.fmean, scores))) / statistics.pvariance(every)
+    # A few items estimate that share badly, so it is drawn towards 1.
+    return min(len(every), n * (n + AGREEING_ITEMS) / (n * between + AGREEING_ITEMS))
 
 
 def replied(items: list[Json]) -> list[Json]:
@@ -116,9 +141,9 @@ def chat_test(items: list[Json], version: str, cap: Optional[int]) -> Json:
     answered = sum(item["answered"] for item in items)
     capped = [item.get("capped") for item in replied(items)]
     figures: Json = {
-        "n": n,
+        "n": len(by_item(items)),
         "acc": round(accuracy(tallies), 4),
-        "ci": wilson(accuracy(tallies), n),
+        "ci": wilson(accuracy(tallies), effective_n([list(map(tally, rows)) for rows in by_item(items)])),
         "answered": answered,
         "answered_pct": round(answered / n, 4),
         "median_tokens": median_tokens(items),
@@ -144,21 +169,24 @@ def time_frontier(items: list[Json]) -> Optional[Json]:
     return {"b": BUDGETS, "acc": [round(sum(used <= b for used in right) / len(solved), 4) for b in BUDGETS]}
 
 
-def resampled_accuracies(tallies: list[tuple[int, ...]], rng: random.Random) -> Iterator[float]:
-    """Each is `accuracy([rng.choice(tallies) for _ in tallies])`, with the same draws in half the time."""
-    n = len(tallies)
+def resampled_accuracies(rows: list[Json], rng: random.Random) -> Iterator[float]:
+    """Each is the accuracy of `[rng.choice(items) for _ in items]`, with the same draws in half the time.
+
+    An item is drawn with all its samples.
+    """
     # An item's five counts lie 32 bits apart in one number, so that one sum adds up all five.
-    packed = [sum(count << 32 * place for place, count in enumerate(one)) for one in tallies]
+    packed = [sum(count << 32 * at for row in item for at, count in enumerate(tally(row))) for item in by_item(rows)]
+    n = len(packed)
     picks = filter(n.__gt__, map(rng.getrandbits, repeat(n.bit_length())))
     while True:
         total = sum(map(packed.__getitem__, islice(picks, n)))
-        yield math.fsum(shares([total >> 32 * place & 0xFFFFFFFF for place in range(5)], n)) / 4
+        yield math.fsum(shares([total >> 32 * place & 0xFFFFFFFF for place in range(5)], len(rows))) / 4
 
 
 def chat_figures(items: list[Json], version: str, cap: Optional[int]) -> Json:
     tests = {name: chat_test(rows, version, cap) for name, rows in by_test(items).items()}
     rng = random.Random(0)
-    resampled = [resampled_accuracies([tally(item) for item in rows], rng) for rows in by_test(items).values()]
+    resampled = [resampled_accuracies(rows, rng) for rows in by_test(items).values()]
     draws = [math.fsum(map(next, resampled)) / len(resampled) for _ in range(ROUNDS)]
     value = math.fsum(test["acc"] for test in tests.values()) / len(tests)
     return {
@@ -375,9 +403,13 @@ def check(items: list[Json], stated: Json, setup: Json) -> tuple[Json, list[str]
         if theirs.get(name) != ours.get(name) and is_checked(name)
     ]
     problems += [f"{item['test']} {item['key']}: {why}" for item in items if (why := contradiction(item))]
-    if "format_version" in setup and setup.get("n_items", len(items)) != len(items):
-        problems.append(f"setup.json has {setup['n_items']} items, but items.jsonl has {len(items)}")
-    seen = Counter((item["test"], str(item["key"])) for item in items)
+    if "format_version" in setup and setup.get("n_items", computed["n"]) != computed["n"]:
+        problems.append(f"setup.json has {setup['n_items']} items, but items.jsonl has {computed['n']}")
+    samples = setup.get("samples", 1)
+    for rows in by_item(items):
+        if len(rows) != samples or sorted(row.get("sample", 0) for row in rows) != list(range(samples)):
+            problems.append(f"{rows[0]['test']} {rows[0]['key']}: it does not have each of {samples} samples once")
+    seen = Counter((rows[0]["test"], str(rows[0]["key"])) for rows in by_item(items))
     return computed, problems + [f"{' '.join(name)}: it appears {n} times" for name, n in seen.items() if n > 1]
 
 
@@ -407,9 +439,8 @@ def main() -> int:
         print(
             f"\nThese items are too few or too alike for the protocol's bootstrap. The composite's interval is {wider}."
         )
-    print(
-        f"\nDIFFER in {len(problems)} places:" if problems else f"\nAGREE: all figures follow from {len(items)} items."
-    )
+    size = f"{computed['n']} items" + (f", with {computed['samples']} samples each" if "samples" in computed else "")
+    print(f"\nDIFFER in {len(problems)} places:" if problems else f"\nAGREE: all figures follow from {size}.")
     for problem in problems:
         print(printable(f"  {problem}"))
     return 1 if problems else 0
