@@ -7,23 +7,28 @@ Needs Python 3.9 or later and nothing else. Exit 0: they agree. 1: they differ. 
 devicemark computes its own figures with this same file.
 """
 
-from __future__ import annotations
+import sys
+
+# Python looks for modules beside a script first, and nothing in a stranger's folder may run. Even `__future__` could be
+# such a module, so it is not used.
+if __name__ == "__main__" and not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+    del sys.path[0]
 
 import json
 import math
 import random
 import statistics
-import sys
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 Json = dict[str, Any]
 
 Z = 1.959963984540054
 ROUNDS, LOW, HIGH = 2000, 49, 1950
-FEWEST_TO_RESAMPLE = 10
-TOO_NARROW = "the composite's interval is too narrow to trust"
+FEWEST_TO_RESAMPLE, AGREEING_ITEMS = 10, 4
 BUDGETS = [128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096]
 FRONTIER_TESTS = ["mmlu_pro", "math"]
 IFEVAL_PARTS = ["prompt_strict", "inst_strict", "prompt_loose", "inst_loose"]
@@ -39,7 +44,7 @@ INDEX = {
 }
 
 
-def wilson(share: float, n: int) -> list[float]:
+def wilson(share: float, n: float) -> list[float]:
     centre = share + Z * Z / (2 * n)
     spread = Z * math.sqrt(share * (1 - share) / n + Z * Z / (4 * n * n))
     return [round(min(1.0, max(0.0, (centre + side * spread) / (1 + Z * Z / n))), 4) for side in (-1, 1)]
@@ -57,13 +62,24 @@ def by_test(items: list[Json]) -> dict[str, list[Json]]:
     return tests
 
 
+def by_item(rows: list[Json]) -> list[list[Json]]:
+    """Each item's rows. Only a sampled run has several."""
+    if "sample" not in rows[0]:
+        return [[row] for row in rows]
+    items: dict[tuple[str, str], list[Json]] = {}
+    for row in rows:
+        items.setdefault((row["test"], row["key"]), []).append(row)
+    return list(items.values())
+
+
 def is_likelihood(items: list[Json]) -> bool:
     return "metric" in items[0]
 
 
-def compute(items: list[Json], version: str, cap: int | None) -> Json:
+def compute(items: list[Json], version: str, cap: Optional[int]) -> Json:
     figures = likelihood_figures(items, version) if is_likelihood(items) else chat_figures(items, version, cap)
-    return {"version": version, "n": len(items), **figures}
+    n = len(by_item(items))
+    return {"version": version, "n": n, **({"samples": len(items) // n} if len(items) > n else {}), **figures}
 
 
 # Chat batteries
@@ -78,40 +94,62 @@ def tally(item: Json) -> tuple[int, ...]:
     return (*map(int, counts), len(strict["instructions"]))
 
 
-def parts(tallies: list[tuple[int, ...]]) -> list[float]:
-    prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = map(sum, zip(*tallies))
-    n = len(tallies)
+def parts(tallies: Sequence[tuple[float, ...]]) -> list[float]:
+    return shares(list(map(sum, zip(*tallies))), len(tallies))
+
+
+def shares(sums: Sequence[float], n: int) -> list[float]:
+    prompt_strict, inst_strict, prompt_loose, inst_loose, instructions = sums
     return [prompt_strict / n, inst_strict / instructions, prompt_loose / n, inst_loose / instructions]
 
 
-def accuracy(tallies: list[tuple[int, ...]]) -> float:
+def accuracy(tallies: Sequence[tuple[float, ...]]) -> float:
     return math.fsum(parts(tallies)) / 4
 
 
-def token_counts(items: list[Json]) -> list[int] | None:
-    counts = [item.get("generated_tokens") for item in items]
+def effective_n(items: Sequence[Sequence[tuple[float, ...]]]) -> float:
+    """For Wilson's interval, from the tallies of each item's samples: their number over Kish's design effect.
+
+    It is the number of items where the samples of each agree, and never more than the number of samples.
+    """
+    n, scores = len(items), [[accuracy([one]) for one in samples] for samples in items]
+    every = [score for samples in scores for score in samples]
+    if len(every) == n or len(set(every)) == 1:
+        return n
+    between = statistics.pvariance(list(map(statistics.fmean, scores))) / statistics.pvariance(every)
+    # A few items estimate that share badly, so it is drawn towards 1.
+    return min(len(every), n * (n + AGREEING_ITEMS) / (n * between + AGREEING_ITEMS))
+
+
+def replied(items: list[Json]) -> list[Json]:
+    """An item whose reply is missing counts as wrong, and has no part in the figures on tokens."""
+    return [item for item in items if not item.get("missing")]
+
+
+def token_counts(items: list[Json]) -> Optional[list[int]]:
+    counts = [item.get("generated_tokens") for item in replied(items)]
     return None if None in counts else [count or 0 for count in counts]
 
 
-def median_tokens(items: list[Json]) -> float | None:
+def median_tokens(items: list[Json]) -> Optional[float]:
     counts = token_counts(items)
     return float(statistics.median(counts)) if counts else None
 
 
-def chat_test(items: list[Json], version: str, cap: int | None) -> Json:
+def chat_test(items: list[Json], version: str, cap: Optional[int]) -> Json:
     n, tallies, counts = len(items), [tally(item) for item in items], token_counts(items)
     answered = sum(item["answered"] for item in items)
-    capped = [item.get("capped") for item in items]
+    capped = [item.get("capped") for item in replied(items)]
     figures: Json = {
-        "n": n,
+        "n": len(by_item(items)),
         "acc": round(accuracy(tallies), 4),
-        "ci": wilson(accuracy(tallies), n),
+        "ci": wilson(accuracy(tallies), effective_n([list(map(tally, rows)) for rows in by_item(items)])),
         "answered": answered,
         "answered_pct": round(answered / n, 4),
         "median_tokens": median_tokens(items),
         "capped_count": None if None in capped else capped.count(True),
         "max_tokens": cap if counts else None,
-        "mean_generated_tokens": round(sum(counts) / n, 2) if counts else None,
+        "mean_generated_tokens": round(sum(counts) / len(counts), 2) if counts else None,
         "total_generated_tokens": sum(counts) if counts else None,
     }
     if items[0]["test"] != "ifeval":
@@ -123,7 +161,7 @@ def chat_test(items: list[Json], version: str, cap: int | None) -> Json:
     return figures
 
 
-def time_frontier(items: list[Json]) -> Json | None:
+def time_frontier(items: list[Json]) -> Optional[Json]:
     solved = [item for item in items if item["test"] in FRONTIER_TESTS]
     if not token_counts(solved):
         return None
@@ -131,13 +169,25 @@ def time_frontier(items: list[Json]) -> Json | None:
     return {"b": BUDGETS, "acc": [round(sum(used <= b for used in right) / len(solved), 4) for b in BUDGETS]}
 
 
-def chat_figures(items: list[Json], version: str, cap: int | None) -> Json:
+def resampled_accuracies(rows: list[Json], rng: random.Random) -> Iterator[float]:
+    """Each is the accuracy of `[rng.choice(items) for _ in items]`, with the same draws in half the time.
+
+    An item is drawn with all its samples.
+    """
+    # An item's five counts lie 32 bits apart in one number, so that one sum adds up all five.
+    packed = [sum(count << 32 * at for row in item for at, count in enumerate(tally(row))) for item in by_item(rows)]
+    n = len(packed)
+    picks = filter(n.__gt__, map(rng.getrandbits, repeat(n.bit_length())))
+    while True:
+        total = sum(map(packed.__getitem__, islice(picks, n)))
+        yield math.fsum(shares([total >> 32 * place & 0xFFFFFFFF for place in range(5)], len(rows))) / 4
+
+
+def chat_figures(items: list[Json], version: str, cap: Optional[int]) -> Json:
     tests = {name: chat_test(rows, version, cap) for name, rows in by_test(items).items()}
-    tallies = [[tally(item) for item in rows] for rows in by_test(items).values()]
-    choice = random.Random(0).choice
-    draws = [
-        math.fsum(accuracy([choice(test) for _ in test]) for test in tallies) / len(tallies) for _ in range(ROUNDS)
-    ]
+    rng = random.Random(0)
+    resampled = [resampled_accuracies(rows, rng) for rows in by_test(items).values()]
+    draws = [math.fsum(map(next, resampled)) / len(resampled) for _ in range(ROUNDS)]
     value = math.fsum(test["acc"] for test in tests.values()) / len(tests)
     return {
         "composite": {"value": round(value, 4), "ci": interval(draws)},
@@ -204,7 +254,7 @@ def likelihood_test(items: list[Json]) -> Json:
     return figures
 
 
-def composite_terms(version: str, tests: list[str]) -> tuple[str, dict[str, float], float] | None:
+def composite_terms(version: str, tests: list[str]) -> Optional[tuple[str, dict[str, float], float]]:
     """A suite's headline as its name, each test's weight and a constant. None where a test that it needs is absent."""
     if version.startswith("small-model-board"):
         name, weights, constant = "avg5", dict.fromkeys(AVG5, 0.2), 0.0
@@ -234,14 +284,14 @@ def weighted_sum(
     rng = random.Random(0)
     rounds = zip(*(resampled_shares(*counts[test], rng) for test in weights))
 
-    def total(shares: Any) -> float:
-        return scale * (constant + math.fsum(weight * share for weight, share in zip(weights.values(), shares)))
+    def total(drawn: Any) -> float:
+        return scale * (constant + math.fsum(weight * share for weight, share in zip(weights.values(), drawn)))
 
     value = total(counts[test][0] / counts[test][1] for test in weights)
-    return {"value": round(value, 4), "ci": interval([total(shares) for shares in rounds])}
+    return {"value": round(value, 4), "ci": interval([total(drawn) for drawn in rounds])}
 
 
-def cloze_minus_letter(tests: dict[str, list[Json]]) -> Json | None:
+def cloze_minus_letter(tests: dict[str, list[Json]]) -> Optional[Json]:
     letter = {item["key"]: is_right(item, "acc") for item in tests.get("mmlu_letter", [])}
     gains = [
         is_right(item, "acc") - letter[item["key"]] for item in tests.get("mmlu_cloze", []) if item["key"] in letter
@@ -257,7 +307,7 @@ def likelihood_figures(items: list[Json], version: str) -> Json:
     terms = composite_terms(version, list(tests))
     figures: Json = {"composite": None, "tests": tests}
 
-    def counts(field: str | None = None) -> dict[str, tuple[int, int]]:
+    def counts(field: Optional[str] = None) -> dict[str, tuple[int, int]]:
         fields = {
             name: field or ("correct_norm" if t["metric"] == "acc_norm" else "correct") for name, t in tests.items()
         }
@@ -281,27 +331,33 @@ def likelihood_figures(items: list[Json], version: str) -> Json:
 # The check
 
 
-def caution(scores: Json) -> str | None:
-    """Why the composite's interval is too narrow, if it is. Resampling sees only the spread that the items show."""
+def wider_interval(scores: Json) -> Optional[list[float]]:
+    """The composite's interval from its tests' Wilson intervals (Zou's MOVER), where the bootstrap's is too narrow.
+
+    Resampling sees only the spread that the items show, so it fails for a few items, or for items scored alike.
+    """
     terms = composite_terms(scores["version"], list(scores["tests"]))
     if not (terms and scores["composite"]):
         return None
-    tests = {name: scores["tests"][name] for name in terms[1]}
-    fewest = min(test["n"] for test in tests.values())
-    if fewest < FEWEST_TO_RESAMPLE:
-        return f"With only {fewest} item{'' if fewest == 1 else 's'} in a test, {TOO_NARROW}."
-    spans = ((terms[1][name], test["score_ci" if "metric" in test else "ci"]) for name, test in tests.items())
-    by_wilson = math.sqrt(sum((weight * (high - low)) ** 2 for weight, (low, high) in spans))
+    tests = [(weight, scores["tests"][name]) for name, weight in terms[1].items()]
+    fields = ("score", "score_ci") if "metric" in tests[0][1] else ("acc", "ci")
+    value = terms[2] + sum(weight * test[fields[0]] for weight, test in tests)
+    below, above = (
+        math.sqrt(sum((weight * (test[fields[0]] - test[fields[1]][side])) ** 2 for weight, test in tests))
+        for side in (0, 1)
+    )
     low, high = scores["composite"]["ci"]
-    if high - low < by_wilson * 2 / 3:
-        return f"With nearly every item scored alike, {TOO_NARROW}. Each test's own interval still holds."
-    return None
+    if min(test["n"] for _, test in tests) >= FEWEST_TO_RESAMPLE and high - low >= (below + above) * 2 / 3:
+        return None
+    return [round(max(terms[2], value - below), 4), round(min(1.0, value + above), 4)]
 
 
-def contradiction(item: Json) -> str | None:
+def contradiction(item: Json) -> Optional[str]:
     """Where one item's verdict fields disagree with each other."""
     if (item.get("generated_tokens") or 0) < 0:
         return "its token count is negative"
+    if item.get("missing") and (any(tally(item)[:4]) or item.get("content_chars") or item.get("generated_tokens")):
+        return "it is marked as missing, yet has a reply"
     if "loglikelihoods" in item:
         picks = {"pred": pick(item, "acc"), "pred_norm": pick(item, "acc_norm") if item["norm"] else None}
         sound = item["correct"] == is_right(item, item["metric"]) and all(item[name] == picks[name] for name in picks)
@@ -327,9 +383,9 @@ def flatten(value: Any, name: str = "") -> Json:
     return {path: leaf for key in value for path, leaf in flatten(value[key], f"{name}.{key}".lstrip(".")).items()}
 
 
-def stated_cap(stated: Json, setup: Json) -> int | None:
+def stated_cap(stated: Json, setup: Json) -> Optional[int]:
     caps = [setup.get("max_tokens"), *(test.get("max_tokens") for test in stated["tests"].values())]
-    return next(filter(None, caps), None)
+    return next((int(cap) for cap in caps if cap and isinstance(cap, (int, float))), None)
 
 
 def check(items: list[Json], stated: Json, setup: Json) -> tuple[Json, list[str]]:
@@ -347,8 +403,21 @@ def check(items: list[Json], stated: Json, setup: Json) -> tuple[Json, list[str]
         if theirs.get(name) != ours.get(name) and is_checked(name)
     ]
     problems += [f"{item['test']} {item['key']}: {why}" for item in items if (why := contradiction(item))]
-    seen = Counter(f"{item['test']} {item['key']}" for item in items)
-    return computed, problems + [f"{name}: it appears {count} times" for name, count in seen.items() if count > 1]
+    if "format_version" in setup and setup.get("n_items", computed["n"]) != computed["n"]:
+        problems.append(f"setup.json has {setup['n_items']} items, but items.jsonl has {computed['n']}")
+    samples = setup.get("samples", 1)
+    for rows in by_item(items):
+        if len(rows) != samples or sorted(row.get("sample", 0) for row in rows) != list(range(samples)):
+            problems.append(f"{rows[0]['test']} {rows[0]['key']}: it does not have each of {samples} samples once")
+    seen = Counter((rows[0]["test"], str(rows[0]["key"])) for rows in by_item(items))
+    return computed, problems + [f"{' '.join(name)}: it appears {n} times" for name, n in seen.items() if n > 1]
+
+
+def printable(text: str) -> str:
+    """Names are anybody's text, and must neither steer a terminal nor be beyond its encoding."""
+    visible = "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
+    encoding = sys.stdout.encoding or "ascii"
+    return visible.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def main() -> int:
@@ -364,15 +433,16 @@ def main() -> int:
     theirs = flatten(stated)
     print(f"{'figure':40} {'scores.json':24} recomputed")
     for name, value in flatten(computed).items():
-        if ".by." not in name and not name.startswith("time_frontier"):
-            print(f"{name:40} {theirs.get(name)!s:24} {value}")
-    if warning := caution(computed):
-        print(f"\n{warning}")
-    print(
-        f"\nDIFFER in {len(problems)} places:" if problems else f"\nAGREE: all figures follow from {len(items)} items."
-    )
+        if not (name.startswith("time_frontier") or (".by." in name and is_likelihood(items))):
+            print(printable(f"{name:40} {theirs.get(name)!s:24} {value}"))
+    if wider := wider_interval(computed):
+        print(
+            f"\nThese items are too few or too alike for the protocol's bootstrap. The composite's interval is {wider}."
+        )
+    size = f"{computed['n']} items" + (f", with {computed['samples']} samples each" if "samples" in computed else "")
+    print(f"\nDIFFER in {len(problems)} places:" if problems else f"\nAGREE: all figures follow from {size}.")
     for problem in problems:
-        print(f"  {problem}".encode("ascii", "backslashreplace").decode())
+        print(printable(f"  {problem}"))
     return 1 if problems else 0
 
 
