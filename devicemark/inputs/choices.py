@@ -51,7 +51,10 @@ def _listed(row: Fields) -> list[str]:
     if isinstance(value, dict):
         value = value.get("text") or (list(value.values()) if "".join(value).upper() in ascii_uppercase else None)
     if not isinstance(value, list) or len(value) == 1 or len(value) > len(ascii_uppercase):
-        raise row.error('`choices` is not a list of 2 to 26 options in JSON. Write one such as ["red", "green"].')
+        raise row.error(
+            f"`{row.source_of('choices')}` is not a list of 2 to 26 options in JSON. Write one such as "
+            '["red", "green"]. If the model should not see it, rename the column.'
+        )
     entries = (entry.get("text") if isinstance(entry, dict) else entry for entry in value)
     options = [
         entry.strip() if isinstance(entry, str) else "" if entry is None else json_text(entry) for entry in entries

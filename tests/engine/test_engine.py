@@ -81,7 +81,13 @@ def sampled_as_generated(model, request):
     return reply
 
 
-@pytest.mark.parametrize(("name", "options"), [("llama", {}), ("llama", {"plain": True}), ("lfm2", {})])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("llama", {}),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [("llama", {"plain": True}), ("lfm2", {})]),
+    ],
+)
 def test_samples_depend_neither_on_the_batch_nor_on_drafts(name, options, monkeypatch):
     sampling, model = Sampling(temperature=0.7, top_p=0.9), tiny_model(name)
     asked = [(prompt, Draws(sampling, str((prompt, sample)))) for prompt in PROMPTS[:4] for sample in range(8)]

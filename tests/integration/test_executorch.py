@@ -72,10 +72,10 @@ def test_a_full_context_and_a_killed_worker(run, tmp_path, monkeypatch):
     run += ["--max-tokens", lower]
     next_token = WorkerProcess.next_token
 
-    def killed_in_the_second_reply(self, ids, positions):
+    def killed_in_the_second_reply(self, ids, positions, *draws):
         if journal_length(tmp_path / "run") == 1 and positions == [30]:
             workers()[0].kill()
-        return next_token(self, ids, positions)
+        return next_token(self, ids, positions, *draws)
 
     with monkeypatch.context() as patch:
         patch.setattr(WorkerProcess, "next_token", killed_in_the_second_reply)

@@ -181,9 +181,9 @@ def test_a_list_of_replies_is_scored_as_their_file_is(scoring, tmp_path):
 def test_a_column_that_is_not_read_is_named(scoring, tmp_path):
     said = devicemark(*scoring(REPLIES.replace("seconds", "Latency (ms)"))).stderr
     assert "'Latency (ms)' is not read. Rename it if it holds `seconds`" in said
-    (tmp_path / "b.csv").write_text("prompt,gold,chek,System Prompt,options,empty,\na,b,regex,c,d,,e")
+    (tmp_path / "b.csv").write_text("prompt,gold,chek,System Prompt,context,empty,\na,b,regex,c,d,,e")
     [warning] = load_battery(str(tmp_path / "b.csv")).warnings
-    for named in ("'chek' (rename it if it is `check`)", "it is `system`", "'options'", "'column 7'"):
+    for named in ("'chek' (rename it if it is `check`)", "it is `system`", "'context'", "'column 7'"):
         assert named in warning
     assert "empty" not in warning
 

@@ -33,10 +33,12 @@ def test_a_published_battery_names_its_data_sets_and_how_much_of_them(tmp_path):
     assert "196 items" in results[1].dataset_name and "196 items" in entries[1].notes
 
 
+@pytest.mark.slow
 def test_a_suite_gives_each_tests_headline_and_says_that_it_is_partial(tmp_path):
     [folder] = REFERENCE.glob("openai-community__gpt2__*")
-    results, entries = exported(folder, tmp_path)
+    (*results, avg5), entries = exported(folder, tmp_path)
     tests = api.load(folder).scores["tests"]
+    assert avg5.metric_value == 42.36
     assert [(result.metric_type, result.metric_value) for result in results] == [
         (test["metric"], pytest.approx(100 * test["score"])) for test in tests.values()
     ]

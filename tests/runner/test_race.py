@@ -84,6 +84,7 @@ def test_worse_rows_stop_one_by_one_and_each_is_a_sound_folder_that_compare_agre
     assert all(one["rank"] is None and "because of its scores" in one["partial"] for one in board)
 
 
+@pytest.mark.slow
 def test_the_same_command_decides_the_same_and_a_later_one_extends_a_row(command, row, script, battery):
     first = devicemark(*command("poor", "good"), "--until-decided").stdout
     asked = len(script.asked)
@@ -124,6 +125,7 @@ def test_replies_that_end_out_of_order_cannot_bias_the_decision(wrong_end_first,
     assert "Not decided: the items ran out" in found[0] and "good.script__b is the best" in found[1]
 
 
+@pytest.mark.slow
 def test_a_tie_ends_within_the_margin_and_otherwise_says_what_would_settle_it(command, row):
     said = devicemark(*command("good", "twin"), "--until-decided", "--margin", 15).stdout
     assert "are within 15 points of each other" in said and 24 < len(row("twin").items) < SIZE
@@ -132,6 +134,7 @@ def test_a_tie_ends_within_the_margin_and_otherwise_says_what_would_settle_it(co
     assert re.search(r"About \d+ more items would probably settle it", said) and deviations(row("near")) == []
 
 
+@pytest.mark.slow
 def test_models_that_do_not_fit_together_take_turns_with_no_reply_lost(command, row, script, monkeypatch):
     devicemark(*command("good", "fair", out="together"), "--until-decided")
     monkeypatch.setattr("devicemark.support.machine.available_memory", lambda: 0)

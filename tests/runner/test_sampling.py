@@ -132,7 +132,9 @@ def test_llama_server_samples_by_the_seed(run, thinker_ggufs, llama_server):
     assert texts(run(thinker_ggufs / "plain.gguf", batch_size=1, name="again", no_reuse=True)) == texts(made)
     with real_server(llama_server, "--model", thinker_ggufs / "plain.gguf", "--jinja") as url:
         for route in ("tokens", "chat"):
-            served = run("plain", server=url, route=route, name=route)
+            # Its chat route fails on a reply with a stray byte, and those are not among the best few tokens.
+            options = {"server": url, "route": route, "name": route, "temperature": 3, "top_k": 2}
+            served = run("plain", **options)
             assert len({row[2:] for row in texts(served)}) > 6
             journal = (served.path / "journal.jsonl").read_bytes()
-            assert (run("plain", server=url, route=route, name=route).path / "journal.jsonl").read_bytes() == journal
+            assert (run("plain", **options).path / "journal.jsonl").read_bytes() == journal

@@ -14,7 +14,7 @@ def sampled_conversations(out, model, **options):
     """The answers of the thinker, which strays from its script at this temperature."""
     earlier = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hello, friend"}]
     battery = write_rows(out / "turns", [BATTERY[1] | {"messages": earlier}, BATTERY[2]])
-    settings = {"temperature": 1.5, "top_p": 0.98, "samples": 3, "max_tokens": 12}
+    settings = {"temperature": 2.5, "top_k": 20, "samples": 3, "max_tokens": 12}
     answers = [row["answer"] for row in api.run(model, battery=battery, out=out, **settings | options).items]
     assert len(set(answers)) > 2
     return answers
