@@ -95,6 +95,8 @@ class Columns:
 
     def is_header(self, line: Line) -> bool:
         names = line.names
+        # With `check=NAME` no column need name the check, and a user's own needs no gold.
+        names |= {"check"} & self.renamed.keys()
         return all(names.intersection(map(plain_name, group)) for group in self.needed)
 
     def no_header(self, path: Path, lines: Sequence[Line]) -> DevicemarkError:

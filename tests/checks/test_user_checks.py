@@ -104,6 +104,12 @@ def test_a_file_that_cannot_serve_is_refused_before_any_reply(command, tmp_path,
     assert words in refusal(*command) and script.asked == []
 
 
+def test_one_check_for_a_file_that_has_no_gold(command, tmp_path):
+    (tmp_path / "b.csv").write_text("Ask;Most words\nGreet.;2\nPart.;2\n")
+    devicemark(*command, "--columns", "prompt=ask,check=is_short")
+    assert [row["correct"] for row in api.load("run").items] == [True, False]
+
+
 def test_functions_from_python(command):
     limit = 1
 
