@@ -6,7 +6,7 @@ import time
 
 import pytest
 from support.chat_stand_ins import OllamaStandIn, OpenAiStandIn, SglangStandIn, VllmStandIn
-from support.commands import devicemark, journal_length, read_rows, refusal, write_rows
+from support.commands import devicemark, journal_length, read_rows, refusal, wait_for, write_rows
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
@@ -168,6 +168,12 @@ def test_other_weights_under_the_same_name_are_seen_after_a_restart(ask, tmp_pat
             pages = super().pages()
             pages["/v1/models"]["data"][0]["root"] = "first" if self.failures else "second"
             return pages
+
+        def recite(self, prompt, thinks, cap):
+            # A reply that is read only after the restart is rightly not kept.
+            if self.failures == ["drop"] and cap == CAP:
+                wait_for(lambda: journal_length(tmp_path / "run"))
+            return super().recite(prompt, thinks, cap)
 
     with Restarted(failures=[None, "drop"]) as server:
         assert "from 'first' to 'second'" in devicemark(*ask(server), code=3).stderr
