@@ -120,7 +120,7 @@ def tool_calls(reply: str, tools: Sequence[Json] | None = None) -> list[Json] | 
     except UnreadableCall:
         return None
     are_values = all(is_literal(call.arguments) for call in calls)
-    return [_as_printed({"name": call.name, "arguments": call.arguments}) for call in calls] if are_values else None
+    return [_as_printed(call.as_json()) for call in calls] if are_values else None
 
 
 def _address(run: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from devicemark.support.data import Json, whole_characters
+from devicemark.support.data import Json, whole_characters, without_repeats
 
 T = TypeVar("T")
 _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
@@ -66,13 +66,13 @@ class Scanner:
     def keywords(self) -> Json:
         """After the opening parenthesis. An argument with no name is stored under `*` and its position."""
         pairs = self.series(self._keyword, ")")
-        return _without_repeats([(name or f"*{nth}", value) for nth, (name, value) in enumerate(pairs)])
+        return without_repeats([(name or f"*{nth}", value) for nth, (name, value) in enumerate(pairs)])
 
     def value(self) -> Any:
         if self.take("["):
             return self.series(self.value, "]")
         if self.take("{"):
-            return _without_repeats(self.series(self._entry, "}"))
+            return without_repeats(self.series(self._entry, "}"))
         if self.is_gemma and (found := self.match(_GEMMA_STRING)):
             return found[2]
         if not self.is_gemma and (found := self.match(_STRING)):
@@ -113,12 +113,6 @@ class Scanner:
 
 def _unescaped(text: str) -> str:
     return whole_characters(_ESCAPE.sub(lambda escape: escape[0].encode().decode("unicode_escape"), text))
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("a name is given twice")
-    return dict(pairs)
 
 
 def is_literal(value: object) -> bool:

@@ -86,3 +86,7 @@ class Vocabulary:
     declared_markers: Markers | None = None
     # The maker's settings for sampling, as generation_config.json names them.
     generation_config: Json = field(default_factory=dict)
+
+    def token_ids(self, tokens: tuple[str, ...]) -> tuple[int, ...]:
+        """Of those that it has."""
+        return tuple(one for one in map(self.token_id, tokens) if one is not None)

@@ -11,7 +11,7 @@ from devicemark.chat.families import MARKERS
 from devicemark.chat.markers import opens
 from devicemark.chat.split import Splitter
 from devicemark.core.messages import ToolCall, Tools
-from devicemark.support.data import Json
+from devicemark.support.data import Json, refuse_constant
 
 _NAME = r"[^\W\d][\w.-]*"
 _PYTHON_CALL = re.compile(rf"({_NAME})\(")
@@ -178,11 +178,7 @@ def _json(scanner: Scanner) -> Any:
     return value
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not JSON")
-
-
-_DECODER = json.JSONDecoder(parse_constant=_refuse)
+_DECODER = json.JSONDecoder(parse_constant=refuse_constant)
 # By what opens a call. A new form is a row here.
 _FORMS: dict[str, Callable[[_Reader, Scanner], list[ToolCall]]] = {
     "<tool_call>": _Reader._tool_call,  # Qwen, Granite 4, SmolLM3, Nemotron 3, GLM

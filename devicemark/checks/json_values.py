@@ -8,6 +8,7 @@ from typing import Any
 
 from devicemark.checks.answer import Answer, Mention, Span
 from devicemark.checks.markup import without_markup
+from devicemark.support.data import refuse_constant, without_repeats
 
 # The language after a fence is on the fence's own line, or is `json`. A string may hold a fence.
 _FENCED = re.compile(
@@ -22,7 +23,7 @@ _TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|[{}\[\]]')
 def parsed(text: str) -> Any:
     """Numbers keep every digit. Raises ValueError for what is not JSON, NaN and a repeated name included."""
     try:
-        return json.loads(text, parse_float=_number, parse_constant=_refuse, object_pairs_hook=_object)
+        return json.loads(text, parse_float=_number, parse_constant=refuse_constant, object_pairs_hook=without_repeats)
     except (RecursionError, ArithmeticError) as error:
         raise ValueError("too big a value") from error
 
@@ -94,13 +95,3 @@ def same_value(gold: Any, given: Any) -> bool:
 def _number(written: str) -> int | Decimal:
     number = Decimal(written)
     return int(number) if number.adjusted() < 400 and number == number.to_integral_value() else number
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not a JSON value")
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(dict(pairs)) < len(pairs):
-        raise ValueError("an object has a name twice")
-    return dict(pairs)

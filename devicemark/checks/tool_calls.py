@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from devicemark.chat.tool_calls import parameters_of, types_of
 from devicemark.core.messages import ToolCall, Tools
+from devicemark.support.data import whole_number
 
 CallFault = Literal["no_call", "unreadable_call", "wrong_tool", "wrong_arguments", "unwanted_call"]
 
@@ -37,9 +38,7 @@ def _normalized(value: Any, schema: object) -> Any:
         return {name: one for name, one in entries.items() if name in required or not _is_default(one, known.get(name))}
     if isinstance(value, list | tuple):
         return [_normalized(entry, schema.get("items")) for entry in value]
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else whole_number(value)
 
 
 def _is_default(value: Any, schema: object) -> bool:

@@ -183,3 +183,7 @@ class RunConfig(OpenRecord):
     @property
     def thinks(self) -> bool:
         return self.thinking in ("on", "always")
+
+    @property
+    def call_opener(self) -> str | None:
+        return self.chat.call_opener if self.chat else None

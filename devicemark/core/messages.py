@@ -19,6 +19,10 @@ class ToolCall:
     arguments: Json = field(hash=False)
     id: str | None = None
 
+    def as_json(self) -> Json:
+        """Without its id."""
+        return {"name": self.name, "arguments": self.arguments}
+
     def __str__(self) -> str:
         arguments = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in self.arguments.items())
         return f"{self.name}({', '.join(arguments)})"
@@ -35,10 +39,7 @@ class Message:
 
     def as_json(self) -> Json:
         """A call's arguments are an object, as templates take them."""
-        calls = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            for call in self.tool_calls
-        ]
+        calls = [{"id": call.id, "type": "function", "function": call.as_json()} for call in self.tool_calls]
         fields = vars(self) | {"tool_calls": calls or None}
         return {name: value for name, value in fields.items() if value is not None}
 

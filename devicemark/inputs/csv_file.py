@@ -102,7 +102,8 @@ class _QuotingCheck:
         ours = {
             name: at for at, cell in reversed(header.cells.items()) if (name := columns.names.get(plain_name(cell)))
         }
-        self._needed = [at for group in columns.needed for at in [ours[name] for name in group if name in ours][:1]]
+        present = ([ours[name] for name in group if name in ours] for group in columns.needed)
+        self._needed = [places[0] for places in present if places]
         self._last_read = max(ours.values())
         self._prose = {ours[name] for name in columns.prose if name in ours}
         # The optional columns that refuse arbitrary text.

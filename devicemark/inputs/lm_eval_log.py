@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from devicemark.inputs.fields import Fields
+from devicemark.inputs.rows import is_json
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import read_rows
@@ -23,7 +24,7 @@ def is_log(rows: list[Fields]) -> bool:
 
 def is_log_file(path: Path) -> bool:
     with contextlib.suppress(DevicemarkError):
-        return path.is_file() and next(read_rows(path), ("", {}))[1].keys() >= _FIELDS
+        return path.is_file() and is_json(path) and next(read_rows(path), ("", {}))[1].keys() >= _FIELDS
     return False
 
 

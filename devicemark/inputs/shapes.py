@@ -65,7 +65,7 @@ def _conversation(fields: Fields) -> Row:
             "its last turn is the assistant's, and it has a `gold` too. Remove that turn, or add the one that follows."
         )
     if reference.tool_calls:
-        calls = [{"name": call.name, "arguments": call.arguments} for call in reference.tool_calls]
+        calls = [call.as_json() for call in reference.tool_calls]
         row.fields = fields.with_values(gold=calls, **({"check": "tool_call"} if fields.is_unset("check") else {}))
     else:
         row.fields, row.is_foreign = fields.with_values(gold=reference.content), True
@@ -80,11 +80,7 @@ def with_check(row: Row) -> Fields:
         return fields.with_values(check="number", gold=final[1]) if sole_number(final[1]) is not None else fields
     if check:
         return fields
-    with contextlib.suppress(ValueError):
-        if row.tools and gold_calls(fields.structured("gold")):
-            return fields.with_values(check="tool_call")
-    # With tools, these are calls that are written wrongly, and the check says how.
-    if row.tools and (isinstance(gold, dict) or re.match(r"\s*(\[\s*)?(\{|[\w.]+\()", str(gold))):
+    if row.tools and _gold_is_calls(fields):
         return fields.with_values(check="tool_call")
     if (asserted := with_assertions(fields)) is not fields or not row.is_foreign or fields.is_blank("gold"):
         return asserted
@@ -94,6 +90,14 @@ def with_check(row: Row) -> Fields:
     if check == "contains":
         row.doubts.append(Doubt(_CONTAINS, str(gold)))
     return fields.with_values(check=check)
+
+
+def _gold_is_calls(fields: Fields) -> bool:
+    """Also where they are written wrongly, so that the check says how."""
+    with contextlib.suppress(ValueError):
+        return bool(gold_calls(fields.structured("gold")))
+    gold = fields.get("gold")
+    return isinstance(gold, dict) or re.match(r"\s*(\[\s*)?(\{|[\w.]+\()", str(gold)) is not None
 
 
 def _check_for(fields: Fields, gold: Any) -> str:

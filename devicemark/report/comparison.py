@@ -172,9 +172,10 @@ def _notes(comparison: Comparison, with_zero: bool) -> list[str]:
 
 def _sampling_notes(comparison: Comparison) -> list[str]:
     """Makers recommend sampling mostly to end loops, so this is said even where nothing changed."""
-    runs, causes = (comparison.a, comparison.b), comparison.causes()
+    runs = comparison.a, comparison.b
     if not any(run.config.sampling or run.metrics.samples > 1 for run in runs):
         return []
+    causes = comparison.causes()
     shown = {"looped": comparison.loops_known, "thought_unclosed": any(run.config.thinks for run in runs)}
     return [
         f"{CAUSE_WORDS[cause][0].capitalize()} in {percent(causes[cause].a / comparison.n)} of A's replies, and in "

@@ -28,7 +28,7 @@ def grade_all(config: RunConfig, items: list[Item], by_id: Replies, splitter: Sp
     replies = [reply for *_, reply in rows]
     splitter = relabel_if_it_thinks(config, splitter, replies)
     informed = splitter.having_seen(replies)
-    lines = [grade(*row, informed, scorer, config.chat.call_opener if config.chat else None) for row in rows]
+    lines = [grade(*row, informed, scorer, config.call_opener) for row in rows]
     if scorer.checks:
         config.checks_sha256 = scorer.checks.sha256
     notices = list(config.notices)

@@ -36,7 +36,7 @@ class TemplateRuntime:
         )
         self._renderer, self._has_tools = Renderer(self._template), False
         self.generation_config, self.has_own_sampler = backend.vocabulary.generation_config, backend.has_own_sampler
-        self._stop_ids = self._ids_of(self.profile.stop_tokens)
+        self._stop_ids = frozenset(backend.vocabulary.token_ids(self.profile.stop_tokens))
         if not self._stop_ids:
             raise DevicemarkError(f"{self.info.model} names no end token, so no reply would end. Set its `eos_token`.")
         self._bos: list[int] = []
@@ -47,7 +47,7 @@ class TemplateRuntime:
         more = [token for token in TOOL_STOP_TOKENS if self.backend.vocabulary.token_id(token) is not None]
         stop_tokens = tuple(dict.fromkeys([*self.profile.stop_tokens, *more]))
         self.profile = self._unprobed = replace(self.profile, stop_tokens=stop_tokens)
-        self._stop_ids, self._has_tools = self._ids_of(stop_tokens), True
+        self._stop_ids, self._has_tools = frozenset(self.backend.vocabulary.token_ids(stop_tokens)), True
 
     def identity_fields(self) -> Json:
         hashes = {"template_sha256": self._template.sha256, "tokenizer_sha256": self.info.tokenizer_sha256}
@@ -56,12 +56,9 @@ class TemplateRuntime:
     def check_fit(self, requests: Sequence[Request]) -> None:
         self._bos = self._needed_bos(requests[0].decoding.thinking)
         sampling = requests[0].decoding.sampling
-        if (
-            lacking := [name for name in sampling.settings if name not in self.backend.sampling_settings]
-            if sampling
-            else []
-        ):
-            raise DevicemarkError(f"{self.info.backend} cannot sample with {flag(lacking[0])}. Leave it out.")
+        for name in sampling.settings if sampling else ():
+            if name not in self.backend.sampling_settings:
+                raise DevicemarkError(f"{self.info.backend} cannot sample with {flag(name)}. Leave it out.")
         for request in (one for one in requests if one.tools or turns_of(one.messages)):
             turns, arguments = self._turns_and_arguments(request.messages, request.decoding.thinking)
             try:
@@ -139,9 +136,6 @@ class TemplateRuntime:
         if (system, thinking) not in self._arguments:
             self._arguments[system, thinking] = system_arguments(self._template, self.profile, thinking, system)
         return turns, self._arguments[system, thinking]
-
-    def _ids_of(self, tokens: tuple[str, ...]) -> frozenset[int]:
-        return frozenset(one for one in map(self.backend.vocabulary.token_id, tokens) if one is not None)
 
     def _token_request(self, request: Request) -> TokenRequest:
         forced = len(request.prefill)

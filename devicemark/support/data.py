@@ -23,3 +23,14 @@ def text_hash(text: str) -> str:
 
 def json_hash(value: object) -> str:
     return text_hash(json.dumps(value, sort_keys=True))
+
+
+def refuse_constant(constant: str) -> None:
+    """Python's decoder would take NaN and Infinity."""
+    raise ValueError(f"{constant} is not a JSON value")
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("an object has a name twice")
+    return dict(pairs)

@@ -3,7 +3,7 @@
 import json
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from devicemark.core.item import Context, Item
 from devicemark.core.messages import Messages, ToolCall, Tools
 from devicemark.core.result import Verdict
 from devicemark.inputs.fields import Fields, plain_name
+from devicemark.support.data import whole_number
 from devicemark.support.errors import some
 
 _NO_CALL = ("none", "nocall", "notool", "notoolcall")
@@ -37,6 +38,8 @@ class CallVerdict(Verdict):
 @dataclass(frozen=True)
 class _CallsItem(Item):
     verdict_type = CallVerdict
+    # As in `read_calls`.
+    strict_python: ClassVar[bool] = False
 
     # As JSON.
     gold: str = ""
@@ -49,7 +52,7 @@ class _CallsItem(Item):
         if not answer.strip():
             return CallVerdict(answered=False, correct=False, parsed=None)
         try:
-            calls = read_calls(answer, self.tools, context.call_opener, strict_python=isinstance(self, BfclItem))
+            calls = read_calls(answer, self.tools, context.call_opener, self.strict_python)
         except UnreadableCall:
             calls = None
         fault, parsed = self._fault(calls), ", ".join(map(str, calls or ())) or None
@@ -60,7 +63,7 @@ class _CallsItem(Item):
 
 @dataclass(frozen=True)
 class ToolCallItem(_CallsItem):
-    """Its gold is a list of the lists of calls that are accepted."""
+    """Its gold is a list of calls, or a list of several such lists that are each accepted."""
 
     check: str = "tool_call"
 
@@ -73,7 +76,7 @@ class ToolCallItem(_CallsItem):
                 f"`gold` is no list of calls ({error}). Write one such as "
                 '[{"name": "set_timer", "arguments": {"minutes": 5}}], or set_timer(minutes=5), or [] for no call.'
             ) from error
-        lists = [[{"name": call.name, "arguments": call.arguments} for call in gold] for gold in golds]
+        lists = [[call.as_json() for call in gold] for gold in golds]
         return cls(test, key, messages, group, json.dumps(lists[0] if len(lists) == 1 else lists, ensure_ascii=False))
 
     def problem(self) -> str | None:
@@ -96,6 +99,8 @@ class ToolCallItem(_CallsItem):
 
 @dataclass(frozen=True)
 class BfclItem(_CallsItem):
+    strict_python = True
+
     check: str = "bfcl"
 
     @classmethod
@@ -106,7 +111,9 @@ class BfclItem(_CallsItem):
         gold = json.loads(self.gold)
         if calls is None:
             return "unreadable_call" if gold else None
-        return None if bfcl.match(gold, calls, self.tools or ()) else fault_of([*map(min, gold)], calls)
+        if bfcl.match(gold, calls, self.tools or ()):
+            return None
+        return fault_of([name for call in gold for name in call], calls)
 
 
 def gold_calls(value: Any) -> list[list[ToolCall]]:
@@ -148,8 +155,7 @@ def _problem(call: ToolCall, tools: Tools) -> str | None:
         if name not in properties and not schema.get("additionalProperties"):
             return f"`gold` has the argument {name}, which {call.name} lacks. It has: {some(list(properties))}."
         types = types_of(properties.get(name))
-        is_whole = isinstance(value, float) and value.is_integer()
-        fitting = _PYTHON_TYPES.get(int if is_whole else type(value), ("null",))
+        fitting = _PYTHON_TYPES.get(type(whole_number(value)), ("null",))
         if types & {name for names in _PYTHON_TYPES.values() for name in names} and not types & {*fitting}:
             written = json.dumps(value, ensure_ascii=False)[:40]
             return f"`gold` has {name}={written}, but its type is {' or '.join(sorted(types))}. Correct it."

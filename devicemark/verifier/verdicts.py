@@ -58,7 +58,7 @@ def _list_changes(run: RunFolder, report: Report, pairs: list[tuple[Result, Item
     splitter, version = splitter_of(run, [split_reply(result) for result, _ in pairs]), run.other_scoring
     for result, item in pairs:
         answer = splitter.split(split_reply(result), item.keeps_wrapper).answer
-        ours = scorer.verdict(item, answer, bool(result.capped), _call_opener(run))
+        ours = scorer.verdict(item, answer, bool(result.capped), run.config.call_opener)
         if _tally(result, ours) != result.tally:
             was, now = ("right" if correct else "wrong" for correct in (result.correct, ours.correct))
             change = f"{was} under {version}, and {now}" if was != now else f"other marks under {version} than"
@@ -67,7 +67,7 @@ def _list_changes(run: RunFolder, report: Report, pairs: list[tuple[Result, Item
 
 def _check_verdict(run: RunFolder, report: Report, result: Result, item: Item, scorer: Scorer) -> None:
     answer, theirs = result.answer or "", result.verdict
-    ours = scorer.verdict(item, answer, bool(result.capped), _call_opener(run))
+    ours = scorer.verdict(item, answer, bool(result.capped), run.config.call_opener)
     # A user's reason may hold a time or an address in memory.
     free = {"timed_out", "reason", *(item.worded_otherwise_by_replica if run.is_foreign else ())}
     given, due = theirs.model_dump(exclude=free), ours.model_dump(exclude=free)
@@ -85,10 +85,6 @@ def _check_verdict(run: RunFolder, report: Report, result: Result, item: Item, s
         report.notes.append(f"{problem} ({why})")
     else:
         report.problems.append(problem)
-
-
-def _call_opener(run: RunFolder) -> str | None:
-    return run.config.chat.call_opener if run.config.chat else None
 
 
 def _tally(result: Result, verdict: Verdict) -> tuple[int, ...]:

@@ -52,7 +52,7 @@ class ReferenceModel:
         return EnginePredictor(self.backend.engine, self.backend.check_tokens)
 
     def token_ids(self, tokens: tuple[str, ...]) -> tuple[int, ...]:
-        return tuple(one for one in map(self.backend.vocabulary.token_id, tokens) if one is not None)
+        return self.backend.vocabulary.token_ids(tokens)
 
     def sample(self, results: list[Result]) -> list[Result]:
         """Unseeded, so that a forger cannot predict the sample. Runs of one battery get the same items."""

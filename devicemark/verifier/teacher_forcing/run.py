@@ -57,7 +57,7 @@ class ForcedRun:
         runtime = TemplateRuntime(model.backend, options)
         if config.sampling and model.info.backend == "gguf":
             raise DevicemarkError("Drawing a sample again needs every logit. Give --model in Hugging Face's layout.")
-        if (stated and stated.call_opener) or any(result.tools for result in run.results):
+        if config.call_opener or any(result.tools for result in run.results):
             runtime.expect_tools()
         # The `chat` of setup.json, as a run of this model would have written it.
         self.chat = runtime.configure(config.thinks, stated if config.backend == "gguf" else None).as_json()
