@@ -8,7 +8,6 @@ from string import ascii_uppercase
 from devicemark.checks.choices import sole_letter
 from devicemark.inputs.fields import Fields, json_text, plain_name
 
-_INSTRUCTION = "Answer with the letter of the correct option."
 # From a gold and the options, the position of the one that it names.
 _READINGS: dict[str, Callable[[str, list[str]], int | None]] = {
     "letters": lambda gold, options: ascii_uppercase.find(sole_letter(gold) or "?"),
@@ -32,11 +31,11 @@ def read_choices(rows: list[Fields]) -> list[tuple[list[str], _Letters]]:
     return [(own, golds.get(nth, [])) for nth, own in enumerate(options)]
 
 
-def with_options(prompt: str, options: list[str], wants_a_letter: bool) -> str:
+def with_options(prompt: str, options: list[str], instruction: str | None) -> str:
     labelled = list(zip(ascii_uppercase, options, strict=False))
     if all(re.search(rf"\b{letter}\W{{1,4}}{re.escape(option)}", prompt) for letter, option in labelled):
         return prompt
-    return "\n\n".join([prompt.rstrip(), "\n".join(map(". ".join, labelled)), *[_INSTRUCTION] * wants_a_letter])
+    return "\n\n".join([prompt.rstrip(), "\n".join(map(". ".join, labelled)), *filter(None, [instruction])])
 
 
 def _is_a_choice(row: Fields) -> bool:

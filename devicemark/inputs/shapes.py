@@ -19,6 +19,8 @@ from devicemark.tasks.tool_call import gold_calls
 
 # GSM8K's golds are worked solutions that end like this.
 _FINAL_NUMBER = re.compile(r"(?:\A|\s)####\s*(\S+)\s*\Z")
+_GIVE_THE_LETTER = "Answer with the letter of the correct option."
+_BOX_THE_LETTER = "Give the letter of the correct option in \\boxed{}."
 _MOST_WORDS, _MOST_CHARS = 4, 40
 _CONTAINS = (
     "With no `check`, a gold of a few words from another tool's file is judged by `contains`. To choose another, "
@@ -41,14 +43,18 @@ def read_shapes(rows: list[Fields]) -> list[Row]:
     """Options go into the prompt. `with_check` is left for the rows that prove to be of the user's own tests."""
     shaped = list(map(_conversation, rows))
     for row, (options, letters) in zip(shaped, read_choices([row.fields for row in shaped]), strict=True):
-        if options:
-            *before, last = row.messages
-            wants_a_letter = bool(letters or sole_letter(str(row.fields.get("gold"))))
-            row.choices = options
-            row.messages = (*before, replace(last, content=with_options(last.content, options, wants_a_letter)))
+        if not options:
+            continue
+        # With `n_options`, such a row is written for the built-in test, which reads no bare letter.
+        test = plain_name(str(dict(row.fields.items()).get("test")))
+        is_built_in = test == "mmlupro" and "noptions" in row.fields.filled_names()
+        wants_a_letter = letters or sole_letter(str(row.fields.get("gold")))
+        instruction = _BOX_THE_LETTER if is_built_in else _GIVE_THE_LETTER if wants_a_letter else None
+        *before, last = row.messages
+        row.choices = options
+        row.messages = (*before, replace(last, content=with_options(last.content, options, instruction)))
         if letters:
-            # With `n_options` it is written for the built-in test, which has its own check.
-            check = {} if "noptions" in row.fields.filled_names() else {"check": "choice"}
+            check = {} if is_built_in else {"check": "choice"}
             row.fields = row.fields.with_values(gold=letters if letters[1:] else letters[0], **check)
     return shaped
 
@@ -60,7 +66,7 @@ def _conversation(fields: Fields) -> Row:
     row = Row(fields, messages, read_tools(fields), is_foreign=not is_ours)
     if reference is None:
         return row
-    if "gold" in fields.filled_names():
+    if not fields.is_blank("gold"):
         raise fields.error(
             "its last turn is the assistant's, and it has a `gold` too. Remove that turn, or add the one that follows."
         )

@@ -111,6 +111,13 @@ def test_right_replies_are_right_and_wrong_ones_wrong(tmp_path, shape, form):
         assert [reply for reply in right + wrong if scorer.verdict(items[0], reply).correct] == right
 
 
+def test_options_are_asked_for_in_the_form_that_their_check_reads(tmp_path):
+    row = {"prompt": SKY, "choices": COLOURS, "gold": "C", "n_options": 4}
+    built_in, own = loaded(tmp_path, [row | {"test": "mmlu_pro"}, row | {"test": "colours"}])
+    assert built_in.test == "mmlu_pro" and built_in.prompt.endswith("in \\boxed{}.")
+    assert own.check == "choice"
+
+
 def test_options_reach_the_prompt_once(tmp_path):
     [item] = loaded(tmp_path, [{"prompt": SKY, "choices": COLOURS[1:3], "gold": "B"}])
     assert item.prompt == f"{SKY}\n\nA. green\nB. blue\n\nAnswer with the letter of the correct option."
@@ -158,6 +165,7 @@ TOOL = {"name": "dim", "parameters": {"type": "object", "properties": {"to": {"t
         ({"prompt": "?", "gold": []}, None, "`gold` is missing"),
         ({"messages": [user("a")], "prompt": "b", "gold": "a"}, None, "not the last turn"),
         ({"messages": [user("a"), assistant("b")], "gold": "a"}, None, "has a `gold` too"),
+        ({"input": [user("a"), assistant("Answer:")], "target": "b"}, None, "has a `gold` too"),
         ({"messages": [{"role": "robot", "content": "a"}], "gold": "a"}, None, "turn 1 of `messages`"),
         ({"messages": [user([{"type": "image_url"}])], "gold": "a"}, None, "only text can be asked"),
         ({"messages": "hello", "gold": "a"}, None, "not a list of turns"),
