@@ -83,15 +83,21 @@ def prompts(battery: str | Path = DEFAULT_BATTERY, **options: Any) -> list[Json]
     return list_prompts(BatteryOptions.pick(arguments), SystemOptions.pick(arguments), _Warnings())
 
 
-def compare(*runs: RunFolder | str | Path, fail_if_worse: bool = False, margin: float | None = None) -> Json:
+def compare(
+    *runs: RunFolder | str | Path,
+    fail_if_worse: bool = False,
+    margin: float | None = None,
+    within: float | str | None = None,
+    on: str | None = None,
+) -> Json:
     """Set runs against the first. It returns what `devicemark compare --json` prints.
 
     With `fail_if_worse`, `result["gate"]["failed"]` says whether the command would exit with 1.
     """
-    from devicemark.report.several_runs import compare_json
-    from devicemark.stats.compare import compare_runs
+    from devicemark.report.compared import Compared
 
-    return _as_printed(compare_json(compare_runs([open_folder(_address(one)) for one in runs], fail_if_worse, margin)))
+    folders = [open_folder(_address(one)) for one in runs]
+    return _as_printed(Compared(folders, fail_if_worse, margin, within, on).as_json())
 
 
 def verify(

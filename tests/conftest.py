@@ -183,6 +183,22 @@ def thinker_ggufs(built_once, thinkers, llama_server):
 
 
 @pytest.fixture(scope="session")
+def smol_q8(built_once, llama_server):
+    from support.commands import SMOLLM
+    from support.gguf_writer import write_gguf
+
+    from devicemark.runtimes.model_files import ModelFiles
+
+    def fill(out):
+        files = ModelFiles(SMOLLM, None, False)
+        # This downloads the tokenizer, which the converter reads.
+        assert files.tokenizer
+        write_gguf(files.download_weights(), out / "smol.gguf")
+
+    return built_once("smol", fill) / "smol.gguf"
+
+
+@pytest.fixture(scope="session")
 def caller(cached_model):
     from support.caller import train
 

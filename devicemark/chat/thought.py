@@ -44,6 +44,15 @@ class Thoughts:
             return min(len(self.encode(text[:end])), reply.generated_tokens or 0)
         return bisect_right(range(1, len(ids) + 1), end, key=lambda count: len(self.decode(ids[:count])))
 
+    def answer_start(self, reply: Reply) -> int | None:
+        """The tokens up to and including the first that shows some of the answer. None where there is no answer."""
+        ids, answer, start = reply.token_ids or [], self.splitter.split(reply).answer, reply.thinking_tokens or 0
+        for count in range(start + 1, min(len(ids), start + OPENING_TOKENS) + 1) if answer else ():
+            shown = self.splitter.split(Reply(self.decode(ids[:count]))).answer
+            if shown and answer.startswith(shown):
+                return count
+        return None
+
     def cut(self, prefix: Prefix, budget: int, latest: int) -> int | Literal["uncut", "unknown"]:
         """After how many of the ids the thought is closed. A cut past `latest` would leave no room for an answer."""
         for count in range(budget, min(max(budget, OPENING_TOKENS), latest) + 1):

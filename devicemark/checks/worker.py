@@ -62,7 +62,7 @@ class Worker:
             try:
                 if self._process is None:
                     command = [sys.executable, "-P", "-c", _SERVE, self._module]
-                    self._process = Process(command, json_lines=True, keep_log=False)
+                    self._process = Process(command, piped=True, keep_log=False)
                     self._run_self_tests()
                 was_healthy = True
                 return work()

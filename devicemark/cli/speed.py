@@ -7,10 +7,10 @@ import click
 
 from devicemark.cli import options
 from devicemark.cli.help import Command, Option
-from devicemark.cli.output import print_json, print_table, say
+from devicemark.cli.output import print_blocks, print_json, say
 from devicemark.cli.progress import Progress
 from devicemark.core.metrics import Measurement
-from devicemark.core.options import ModelOptions, RuntimeOptions, ServerOptions
+from devicemark.core.options import ModelOptions, RuntimeOptions, ServerOptions, SpeedOptions
 from devicemark.support.errors import DevicemarkError
 
 _reported = partial(click.option, cls=Option, section="Figures measured elsewhere")
@@ -25,48 +25,56 @@ _REPORTED = (
 
 
 @click.command("speed", cls=Command, example="--model model-Q4_K_M.gguf --add-to runs/model-Q4_K_M")
+@click.argument("more_folders", metavar="", nargs=-1)
 @options.takes(
-    ModelOptions, RuntimeOptions, ServerOptions, without=["batch_size", "cache_gb", "server", "concurrency", "route"]
+    ModelOptions, SpeedOptions, RuntimeOptions, ServerOptions, without=["batch_size", "cache_gb", "concurrency"]
 )
-@click.option(
-    "--trials", type=click.IntRange(min=1), metavar="N", default=5, show_default=True, help="The median is reported."
-)
-@click.option("--add-to", metavar="FOLDER", help="Keep the figures in this run's folder.")
-@_reported("--reported-on", metavar="DEVICE", help="The device that they were measured on, such as a phone.")
+@click.option("--add-to", metavar="FOLDER...", help="Keep the figures in the folders of these runs of the model.")
+@_reported("--reported-on", metavar="DEVICE", help="The device that they were measured on, or that --server runs on.")
 @_reported("--decode", _REPORTED[0], type=_FIGURE, metavar="N", help="Decode tokens a second.")
 @_reported("--prefill", _REPORTED[1], type=_FIGURE, metavar="N", help="Prefill tokens a second.")
 @_reported("--first-token-ms", _REPORTED[2], type=_FIGURE, metavar="N", help="Time to first token.")
 @_reported("--memory-mb", _REPORTED[3], type=_FIGURE, metavar="N", help="Peak memory.")
 @_reported("--disk-mb", _REPORTED[4], type=_FIGURE, metavar="N", help="Size on disk.")
 @options.as_json
-def command(trials: int, add_to: str | None, reported_on: str | None, as_json: bool, **arguments: Any) -> None:
-    """Measure a model's decode speed and memory.
+def command(
+    add_to: str | None, more_folders: tuple[str, ...], reported_on: str | None, as_json: bool, **arguments: Any
+) -> None:
+    """Measure a model's speed and memory, here or on a device.
 
-    It times one warm sequence with no drafts: 128 tokens in and 256 out.
+    It times one warm sequence with no drafts: 128 tokens in and 256 out, and then longer prompts.
     """
-    if arguments["model"]:
-        say(f"Preparing to time {arguments['model']}.")
-    from devicemark.report.readme import speed_table
-    from devicemark.runner.speed import add_to_folder, measure
+    if more_folders and not add_to:
+        raise DevicemarkError(f"{more_folders[0]} follows no option. Give it with --model or --add-to.")
+    model, method = ModelOptions.pick(arguments), SpeedOptions.pick(arguments)
+    runtime, server = RuntimeOptions.pick(arguments), ServerOptions.pick(arguments)
+    if runtime.on is None:
+        method.refuse("without --on", "wait")
+    if model.model:
+        say(f"Preparing to time {model.model}.")
+    from devicemark.report.speed import speed_report
+    from devicemark.runner.speed import add_to_folder, measure, measure_server
     from devicemark.store.folder import read_folder
 
-    figures = {name: arguments.pop(name) for name in _REPORTED}
-    run = read_folder(Path(add_to).expanduser()) if add_to else None
-    if reported_on or any(figures.values()):
+    figures = {name: arguments[name] for name in _REPORTED}
+    runs = [read_folder(Path(folder).expanduser()) for folder in (add_to, *more_folders) if folder]
+    if any(figures.values()) or (reported_on and not server.server):
         numbers = not any(math.isnan(figure or 0) for figure in figures.values())
-        if not (reported_on and figures[_REPORTED[0]] and numbers and run) or arguments["model"]:
+        if not (reported_on and figures[_REPORTED[0]] and numbers and runs) or model.model:
             raise DevicemarkError(
                 "Reported figures need --reported-on DEVICE, --decode N and --add-to FOLDER, and no --model."
             )
         measurement = Measurement(device=reported_on, source="reported", **figures)
-    elif arguments["model"]:
-        model, runtime = ModelOptions.pick(arguments), RuntimeOptions.pick(arguments)
-        measurement = measure(model, runtime, trials, run, Progress(), arguments["tokenizer"])
+    elif not model.model:
+        raise DevicemarkError("Give --model to measure it, or --reported-on to enter figures from elsewhere.")
+    elif server.server:
+        runtime.refuse("to a server")
+        measurement = measure_server(model, server, reported_on, method, Progress())
     else:
-        raise DevicemarkError("Give --model to measure it here, or --reported-on to enter figures from elsewhere.")
-    if run:
-        measurement = add_to_folder(run, measurement)
+        server.refuse("without --server", "route")
+        measurement = measure(model, runtime, server.tokenizer, method, runs, Progress())
+    shown, *_ = [add_to_folder(run, measurement) for run in runs] or [measurement]
     if as_json:
-        print_json(measurement.as_json())
+        print_json(shown.as_json())
     else:
-        print_table([list(column) for column in zip(*speed_table([measurement]), strict=True)])
+        print_blocks(speed_report(shown))

@@ -24,6 +24,8 @@ class RunIdentity(Record):
     model_sha256: str | None = None
     dtype: str | None = None
     quantization: str | None = None
+    # The phone or board that `--on` named. Its replies have its rounding and its times.
+    device: str | None = Field(default=None, exclude_if=lambda value: value is None)
 
     battery_version: str | None = None
     limit: int | None = None
@@ -124,6 +126,7 @@ class RunConfig(OpenRecord):
     backend: str | None = None
     dtype: str | None = None
     quantization: str | None = None
+    device: str | None = Field(default=None, exclude_if=lambda value: value is None)
     # The checkpoint's training step, as its user states it.
     step: Count | None = None
 

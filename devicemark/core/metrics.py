@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from devicemark.core.record import Count, Interval, Number, OpenRecord, Record
+from devicemark.core.timing import Readings
 from devicemark.support.data import Json
 
 
@@ -67,8 +68,26 @@ class Metrics(Record):
     index: Index | None = None
 
 
+class Depth(Record):
+    """The speeds after a longer prompt."""
+
+    prompt_tokens: Count = Field(gt=0)
+    decoded_tokens: Count
+    prefill_tokens_per_second: Number = Field(gt=0)
+    decode_tokens_per_second: Number = Field(gt=0)
+
+
+class Moment(Record):
+    """One of the trials that follow each other with no rest, and when it ended."""
+
+    seconds: Number
+    decode_tokens_per_second: Number = Field(gt=0)
+    readings: Readings | None = None
+
+
 class Measurement(OpenRecord):
     device: str
+    # `measured` from the model's files, timed on a `server`, or `reported` by its user.
     source: str
     decode_tokens_per_second: Number | None = None
     prefill_tokens_per_second: Number | None = None
@@ -79,7 +98,14 @@ class Measurement(OpenRecord):
     prompt_tokens: int | None = None
     decoded_tokens: int | None = None
     decode_trials: list[Number] | None = None
+    depths: list[Depth] | None = None
+    sustained: list[Moment] | None = None
     hardware: Json | None = None
+    # On a device: around the first trials, whether it was cool and idle for all, and across the sustained ones.
+    readings_before: Readings | None = None
+    readings_after: Readings | None = None
+    was_rested: bool | None = None
+    energy: Json | None = None
 
 
 class Speeds(Record):

@@ -12,7 +12,7 @@ from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 
 DEFAULT_OUT = "runs"
-MOST_SAMPLES = 1024
+MOST_SAMPLES, MOST_DEPTH = 1024, 2**18
 # A file's path, or functions with their names.
 CheckSource = str | tuple[tuple[str, Callable[..., Any]], ...]
 _TIME_PART = r"(\d{1,9}(?:\.\d+)?)(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
@@ -74,11 +74,14 @@ class StopOptions(Options):
 
     @property
     def seconds(self) -> float | None:
-        if self.time_limit is None:
-            return None
-        text = "".join(str(self.time_limit).lower().split())
-        parts = re.findall(_TIME_PART, text) if re.fullmatch(f"(?:{_TIME_PART})+", text) else []
-        return sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in parts)
+        return None if self.time_limit is None else duration(str(self.time_limit))
+
+
+def duration(typed: str) -> float:
+    """The seconds in a time with its units, such as 1h30m. Any other text gives 0."""
+    text = "".join(typed.lower().split())
+    parts = re.findall(_TIME_PART, text) if re.fullmatch(f"(?:{_TIME_PART})+", text) else []
+    return sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in parts)
 
 
 @dataclass(frozen=True)
@@ -121,16 +124,19 @@ class BudgetOptions(Options):
     @property
     def budgets(self) -> list[int | None]:
         """From the smallest. None, which is no budget, comes last."""
-        text = str(self.thinking_budget)
-        words = re.findall(r"[^\s,;]+", text.lower())
-        # A number that starts with 0 is the tail of one such as 1,024.
-        if not words or not all(re.fullmatch("none|0|[1-9][0-9]{0,8}", word) for word in words):
-            raise DevicemarkError(
-                f"--thinking-budget is {text!r}. Give whole numbers or `none`, with commas only between them, "
-                "such as 0,256,1024,none."
-            )
-        numbers: list[int | None] = [*sorted({int(word) for word in words if word != "none"})]
-        return [*numbers, None] if "none" in words else numbers
+        return _numbers("thinking_budget", str(self.thinking_budget), "0,256,1024,none")
+
+
+def _numbers(name: str, text: str, example: str) -> list[int | None]:
+    """In rising order, and then None if the list has `none`."""
+    words = re.findall(r"[^\s,;]+", text.lower())
+    # A number that starts with 0 is the tail of one such as 1,024.
+    if not words or not all(re.fullmatch("none|0|[1-9][0-9]{0,8}", word) for word in words):
+        raise DevicemarkError(
+            f"{flag(name)} is {text!r}. Give whole numbers or `none`, with commas only between them, such as {example}."
+        )
+    numbers: list[int | None] = [*sorted({int(word) for word in words if word != "none"})]
+    return [*numbers, None] if "none" in words else numbers
 
 
 @dataclass(frozen=True)
@@ -264,10 +270,17 @@ class RuntimeOptions(Options):
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     device: str | None = option(None, "D", "cpu, cuda, cuda:1 or mps. Default: the fastest.", local=True)
+    on: str | None = option(
+        None, "DEVICE", "Run a GGUF on a phone or a board: adb, adb:SERIAL or ssh://HOST.", local=True
+    )
     plain: bool = option(False, None, "Use transformers' generate() instead of the engine.")
     no_kernels: bool = option(False, None, "Use torch's operators instead of the compiled CPU kernels.")
     llama_server: str | None = option(
-        None, "PATH", "The llama-server program. Default: $DEVICEMARK_LLAMA_SERVER, else the one on PATH.", local=True
+        None,
+        "PATH",
+        "The llama-server program. Default: $DEVICEMARK_LLAMA_SERVER, else the one on PATH. With --on, the folder of "
+        "a build for the device, which is needed only once.",
+        local=True,
     )
     executorch_python: str | None = option(
         None, "PATH", "The Python that has ExecuTorch. Default: $DEVICEMARK_EXECUTORCH_PYTHON, else ours.", local=True
@@ -289,6 +302,29 @@ class ServerOptions(Options):
         choices=("auto", "tokens", "chat"),
     )
     tokenizer: str | None = option(None, "M", "The Hub id or folder of the tokenizer, for a server or a .pte.")
+
+
+@dataclass(frozen=True)
+class SpeedOptions(Options):
+    section = "Method"
+
+    trials: int = option(5, "N", "The median is reported.", number=int)
+    depths: str | None = option(
+        None, "N,N", "Also time prompts of these lengths, or `none`. Default: those of 512,2048,4096 that fit."
+    )
+    minutes: float | None = option(None, "N", "Then repeat the trial this long, for sustained speed.", number=float)
+    wait: int = option(
+        300, "SECONDS", "With --on: the most to wait, in all, for a cool and idle device.", number=int, may_be_zero=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if max(self.lengths or [0]) > MOST_DEPTH:
+            raise DevicemarkError(f"--depths is {self.depths!r}. Give lengths up to {MOST_DEPTH}.")
+
+    @property
+    def lengths(self) -> list[int] | None:
+        return None if self.depths is None else list(filter(None, _numbers("depths", self.depths, "512,2048")))
 
 
 @dataclass(frozen=True)

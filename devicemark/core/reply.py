@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, TypeAdapter
 
+from devicemark.core.timing import Timeline
 from devicemark.support.data import Json
 
 
@@ -25,8 +26,17 @@ class Reply:
     thinking_tokens: NonNegativeInt | None = None
     thought_cut: bool | None = None
 
-    # From a file of replies: the time that it states, and True for an item that it lacks.
+    # The template's tokens included. None where only a server could count them, and it did not.
+    prompt_tokens: NonNegativeInt | None = None
+
+    # To its end: as measured on a device, or as a file of replies states it.
     seconds: NonNegativeFloat | None = None
+    # On a device: to its first token and to the first word after its thought, and `Readings` from just after it.
+    first_token_seconds: NonNegativeFloat | None = None
+    first_answer_seconds: NonNegativeFloat | None = None
+    readings: Json | None = None
+    timeline: Annotated[Timeline, Field(min_length=1)] | None = None
+    # True for an item that a file of replies lacks.
     missing: bool | None = None
 
     # In a likelihood suite: each option's log-likelihood and token count, and whether the context was cut to fit.
@@ -36,7 +46,6 @@ class Reply:
 
     # From a server, for validating the reply. These are never stored: the model's name may be a path.
     served_model: Annotated[str | None, Field(exclude=True)] = None
-    prompt_tokens: Annotated[int | None, Field(exclude=True)] = None
     thinking_hidden: Annotated[bool, Field(exclude=True)] = False
 
     @property

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from devicemark.core.record import Count, Number, Record
+from devicemark.core.timing import Readings
 from devicemark.support.data import Json
 
 if TYPE_CHECKING:
@@ -85,8 +86,14 @@ class Result(Record):
     ended_by_runtime: bool = False
     thinking_tokens: Count | None = None
     thought_cut: bool | None = None
+    prompt_tokens: Count | None = None
     seconds: Number | None = None
+    first_token_seconds: Number | None = None
+    first_answer_seconds: Number | None = None
+    readings: Readings | None = None
     missing: bool = False
+    # Only in a run as a time limit would have left it, and never in a folder.
+    late: bool = False
 
     # As in a user's battery.
     check: str | None = None

@@ -98,7 +98,7 @@ def _gate_json(comparison: Comparison, gate: Gate) -> Json:
 def verdict(one: Difference | None) -> str:
     if one is None:
         return "The suite has no overall figure here: see each test."
-    change = f"{'better' if one.unrounded > 0 else 'worse'} than A by {points(abs(one.unrounded))} points"
+    change = f"{'better' if one.unrounded > 0 else 'worse'} than A by {points(abs(one.difference))} points"
     if not one.items_changed:
         return "No clear difference: A and B score the same on every item."
     if one.is_clear:

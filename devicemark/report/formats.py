@@ -1,20 +1,32 @@
 """How figures are written, the same on the terminal, in Markdown and on the board. An unknown one is a dash."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
+from decimal import ROUND_HALF_UP, Decimal
 
 from devicemark.core.metrics import Figure
 
+# Set only to check the README of an earlier release, in which a half went whichever way its binary form leaned.
+BINARY_ROUNDING = ContextVar("binary_rounding", default=False)
+
+
+def _rounded(number: float, places: int) -> Decimal | float:
+    """A half rounds away from zero, as in a spreadsheet."""
+    if BINARY_ROUNDING.get():
+        return number
+    return Decimal(f"{number:.9f}").quantize(Decimal(10) ** -places, ROUND_HALF_UP)
+
 
 def percent(share: float | None, places: int = 1) -> str:
-    return "-" if share is None else f"{100 * share:.{places}f}%"
+    return "-" if share is None else f"{_rounded(100 * share, places):.{places}f}%"
 
 
 def points(share: float) -> str:
-    return f"{100 * share:.1f}"
+    return f"{_rounded(100 * share, 1):.1f}"
 
 
 def signed(difference: float) -> str:
-    return f"{100 * difference:+.1f}"
+    return f"{_rounded(100 * difference, 1):+.1f}"
 
 
 def span(ci: list[float], write: Callable[[float], str] = points) -> str:
@@ -26,13 +38,12 @@ def with_interval(figure: Figure | None) -> str:
 
 
 def whole(number: float | None) -> str:
-    """A median's half rounds up."""
     return "-" if number is None else f"{(number + 0.5) // 1:,.0f}"
 
 
 def decimal(number: float | None, places: int = 1) -> str:
-    return "-" if number is None else f"{number:,.{places}f}"
+    return "-" if number is None else f"{_rounded(number, places):,.{places}f}"
 
 
 def rate(tokens_per_second: float | None) -> str:
-    return f"{tokens_per_second:.1f}" if tokens_per_second else "-"
+    return f"{_rounded(tokens_per_second, 1):.1f}" if tokens_per_second else "-"

@@ -31,6 +31,7 @@ _KEPT = {
     *("thinking_chars", "content_chars", "weight", "item_elo", "subtask", "item_index", "item_id", "split"),
     *("doc_hash", "n_choices", "check", "missing", "seconds", "thinking_tokens", "thought_cut"),
     *("locale", "bare", "must_pass", "min_score", "sample", "is_conversation"),
+    *("prompt_tokens", "first_token_seconds", "first_answer_seconds"),
 }
 _KEPT_OF_ANOTHERS = ("thinking", "backend", "dtype", "quantization", "max_tokens", "deviations", "hash_key")
 _HASHES_OF_A_RUN = ("system_sha256", "replies_sha256", "checks_sha256")
@@ -159,6 +160,8 @@ def _stripped(result: Result, line: Json) -> Json:
         kept["thought_unclosed"] = result.thought_unclosed
         if result.messages or result.tools:
             kept["is_conversation"] = True
+        if result.readings:
+            kept["readings"] = result.readings.as_json()
         if prompt := prompt_hash(result):
             kept["prompt_sha256"] = prompt
         # A loop can be told only from the text, so the copy records it even where the run did not.

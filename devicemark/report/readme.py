@@ -31,7 +31,7 @@ _LIKELIHOOD_PROTOCOL = (
     "tie. `acc_norm` divides each log-likelihood by the length that the item's `norm` names. Intervals are Wilson's. "
     "The floor is the better of guessing and always giving the commonest label."
 )
-_SETUP_FIELDS = ("revision", "backend", "dtype", "quantization", "max_tokens", "scoring_version")
+_SETUP_FIELDS = ("revision", "backend", "device", "dtype", "quantization", "max_tokens", "scoring_version")
 
 
 def readme(run: RunFolder, with_losses: bool = True) -> str:

@@ -48,8 +48,10 @@ def table_report(comparisons: list[Comparison], for_markdown: bool = False) -> l
 
 
 def compare_json(comparisons: list[Comparison]) -> Json:
-    if len(comparisons) == 1:
-        return pair_json(comparisons[0])
+    return pair_json(comparisons[0]) if len(comparisons) == 1 else table_json(comparisons)
+
+
+def table_json(comparisons: list[Comparison]) -> Json:
     rows, gates = _rows(comparisons), [one.gate for one in comparisons if one.gate]
     runs = [
         {

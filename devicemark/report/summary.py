@@ -30,6 +30,7 @@ CAUSE_WORDS = {
     "wrong_tool": ("the wrong tool was called", "wrong tool"),
     "wrong_arguments": ("a call's arguments were wrong", "wrong arguments"),
     "unwanted_call": ("a call was not wanted", "unwanted call"),
+    "late": ("the answer came too late", "too late"),
 }
 
 
@@ -161,7 +162,9 @@ def _chat_remarks(run: RunFolder) -> list[str]:
         lines.append(
             f"The check of {counted(timed_out, 'item')} timed out. That counts as wrong, and is marked `timed_out`."
         )
-    if seconds := [result.seconds for result in run.results if result.seconds is not None]:
+    if run.config.device:
+        lines += _device_remarks(run)
+    elif seconds := [result.seconds for result in run.results if result.seconds is not None]:
         lines.append(
             f"The seconds came with {len(seconds)} of {len(run.results)} replies: {sum(seconds):,.1f} in all, and "
             f"{max(seconds):,.1f} for the slowest."
@@ -170,6 +173,25 @@ def _chat_remarks(run: RunFolder) -> list[str]:
         if test.acc_per_prompt is not None:
             variant = percent(test.acc_per_prompt)
             lines.append(f"{title(name)} with the mean taken per prompt, which fits DeviceMark's figures: {variant}.")
+    return lines
+
+
+def _device_remarks(run: RunFolder) -> list[str]:
+    def median(name: str) -> str:
+        known = [seconds for result in run.results if (seconds := getattr(result, name)) is not None]
+        return decimal(statistics.median(known) if known else None, 2)
+
+    lines = [
+        f"On {run.config.device}, the median reply took {median('first_token_seconds')} s to its first token, "
+        f"{median('first_answer_seconds')} to the first word of its answer, and {median('seconds')} to its end."
+    ]
+    readings = [result.readings for result in run.results if result.readings]
+    if heats := [one.processor_c for one in readings if one.processor_c is not None]:
+        lines.append(f"Its processor was at {decimal(min(heats))} to {decimal(max(heats))} °C.")
+    if slowed := sum(bool(one.throttled or one.thermal_status) for one in readings):
+        lines.append(f"It was throttled after {slowed} of {len(run.results)} replies, so their times are longer.")
+    if asleep := sum(one.awake is False for one in readings):
+        lines.append(f"It was asleep after {asleep} of {len(run.results)} replies, which slows a phone.")
     return lines
 
 

@@ -10,6 +10,7 @@ from devicemark.chat.thought import OPENING_TOKENS, Prefix
 from devicemark.core.item import ReplyId
 from devicemark.core.reply import Reply
 from devicemark.core.request import Request
+from devicemark.core.timing import Timeline, continued
 from devicemark.runner.chat_run import ChatRun
 
 Budget = int | None
@@ -26,6 +27,7 @@ class Branches:
         self._trunk_request: Request | None = None
         self._prefix = Prefix((), 0, is_whole=False)
         self._trunk: Reply | None = None
+        self._timeline: Timeline | None = None
         self._ready: list[tuple[Budget, Reply]] = []
 
     def reuse(self, reply: Reply) -> None:
@@ -36,8 +38,9 @@ class Branches:
             return
         if not reply.thought_cut:
             self._trunk, self._prefix = reply, Prefix(ids, reply.generated_tokens or 0, is_whole=True)
+            self._timeline = reply.timeline
         elif (length := reply.thinking_tokens or 0) > self._prefix.count:
-            self._prefix = Prefix(ids[:length], length, is_whole=False)
+            self._prefix, self._timeline = Prefix(ids[:length], length, is_whole=False), reply.timeline
 
     def new_requests(self) -> list[Request]:
         """All that can be requested by now, and has not been."""
@@ -67,10 +70,18 @@ class Branches:
         return self.new_requests()
 
     def finished(self, request: Request, reply: Reply) -> None:
-        if request != self._trunk_request:
-            cut = replace(reply, thinking_tokens=len(request.prefill) - len(self._run.closing.ids), thought_cut=True)
+        is_branch = request != self._trunk_request
+        kept = len(request.prefill) - (len(self._run.closing.ids) if is_branch else 0)
+        if kept and reply.timeline:
+            earlier = self._timeline
+            reply = replace(
+                reply, timeline=earlier and continued(earlier, kept, reply.timeline, reply.prompt_tokens or 0)
+            )
+        if is_branch:
+            cut = replace(reply, thinking_tokens=kept, thought_cut=True)
             self._ready += ((budget, cut) for budget in self._branches.pop(request))
             return
+        self._timeline = reply.timeline
         self._trunk_request, is_whole = None, not reply.capped or request.max_tokens == self._request.max_tokens
         if is_whole:
             self._trunk = reply

@@ -13,6 +13,7 @@ from devicemark.core.notices import Deviation, Notice
 from devicemark.core.reply import Reply
 from devicemark.core.request import Decoding, Request
 from devicemark.core.spec import RunSpec
+from devicemark.core.timing import seconds_at
 from devicemark.runner.command import command_line
 from devicemark.runner.grade import grade, grade_all, relabel_if_it_thinks
 from devicemark.runner.same_model import SameModel, greedy
@@ -122,7 +123,7 @@ class ChatRun:
         if isinstance(self.runtime, TemplateRuntime) and not reply.thought_cut:
             # The other run may have had other markers.
             reply = replace(reply, thinking_tokens=None, thought_cut=None)
-        return self.with_thinking_tokens(reply)
+        return self.with_counts(reply)
 
     def grade(self, item: ReplyId, reply: Reply) -> Json:
         return grade(self._items[item[:2]], None, reply, self._splitter, self._scorer, self._call_opener)
@@ -137,10 +138,19 @@ class ChatRun:
             replies = {item: replace(reply, thinking_tokens=reply.thinking_tokens or 0) for item, reply in counted}
         return grade_all(config, items, replies, splitter, self._scorer)
 
-    def with_thinking_tokens(self, reply: Reply) -> Reply:
-        if not self._splitter.thinking:
+    def with_counts(self, reply: Reply) -> Reply:
+        """Adds what depends on where its thought ends."""
+        if self._splitter.thinking:
+            reply = _with_thinking_tokens(reply, self.thoughts if isinstance(self.runtime, TemplateRuntime) else None)
+        if not (timeline := reply.timeline):
             return reply
-        return _with_thinking_tokens(reply, self.thoughts if isinstance(self.runtime, TemplateRuntime) else None)
+        start = self.thoughts.answer_start(reply)
+        return replace(
+            reply,
+            first_token_seconds=timeline[0][1],
+            first_answer_seconds=seconds_at(timeline, start) if start else None,
+            seconds=seconds_at(timeline, reply.generated_tokens or 0),
+        )
 
     @cached_property
     def thoughts(self) -> Thoughts:

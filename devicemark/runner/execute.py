@@ -69,9 +69,10 @@ class Execution:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             writers = [stack.enter_context(FolderWriter(run.target, self._reporter)) for run in self.job.runs]
-            self.runs = [
-                OpenRun(run, writer, self._reporter) for run, writer in zip(self.job.runs, writers, strict=True)
-            ]
+            # A server's hardware and memory are unknown.
+            hardware = self.job.backend.hardware() if self.job.backend else {}
+            pairs = zip(self.job.runs, writers, strict=True)
+            self.runs = [OpenRun(run, writer, hardware, self._reporter) for run, writer in pairs]
             # A folder that lacks nothing is finished first, or it would record the others' time as its own.
             for run in self.runs:
                 if not run.pending:
@@ -99,7 +100,7 @@ class Execution:
         }
         if not waiting:
             return
-        peak = machine.PeakMemory()
+        peak = machine.PeakMemory(self.job.backend.resident_bytes if self.job.backend else lambda: 0)
         try:
             with peak:
                 # With no goal the generator runs to its end, where it reports what failed.
@@ -116,7 +117,7 @@ class Execution:
                         waiting -= {(new[0], item) for item in new[1]}
         finally:
             self.seconds += time.monotonic() - start
-            for run in runs.values():
+            for run in runs.values() if peak.megabytes else ():
                 run.writer.config.peak_memory_mb = max(peak.megabytes, run.writer.config.peak_memory_mb)
         for run in runs.values():
             run.record_runtime()

@@ -132,7 +132,7 @@ class _Generation:
             for budget, reply in self._items[item, thinking].take_replies():
                 run = self._by_row[thinking, budget]
                 self._runs[run].log(f"{label(item)}: {reply.generated_tokens} tokens{', capped' * bool(reply.capped)}")
-                yield run, {item: run.with_thinking_tokens(reply)}
+                yield run, {item: run.with_counts(reply)}
 
 
 def _adds_bos(config: RunConfig) -> bool:

@@ -109,7 +109,9 @@ def _share_memory(executions: list[Execution]) -> bool:
     sizes = {backend: backend.bytes_on_disk() for backend in backends}
     on_gpus = (run.writer.config.runtime.get("device_memory_gb") for one in executions for run in one.unfinished)
     memory = min([machine.available_memory(), *(gigabytes * 2**30 for gigabytes in on_gpus if gigabytes)])
-    if len(sizes) > 1 and _MEMORY_FOR_A_BYTE * sum(sizes.values()) >= memory:
+    # A device runs one model at a time.
+    on_a_device = any(backend.info.device for backend in backends)
+    if len(sizes) > 1 and (on_a_device or _MEMORY_FOR_A_BYTE * sum(sizes.values()) >= memory):
         return False
     for backend, size in sizes.items():
         backend.memory_share = size / sum(sizes.values()) if size else 1

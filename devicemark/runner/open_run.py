@@ -12,11 +12,12 @@ from devicemark.store.naming import start_time
 from devicemark.store.reuse import MIXED, arithmetic_of
 from devicemark.store.writer import FolderWriter
 from devicemark.support import machine
+from devicemark.support.data import Json
 from devicemark.support.reporter import Reporter
 
 
 class OpenRun:
-    def __init__(self, run: PlannedRun, writer: FolderWriter, reporter: Reporter) -> None:
+    def __init__(self, run: PlannedRun, writer: FolderWriter, hardware: Json, reporter: Reporter) -> None:
         """Keeps the folder's replies if they are this model's, and adds those that other runs have."""
         self.run, self.writer = run, writer
         # Its replies, and its items.
@@ -41,6 +42,7 @@ class OpenRun:
                 config.command = run.command()
             writer.begin(config)
             return
+        config.hardware = hardware
         self._describe_attempt(config, stored)
         writer.begin(config)
         if not run.spec.folder.no_reuse:
@@ -85,7 +87,7 @@ class OpenRun:
 
     def _describe_attempt(self, config: RunConfig, stored: RunConfig | None) -> None:
         config.runtime, config.command = self.run.describe_runtime(), self.run.command()
-        config.hardware, config.packages = machine.hardware(), machine.packages()
+        config.packages = machine.packages()
         config.resumed_items, config.reused_items = self.size - self.pending, stored.reused_items if stored else 0
         arithmetic = arithmetic_of(config)
         config.arithmetic = arithmetic if stored is None or arithmetic_of(stored) == arithmetic else MIXED

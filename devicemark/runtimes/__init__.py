@@ -36,7 +36,7 @@ def open_local(model: ModelOptions, runtime: RuntimeOptions, reporter: Reporter,
         if name == "transformers":
             # Hashing a local model and importing torch each take seconds.
             background.submit(getattr, arguments.checkpoint, "sha256")
-        backend_class = entry.backend_class()
+        backend_class = entry.backend_class(on_device=runtime.on is not None)
     return backend_class(arguments)
 
 
@@ -59,6 +59,8 @@ def _checked_entry(name: str, arguments: BackendArguments) -> RuntimeEntry:
     entry, runtime = RUNTIMES[name], arguments.runtime
     if arguments.tokenizer and "tokenizer" not in entry.options:
         raise DevicemarkError(f"--tokenizer does not apply to {entry.title} without --server. Leave it out.")
+    if runtime.on is not None and not entry.on_device:
+        raise DevicemarkError(f"--on runs a GGUF, and this is {entry.title}. Give --model a GGUF, or leave out --on.")
     for option in runtime.given():
         if option not in ("backend", "batch_size", *entry.options):
             runtime.refuse(f"to {entry.title}", option)

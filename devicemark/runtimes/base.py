@@ -12,6 +12,7 @@ from devicemark.chat.template import Vocabulary
 from devicemark.core.config import ChatConfig
 from devicemark.core.events import Events
 from devicemark.core.request import Request, TokenRequest
+from devicemark.runtimes.trial import Trial, time_reply
 from devicemark.support.data import Json
 
 
@@ -35,6 +36,8 @@ class ModelInfo:
     format_1_values: Json = field(default_factory=dict)
     # The model's name in a server's replies. It may be a path, so it is never written down.
     served_as: str | None = None
+    # The name of the phone or board that it runs on.
+    device: str | None = None
 
     @property
     def stem(self) -> str:
@@ -48,7 +51,7 @@ class ModelInfo:
             "backend": self.backend,
             "dtype": self.dtype,
             "quantization": self.quantization,
-        }
+        } | ({"device": self.device} if self.device else {})
 
 
 class Server(Protocol):
@@ -120,6 +123,10 @@ class TokenBackend(ABC):
 
     def load(self) -> None:  # noqa: B027
         """Loads the weights, unless a server holds them."""
+
+    def trial(self, prompt: list[int], decoded: int) -> Trial:
+        """Times the first token after the prompt, and `decoded` more."""
+        return time_reply(self.generate([TokenRequest(prompt, 1 + decoded)]), len(prompt))
 
     def start_token(self) -> int | None:
         """The BOS that the runtime's own chat route puts before a prompt, where the template writes none."""

@@ -1,15 +1,14 @@
 """The base class of the runtimes in `table.RUNTIMES`, whose model files we read and load ourselves."""
 
-import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import psutil
 
 from devicemark.chat.template import Vocabulary
-from devicemark.core.events import Failed, Finished
+from devicemark.core.events import Events, Finished
 from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.protocol import PROTOCOL_CAP
 from devicemark.core.request import TokenRequest
@@ -17,7 +16,10 @@ from devicemark.core.sampling import SETTINGS
 from devicemark.runtimes.adapter_files import AdapterFiles, is_adapter
 from devicemark.runtimes.base import TokenBackend
 from devicemark.runtimes.model_files import ModelFiles
-from devicemark.support.errors import DevicemarkError, RunStopped
+from devicemark.runtimes.trial import Trial, time_reply
+from devicemark.support import machine
+from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 from devicemark.support.reporter import Reporter
 
 
@@ -51,12 +53,6 @@ def open_files(model: ModelOptions, backend: str | None = None) -> ModelFiles:
     if backend not in (None, "transformers"):
         raise DevicemarkError(f"{model.model} is a PEFT adapter, which runs on transformers only. Leave out --backend.")
     return AdapterFiles(model.model, model.revision, model.trust_remote_code)
-
-
-class Trial(NamedTuple):
-    prefill_seconds: float
-    decode_seconds: float
-    memory_bytes: int
 
 
 class LocalBackend(TokenBackend):
@@ -94,18 +90,26 @@ class LocalBackend(TokenBackend):
         """In bytes, of the process or the device that holds the model."""
         return int(psutil.Process().memory_info().rss)
 
+    def hardware(self) -> Json:
+        """Of the machine that holds the model."""
+        return machine.hardware()
+
+    def resident_bytes(self) -> int:
+        """What a run takes of that machine's memory. It is called from another thread, and loads nothing."""
+        return machine.resident_bytes()
+
     def trial(self, prompt: list[int], decoded: int) -> Trial:
-        """Times the first token after the prompt, and `decoded` more."""
-        seconds, memory = [], 0
-        for request in (TokenRequest(prompt, 1), TokenRequest(prompt, 1 + decoded)):
-            start = time.perf_counter()
-            for event in self.generate([request]):
-                if isinstance(event, Failed):
-                    raise RunStopped(f"The runtime gave no reply: {event.reason}")
+        memory = 0
+
+        def watched() -> Events[TokenRequest]:
+            nonlocal memory
+            for event in self.generate([TokenRequest(prompt, 1 + decoded)]):
+                # The cache is freed when the generator ends.
                 if isinstance(event, Finished):
-                    memory = max(memory, self.memory_in_use())
-            seconds.append(time.perf_counter() - start)
-        return Trial(seconds[0], max(seconds[1] - seconds[0], 1e-6), memory)
+                    memory = self.memory_in_use()
+                yield event
+
+        return time_reply(watched(), len(prompt))._replace(memory_bytes=memory)
 
 
 class CheckpointBackend(LocalBackend):

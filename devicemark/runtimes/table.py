@@ -30,9 +30,12 @@ class RuntimeEntry:
     packages: tuple[str, ...] = ()
     # What `speed --add-to` takes from the run, unless the user gives it.
     speed_inherits: tuple[str, ...] = ("revision",)
+    # The class for `--on`, if `options` has that.
+    on_device: str = ""
 
-    def backend_class(self) -> "type[LocalBackend]":
-        return pkgutil.resolve_name(self.backend) if isinstance(self.backend, str) else self.backend
+    def backend_class(self, on_device: bool = False) -> "type[LocalBackend]":
+        backend = self.on_device if on_device else self.backend
+        return pkgutil.resolve_name(backend) if isinstance(backend, str) else backend
 
 
 # Where a repository has files for several runtimes, the earlier row wins.
@@ -47,9 +50,10 @@ RUNTIMES = {
     "gguf": RuntimeEntry(
         "devicemark.runtimes.llama_cpp.backend:GgufBackend",
         "a GGUF",
-        ("device", "llama_server", "batch_size"),
+        ("device", "on", "llama_server", "batch_size"),
         ending=".gguf",
         speed_inherits=(),
+        on_device="devicemark.runtimes.llama_cpp.on_device:DeviceGgufBackend",
     ),
     "mlx": RuntimeEntry(
         "devicemark.runtimes.mlx:MlxBackend",

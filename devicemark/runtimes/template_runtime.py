@@ -100,7 +100,9 @@ class TemplateRuntime:
         with closing(self.backend.generate(list(asked))) as events:
             for event in events:
                 if isinstance(event, Finished):
-                    yield Finished(asked[event.request], self._with_text(event.reply, asked[event.request].prefill))
+                    request = asked[event.request]
+                    reply = replace(event.reply, prompt_tokens=len(event.request.prompt) - len(request.prefill))
+                    yield Finished(request, self._with_text(reply, request.prefill))
                 elif isinstance(event, Failed):
                     yield Failed(asked[event.request], event.reason)
                 elif isinstance(event, Partial):
@@ -158,7 +160,8 @@ class TemplateRuntime:
         # llama.cpp also stops on end tokens that are not in the profile, which the splitter would not remove.
         if not reply.capped and not any(token in text for token in self.profile.stop_tokens):
             text = self.backend.decode(ids[:-1])
-        return replace(reply, text=text, generated_tokens=len(ids), token_ids=ids)
+        timeline = reply.timeline and [(len(prefill) + count, seconds) for count, seconds in reply.timeline]
+        return replace(reply, text=text, generated_tokens=len(ids), token_ids=ids, timeline=timeline)
 
     def _needed_bos(self, thinking: bool) -> list[int]:
         """The BOS token that the backend's own chat route adds, unless the template writes it."""

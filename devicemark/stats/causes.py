@@ -15,6 +15,7 @@ CAUSES = (
     *("missing", "thought_unclosed", "looped", "capped", "no_answer"),
     *("timed_out", "broke_instruction", "wrong_form", "wrong_answer"),
     *get_args(CallFault),
+    "late",
 )
 # In characters. A reply's tail is its last third, within these bounds.
 _SHORTEST_TAIL, _LONGEST_TAIL = 250, 1500
@@ -35,6 +36,8 @@ def cause_of(result: Result) -> str | None:
     """From the result's other fields. Its own `cause` is used only for a loop, and only where the text is gone."""
     if isinstance(result.verdict, SuiteVerdict) or not any(_shortfall(result)):
         return None
+    if result.late:
+        return "late"
     if result.missing:
         return "missing"
     if result.thought_unclosed:

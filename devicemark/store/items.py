@@ -22,7 +22,14 @@ _TEXT = (
     "answer",
     "content_chars",
 )
-_IF_KNOWN = ("thinking_tokens", "thought_cut", "seconds")
+_IF_KNOWN = (
+    "thinking_tokens",
+    "thought_cut",
+    "prompt_tokens",
+    "seconds",
+    "first_token_seconds",
+    "first_answer_seconds",
+)
 
 
 def chat_line(item: Item, sample: int | None, reply: Reply, parts: Parts, verdict: Verdict) -> Json:
@@ -37,7 +44,7 @@ def chat_line(item: Item, sample: int | None, reply: Reply, parts: Parts, verdic
 def reply_fields(reply: Reply, parts: Parts) -> Json:
     fields: Json = {"generated_tokens": reply.generated_tokens, "capped": reply.capped}
     fields |= {name: True for name in ("ended_by_runtime", "missing") if getattr(reply, name)}
-    fields |= {name: value for name in _IF_KNOWN if (value := getattr(reply, name)) is not None}
+    fields |= {name: value for name in (*_IF_KNOWN, "readings") if (value := getattr(reply, name)) is not None}
     return fields | {
         "thought_unclosed": parts.unclosed,
         "thinking": parts.thinking,
@@ -66,6 +73,7 @@ def split_reply(result: Result) -> Reply:
         capped=result.capped,
         ended_by_runtime=result.ended_by_runtime or None,
         missing=result.missing or None,
+        readings=result.readings.as_json() if result.readings else None,
         **{name: getattr(result, name) for name in _IF_KNOWN},
     )
 

@@ -7,6 +7,7 @@ import platform
 import re
 import subprocess
 import threading
+from collections.abc import Callable
 from importlib import metadata
 from itertools import product
 from pathlib import Path, PurePosixPath
@@ -113,10 +114,10 @@ def resident_bytes(pid: int | None = None) -> int:
 
 
 class PeakMemory:
-    """Samples the resident memory of this process and its descendants."""
+    """Samples a measure of memory. By default that is what this process and its descendants have resident."""
 
-    def __init__(self) -> None:
-        self.bytes = 0
+    def __init__(self, measure: Callable[[], int] = resident_bytes) -> None:
+        self.bytes, self._measure = 0, measure
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
 
@@ -140,4 +141,4 @@ class PeakMemory:
 
     def _sample(self) -> None:
         with contextlib.suppress(psutil.Error):
-            self.bytes = max(self.bytes, resident_bytes())
+            self.bytes = max(self.bytes, self._measure())

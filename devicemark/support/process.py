@@ -4,6 +4,7 @@ import json
 import os
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -26,13 +27,19 @@ os.kill(int(pid), 9) if os.name == "nt" else os.killpg(0, 9)
 _WINDOWS_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 
 
+def free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return int(listener.getsockname()[1])
+
+
 class Process(subprocess.Popen[bytes]):
     """Runs in a new process group, so that Ctrl-C does not reach it and its own children are stopped with it."""
 
     def __init__(
-        self, command: list[str], env: dict[str, str] | None = None, json_lines: bool = False, keep_log: bool = True
+        self, command: list[str], env: dict[str, str] | None = None, piped: bool = False, keep_log: bool = True
     ) -> None:
-        """With `json_lines`, its input and output are for `send` and `receive`, and only its stderr is logged."""
+        """If `piped`, lines are written to it and read from it, and only its stderr is logged."""
         self._lines = queue.SimpleQueue[bytes]()
         with ExitStack() as stack:
             self._log = log = tempfile.TemporaryFile() if keep_log else open(os.devnull, "r+b")  # noqa: SIM115
@@ -44,8 +51,8 @@ class Process(subprocess.Popen[bytes]):
             stack.enter_context(watchdog)
             super().__init__(
                 command,
-                stdin=PIPE if json_lines else DEVNULL,
-                stdout=PIPE if json_lines else log,
+                stdin=PIPE if piped else DEVNULL,
+                stdout=PIPE if piped else log,
                 stderr=log,
                 env=env,
                 process_group=watchdog.pid,
@@ -55,7 +62,7 @@ class Process(subprocess.Popen[bytes]):
             stack.callback(self._kill_group, watchdog)
             assert watchdog.stdin
             os.write(watchdog.stdin.fileno(), b"%d" % self.pid)
-            if json_lines:
+            if piped:
                 # Only a thread can wait on a pipe with a timeout on Windows.
                 try:
                     threading.Thread(target=self._read_lines, args=[self.stdout], daemon=True).start()
@@ -68,14 +75,14 @@ class Process(subprocess.Popen[bytes]):
     def wait_until_ready(self) -> None:
         """The last step of starting. If a subclass raises here, the process is killed."""
 
-    def send(self, message: object) -> None:
-        """If the process has ended, the next `receive` says so."""
+    def write_line(self, line: str) -> None:
+        """If the process has ended, the next `read_line` says so."""
         assert self.stdin
         with suppress(OSError):
-            self.stdin.write(json.dumps(message).encode() + b"\n")
+            self.stdin.write(line.encode() + b"\n")
             self.stdin.flush()
 
-    def receive(self, seconds: float | None = None) -> Json:
+    def read_line(self, seconds: float | None = None) -> str:
         """Raises TimeoutError after `seconds`, and EOFError if the process has closed its output."""
         try:
             line = self._lines.get(timeout=seconds)
@@ -84,8 +91,17 @@ class Process(subprocess.Popen[bytes]):
         if not line.endswith(b"\n"):
             self._lines.put(b"")
             raise EOFError
-        message: Json = json.loads(line)
+        return line.decode(errors="replace").rstrip("\r\n")
+
+    def send(self, message: object) -> None:
+        self.write_line(json.dumps(message))
+
+    def receive(self, seconds: float | None = None) -> Json:
+        message: Json = json.loads(self.read_line(seconds))
         return message
+
+    def is_running(self) -> bool:
+        return self.poll() is None
 
     def log(self) -> str:
         self._log.seek(0)
@@ -104,6 +120,10 @@ class Process(subprocess.Popen[bytes]):
             self.terminate()
             self.wait(grace_seconds)
         return self.wait()
+
+    def close(self) -> None:
+        """For one that has nothing to save. A server's clean shutdown would wait for its running requests."""
+        self.stop(grace_seconds=0)
 
     def _kill_group(self, watchdog: subprocess.Popen[bytes]) -> None:
         if sys.platform != "win32":

@@ -3,11 +3,13 @@
 import copy
 import re
 import shlex
+from contextvars import copy_context
 from itertools import pairwise, zip_longest
 from pathlib import Path
 
 from devicemark.core.metrics import Metrics
 from devicemark.core.notices import Notice
+from devicemark.report.formats import BINARY_ROUNDING
 from devicemark.report.markdown import escaped
 from devicemark.report.readme import LOSSES_HEADING, readme
 from devicemark.store import recompute
@@ -87,7 +89,14 @@ def _readme_problem(text: str, run: RunFolder) -> str | None:
     title = _TITLE.match(text)
     if title and not _may_be_its_name(title[1], run):
         return f"README.md has the title {title[1][:80]!r}, which is no name of this run"
-    found, expected = _lines(text), _lines(readme(run))
+    problem = _line_problem(_lines(text), run)
+    earlier = copy_context()
+    earlier.run(BINARY_ROUNDING.set, True)
+    return problem and earlier.run(_line_problem, _lines(text), run) and problem
+
+
+def _line_problem(found: list[str], run: RunFolder) -> str | None:
+    expected = _lines(readme(run))
     if found == expected:
         return None
     is_format_1 = run.setup["format_version"] == 1

@@ -123,7 +123,7 @@ def check_journal(run: RunFolder, report: Report) -> None:
 
 
 def _journal_problems(run: RunFolder, result: Result, reply: Reply, splitter: Splitter | None) -> Iterator[str]:
-    expected, stated = reply.as_json(), run.line(result) | vars(result)
+    expected, stated = reply.as_json(), run.line(result) | result.model_dump(exclude={"verdict", "readings"})
     if splitter:
         # Earlier releases took every wrapper off a thinking run's answers.
         keep = bool(not (run.other_scoring and run.config.thinks) and result.check and run.item(result).keeps_wrapper)

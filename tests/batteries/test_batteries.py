@@ -72,7 +72,7 @@ def test_a_battery_is_the_same_however_it_was_saved(how, tmp_path):
     assert load_battery(str(tmp_path / "saved")).items == load_battery(str(tmp_path / "plain")).items
 
 
-def test_prompts_prints_json_lines_with_keys_as_strings(tmp_path):
+def test_prompts_prints_piped_with_keys_as_strings(tmp_path):
     said = devicemark("prompts", "--battery", write_rows(tmp_path / "b", [BATTERY[3] | {"key": 7}])).stdout
     assert json.loads(said) == {"test": "math", "key": "7", "prompt": BATTERY[3]["prompt"]}
 

@@ -8,7 +8,6 @@ import httpx
 import psutil
 import pytest
 from support.commands import (
-    SMOLLM,
     as_json,
     devicemark,
     finish,
@@ -21,7 +20,7 @@ from support.commands import (
     write_rows,
 )
 from support.generating import token_requests
-from support.gguf_writer import write_gguf, write_ggufs
+from support.gguf_writer import write_ggufs
 from support.hub_stand_in import REPO
 from support.reciter import BOS, TEMPLATE, write_reciter
 from support.servers import real_server
@@ -31,7 +30,6 @@ import devicemark as api
 from devicemark.core.events import Finished, Generated
 from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.runtimes import open_local
-from devicemark.runtimes.model_files import ModelFiles
 from devicemark.support import machine
 from devicemark.support.files import file_hash
 from devicemark.support.reporter import Reporter
@@ -51,10 +49,10 @@ def gguf(thinker_ggufs, tmp_path):
     return shutil.copy(thinker_ggufs / "plain.gguf", tmp_path)
 
 
-@pytest.fixture(scope="module")
-def smol_gguf(llama_server, tmp_path_factory):
-    folder = ModelFiles(SMOLLM, None, False).download_weights()
-    return write_gguf(folder, tmp_path_factory.mktemp("smol") / "smol.gguf")
+@pytest.fixture
+def smol_gguf(smol_q8, tmp_path):
+    (link := tmp_path / "smol.gguf").hardlink_to(smol_q8)
+    return link
 
 
 def test_a_real_model_as_q8_0(smol_gguf, tmp_path):

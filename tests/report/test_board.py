@@ -23,7 +23,7 @@ def test_the_downloads_agree_and_hold_what_a_choice_needs(made_up_runs, tmp_path
 
     page = (site / "board.md").read_text()
     assert "| =2 | weak |" in page and "| 1 | Big-3B Q4_K_M | on |" in page
-    assert "| 1,800 | 12.2 | 2,000 | - | - | 10.1% |" in page and "60 thought unclosed" in page
+    assert "| 1,800 | 12.3 | 2,000 | - | - | 10.1% |" in page and "60 thought unclosed" in page
 
 
 def test_a_test_of_any_name_keeps_its_figures_and_overwrites_none(tmp_path):

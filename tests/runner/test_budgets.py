@@ -174,7 +174,9 @@ def test_a_finished_run_without_a_budget_is_used(thinkers, sweep, jobs, tmp_path
     folders = sweep(thinkers / "plain", "5,30")
     closing = folders[5].setup["chat"]["closing_ids"]
     assert [prompt[-len(closing) :] for counts in jobs for prompt in counts["prompts"]] == [closing] * 3
-    assert [folders[budget].items for budget in (5, 30)] == [expected[budget].items for budget in (5, 30)]
+    unknown = {} if journal_has_ids else {"prompt_tokens": None}
+    for budget in (5, 30):
+        assert [row | unknown for row in folders[budget].items] == [row | unknown for row in expected[budget].items]
 
 
 def test_a_sweep_carries_on_from_any_point(thinkers, sweep, tmp_path):

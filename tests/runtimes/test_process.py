@@ -28,7 +28,7 @@ def is_alive(process):
 
 
 def test_messages_a_timeout_the_log_and_the_exit_status():
-    process = Process([sys.executable, "-c", "import sys; print(input()); sys.exit('the cause')"], json_lines=True)
+    process = Process([sys.executable, "-c", "import sys; print(input()); sys.exit('the cause')"], piped=True)
     with pytest.raises(TimeoutError):
         process.receive(0.01)
     process.send({"text": "a\nb\ud800"})
@@ -46,7 +46,7 @@ def test_stopping_terminates_first():
 
 
 def test_a_process_that_ignores_sigterm_is_killed_with_its_children():
-    process = Process([sys.executable, "-c", STUBBORN], json_lines=True)
+    process = Process([sys.executable, "-c", STUBBORN], piped=True)
     child = psutil.Process(process.receive()["child"])
     assert process.stop(0.01) == -signal.SIGKILL
     wait_for(lambda: not is_alive(child), 20)
@@ -63,7 +63,7 @@ def test_no_descendant_outlives_a_killed_parent():
     script = f"""
 import sys
 from devicemark.support.process import Process
-print(Process([sys.executable, "-c", {STUBBORN!r}], json_lines=True).receive(), flush=True)
+print(Process([sys.executable, "-c", {STUBBORN!r}], piped=True).receive(), flush=True)
 input()
 """
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:

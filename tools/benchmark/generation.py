@@ -10,8 +10,8 @@ from devicemark.batteries.sources import data_folder
 from devicemark.core.events import all_replies
 from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.core.request import TokenRequest
-from devicemark.runtimes.llama_cpp.process import LlamaProcess
-from devicemark.runtimes.llama_cpp.program import Program
+from devicemark.runtimes.llama_cpp.program import LocalProgram
+from devicemark.runtimes.llama_cpp.server import LlamaServer
 from devicemark.runtimes.model_files import ModelFiles
 from devicemark.support.data import Json
 from devicemark.support.reporter import Reporter
@@ -45,9 +45,9 @@ def llama_server(workload: Json, setting: str) -> Json:
     """`setting` is the GGUF, the number of slots, and any flags."""
     gguf, slots, *flags = shlex.split(setting)
     context = workload["max_tokens"] + 1024
-    server = LlamaProcess(Program(None, cpu_only=False), Path(gguf), int(slots), context, flags, Reporter())
+    server = LlamaServer(LocalProgram(None, cpu_only=False), Path(gguf), int(slots), context, flags, Reporter())
     try:
-        return _timed(workload, lambda requests: server.client.generate(requests, polls=False))
+        return _timed(workload, server.client.generate)
     finally:
         server.close()
 

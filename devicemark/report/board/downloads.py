@@ -80,7 +80,7 @@ def _trailing(row: Row, devices: dict[str, str]) -> Json:
     fields |= {"median_seconds": row.median_seconds, "quantization": row.config.quantization}
     fields |= {"thinking_budget": row.config.thinking_budget, "size_on_disk_mb": row.size_on_disk_mb}
     fields["lost_to_thinking"] = row.lost_to_thinking
-    fields |= {f"lost_{cause}": row.losses[cause].items if row.losses else None for cause in CAUSES}
+    fields |= {f"lost_{cause}": row.losses[cause].items if row.losses else None for cause in CAUSES if cause != "late"}
     for key, device in devices.items():
         fields[whole_characters(f"decode_tokens_per_second on {device}")] = row.speeds.get(key, Speed()).decode
         fields[whole_characters(f"peak_memory_mb on {device}")] = row.speeds.get(key, Speed()).memory

@@ -46,7 +46,7 @@ class WorkerProcess(Process):
         self._python, self._pte = python, pte
         # -E keeps our PYTHONPATH out of its environment.
         command = [python, "-E", str(Path(__file__).with_name("worker.py")), str(pte), str(threads)]
-        super().__init__(command, json_lines=True)
+        super().__init__(command, piped=True)
 
     def wait_until_ready(self) -> None:
         try:

@@ -1,8 +1,10 @@
 """What the chat APIs have in common: the request, and the fields in which a thought is returned."""
 
 import json
+import secrets
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
 from pydantic import AliasPath, BaseModel, Field
@@ -13,12 +15,14 @@ from devicemark.checks.json_values import is_json
 from devicemark.core.reply import Reply
 from devicemark.core.sampling import Draws
 from devicemark.runtimes.http.client import Client
-from devicemark.runtimes.http.pool import OnTokens
+from devicemark.runtimes.http.pool import Batch, OnTokens
+from devicemark.runtimes.trial import Trial, time_reply
 from devicemark.support.data import Json, whole_characters
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
 # A template ignores unknown arguments, so when we cannot read it, both common names of the switch are sent.
 _SWITCH_NAMES = ("enable_thinking", "thinking")
+_COMMON_WORDS, _TEMPLATE_TOKENS = ("the", "old", "man", "and", "his", "dog", "went", "to", "town"), 40
 DEFAULT_SWITCH = Switch("enable_thinking", dict.fromkeys(_SWITCH_NAMES, True), dict.fromkeys(_SWITCH_NAMES, False))
 
 
@@ -43,6 +47,15 @@ class ChatApi(Client):
 
     def ping(self) -> Reply:
         return self.complete(PING, lambda count: None)
+
+    def trial(self, tokens: int, decoded: int) -> Trial:
+        """The prompt has only about that many tokens, and the model cannot be kept from ending its reply early."""
+        self.reserve_context(2 * tokens + decoded)
+        # Nearly every tokenizer has a token for each of these words. The number keeps the prompt out of any cache.
+        filler = " ".join(islice(cycle(_COMMON_WORDS), max(0, tokens - _TEMPLATE_TOKENS)))
+        turn = {"role": "user", "content": f"{secrets.randbelow(10**6)} {filler}\n\nNow write a very long story."}
+        call = replace(PING, messages=[turn], max_tokens=1 + decoded)
+        return time_reply(Batch(self.pool, [call], self.complete).run(), tokens)
 
     def check_sampling(self, draws: Draws) -> None:
         """Raises if the server refuses one of these settings."""

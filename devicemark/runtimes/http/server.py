@@ -16,7 +16,7 @@ from devicemark.runtimes.model_files import ModelFiles
 from devicemark.runtimes.template_runtime import TemplateRuntime
 from devicemark.runtimes.validation import ModelChanged
 from devicemark.support.data import json_hash
-from devicemark.support.errors import DevicemarkError, RunStopped
+from devicemark.support.errors import DevicemarkError, RunStopped, counted
 from devicemark.support.hub import HubError, http_status
 from devicemark.support.reporter import Reporter
 
@@ -24,6 +24,15 @@ _CONCURRENCY, _VLLM_CONCURRENCY = 4, 64
 
 
 def open_server(model: ModelOptions, options: ServerOptions, chat: ChatOptions, reporter: Reporter) -> Runtime:
+    return _connect(model, options, reporter).runtime(chat)
+
+
+def open_api(model: ModelOptions, options: ServerOptions, reporter: Reporter) -> TokenClient | ChatApi:
+    """For a caller that needs no chat template."""
+    return _connect(model, options, reporter).api
+
+
+def _connect(model: ModelOptions, options: ServerOptions, reporter: Reporter) -> "_Server":
     pool = Pool(Endpoint(options.server or ""), reporter)
     pool.endpoint.wait_until_up(reporter.say)
     early = read_server_info(pool, model.model)
@@ -31,8 +40,9 @@ def open_server(model: ModelOptions, options: ServerOptions, chat: ChatOptions, 
     # A proxy may answer 404 for a server that is still starting, so it is asked again after the first token.
     if (later := read_server_info(pool, model.model)) != early:
         server = _Server(pool, later, model, options)
-    reporter.say(f"Using the server's {server.route.removesuffix('s')} route, {pool.concurrency} requests at a time.")
-    return server.runtime(chat)
+    at_once = counted(pool.concurrency, "request")
+    reporter.say(f"Using the server's {server.route.removesuffix('s')} route, {at_once} at a time.")
+    return server
 
 
 class _Server:
@@ -44,7 +54,7 @@ class _Server:
         usual = _VLLM_CONCURRENCY if self._is_vllm else found.props.total_slots or _CONCURRENCY
         pool.concurrency, self.route = options.concurrency or usual, self._choose_route(options.route)
         self._ollama = OllamaApi(self._pool, self._model) if found.is_ollama else None
-        self._api = api = self._open_api()
+        self.api = api = self._open_api()
         first_request = api.negotiate if isinstance(api, OpenAiApi) else api.ping
         self._served_as = pool.require(lambda _: first_request()).served_model
         self._lm_studio = self._lm_studio_entry()
@@ -55,10 +65,10 @@ class _Server:
         return self._pool.endpoint.interruptions
 
     def runtime(self, chat: ChatOptions) -> Runtime:
-        if isinstance(self._api, TokenClient):
-            self._api.info = self._info()
-            return TemplateRuntime(self._api, chat, self)
-        return ChatApiRuntime(self._api, self._info(), chat, self._files.vocabulary if self._files else None, self)
+        if isinstance(self.api, TokenClient):
+            self.api.info = self._info()
+            return TemplateRuntime(self.api, chat, self)
+        return ChatApiRuntime(self.api, self._info(), chat, self._files.vocabulary if self._files else None, self)
 
     def confirm_model(self) -> None:
         found, ollama = read_server_info(self._pool, self._model), self._ollama

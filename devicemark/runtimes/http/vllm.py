@@ -49,5 +49,5 @@ class VllmClient(TokenClient):
             return token_reply(request, ids, bool(end.capped), end.served_model)
 
         body = {"prompt": request.prompt, "max_tokens": request.max_tokens, "stop_token_ids": sorted(request.stop_ids)}
-        body |= {"model": self.model} | sampling_fields(request.draws)
+        body |= {"model": self.model, "ignore_eos": not request.stop_ids} | sampling_fields(request.draws)
         return self.endpoint.exchange(f"{self.endpoint.api}/completions", _OPTIONS | body, read)

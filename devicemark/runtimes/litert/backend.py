@@ -14,7 +14,8 @@ from devicemark.core.sampling import Draws
 from devicemark.runtimes.litert.file import LiteRtFile
 from devicemark.runtimes.litert.tokenizer import Prompts
 from devicemark.runtimes.litert.weight_cache import weight_cache
-from devicemark.runtimes.local import BackendArguments, LocalBackend, Trial
+from devicemark.runtimes.local import BackendArguments, LocalBackend
+from devicemark.runtimes.trial import Trial
 from devicemark.runtimes.unbatched import damaged_export, thread_count
 from devicemark.support import machine
 from devicemark.support.data import Json
@@ -92,12 +93,14 @@ class LiteRtBackend(LocalBackend):
             prompt=self.decode(prompt),
             prefill_tokens=len(prompt),
             decode_tokens=decoded,
-            **self._settings(self._loaded_context),
+            **self._settings(max(self._loaded_context, len(prompt) + decoded + 1)),
         )
         with machine.PeakMemory() as memory:
             info = benchmark.run()
         seconds = info.last_decode_token_count / info.last_decode_tokens_per_second
-        return Trial(info.time_to_first_token_in_second, seconds, memory.bytes)
+        return Trial(
+            len(prompt), info.time_to_first_token_in_second, info.last_decode_token_count, seconds, memory.bytes
+        )
 
     def describe(self) -> Json:
         return {"device": "cpu", "threads": thread_count(), "context": self.context}

@@ -2,22 +2,26 @@
 
 import functools
 import json
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Literal
 from urllib.parse import urlencode
 
-from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, TypeAdapter
 
 from devicemark.chat.template import Template, Vocabulary
 from devicemark.core.events import Events, Finished, Generated
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
 from devicemark.core.sampling import SETTINGS
+from devicemark.core.timing import Readings, Timeline
 from devicemark.runtimes.http.client import NO_PENALTIES, TokenClient, TokenIds, sampling_fields, token_reply
 from devicemark.runtimes.http.pool import Batch, OnTokens, Pool
+from devicemark.runtimes.trial import Trial
 from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 
 # Ollama takes these too.
 BASIC_GREEDY = NO_PENALTIES | {"temperature": 0, "top_k": 1, "repeat_penalty": 1.0}
@@ -59,10 +63,30 @@ class _Text(BaseModel):
     content: str
 
 
+class _Timings(BaseModel):
+    """By the server's own clock: up to the first token, and from there to the last."""
+
+    prompt_ms: NonNegativeFloat
+    predicted_ms: NonNegativeFloat
+
+
 class _Completion(BaseModel):
     tokens: TokenIds = Field(min_length=1)
     stop_type: Literal["eos", "word", "limit"]
     model: str | None = None
+    timings: _Timings | None = None
+
+    def timeline(self, polled: Timeline) -> Timeline | None:
+        """`polled` has the counts that were seen along the way, each with its seconds before the reply arrived."""
+        if not self.timings:
+            return None
+        first, total = self.timings.prompt_ms / 1000, (self.timings.prompt_ms + self.timings.predicted_ms) / 1000
+        points = [(1, first)]
+        for count, ago in polled:
+            # During the prefill, a slot still shows the last request's count.
+            if points[-1][0] < count < len(self.tokens) and points[-1][1] < total - ago:
+                points.append((count, total - ago))
+        return [(count, round(seconds, 3)) for count, seconds in (*points, (len(self.tokens), total))]
 
 
 class _SlotState(BaseModel):
@@ -107,17 +131,37 @@ class LlamaClient(TokenClient):
     def ping(self) -> Reply:
         return Reply(served_model=self._complete({"prompt": "a", "n_predict": 1}).model)
 
-    def generate(self, requests: Sequence[TokenRequest], polls: bool = True) -> Events[TokenRequest]:
-        """Its streams omit tokens that end inside a character, so replies are not streamed and progress is polled."""
+    def trial(self, prompt: list[int], decoded: int) -> Trial:
+        body = {"prompt": prompt, "n_predict": 1 + decoded, "ignore_eos": True}
+        done = self.pool.require(lambda _: self._complete(body))
+        if not done.timings:
+            raise DevicemarkError("This llama-server does not say how long a reply took. Update llama.cpp.")
+        times = done.timings.prompt_ms, done.timings.predicted_ms
+        prefill, decode = (max(milliseconds / 1000, 1e-6) for milliseconds in times)
+        return Trial(len(prompt), prefill, len(done.tokens) - 1, decode)
+
+    def generate(
+        self, requests: Sequence[TokenRequest], take_readings: Callable[[], Readings] | None = None
+    ) -> Events[TokenRequest]:
+        """Its streams omit tokens that end inside a character, so replies are not streamed and progress is polled.
+
+        With `take_readings`, which needs a server of one slot, each reply has those and its timeline.
+        """
         stops = [self.decode([token]) for token in requests[0].stop_ids]
         ending = {"stop": stops, "preserved_tokens": stops, "ignore_eos": not stops}
         # Tokens, for the progress line only.
         finished = running = reported = 0
+        polled: Timeline = []
 
         def attempt(request: TokenRequest, on_tokens: OnTokens) -> Reply:
             sampling = sampling_fields(request.draws) | SAMPLER_ORDER if request.draws else {}
+            polled.clear()
             done = self._complete(ending | sampling | {"prompt": request.prompt, "n_predict": request.max_tokens})
-            return token_reply(request, done.tokens, done.stop_type == "limit", done.model)
+            reply, now = token_reply(request, done.tokens, done.stop_type == "limit", done.model), time.monotonic()
+            if not take_readings:
+                return reply
+            timeline = done.timeline([(count, now - then) for count, then in polled if then < now])
+            return replace(reply, timeline=timeline, readings=take_readings().as_json() or None)
 
         def unreported(total: int) -> int:
             nonlocal reported
@@ -128,9 +172,10 @@ class LlamaClient(TokenClient):
         def poll() -> int | None:
             nonlocal running
             path = f"/slots?{urlencode(self._routing)}".removesuffix("?")
-            if not polls or (slots := self.endpoint.poll(path, _SLOTS.validate_python)) is None:
+            if (slots := self.endpoint.poll(path, _SLOTS.validate_python)) is None:
                 return None
             before, running = running, sum(slot.decoded for slot in slots)
+            polled.append((running, time.monotonic()))
             return None if running == before else unreported(finished + running)
 
         fitting = (self.context or 0) // max(request.max_length for request in requests)
