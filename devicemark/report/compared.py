@@ -8,7 +8,7 @@ from devicemark.report.markdown import Block, Heading, Lines, Table
 from devicemark.report.several_runs import compare_json, compare_report, table_json
 from devicemark.stats.compare import compare_runs, distinct_names
 from devicemark.stats.latency import Times
-from devicemark.stats.within import TimedRun, Within
+from devicemark.stats.within import TimedRun, Within, in_time
 from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError, some
@@ -39,7 +39,8 @@ class Compared:
             return report
         where = f" on {within.device}" if within.device else ""
         heading = Heading(f"Only replies that end within {within.seconds:g} seconds{where} count")
-        return [heading, _table(within), Lines(_notes(within)), *report]
+        is_alone = len(within.timed) == 1 and not self._comparisons[0].gate
+        return [heading, _table(within), Lines(_notes(within)), *([] if is_alone else report)]
 
 
 def basis_words(times: Times) -> str:
@@ -59,22 +60,21 @@ def estimate_cautions(named: list[tuple[str, Times]]) -> list[str]:
         ),
     }
     concerned = {words: [name for name, times in estimated if holds(times)] for words, holds in cautions.items()}
-    return [f"{'Each of ' * (len(names) > 1)}{some(names)} {words}." for words, names in concerned.items() if names]
+    return [f"{_each(names, len(named))} {words}." for words, names in concerned.items() if names]
+
+
+def _each(names: list[str], among: int) -> str:
+    return names[0] if len(names) == 1 else "Each run" if len(names) == among else f"Each of {some(names)}"
 
 
 def _named(within: Within) -> list[tuple[str, TimedRun]]:
     return list(zip(distinct_names([one.run for one in within.timed]), within.timed, strict=True))
 
 
-def _in_time(one: TimedRun, within: Within) -> int:
-    pairs = zip(one.run.results, one.times.seconds, strict=True)
-    return sum(seconds <= within.seconds and not result.missing for result, seconds in pairs)
-
-
 def _table(within: Within) -> Table:
     table = [["run", "times", "median seconds", "in time", "score with no limit", "score within it"]]
     for name, one in _named(within):
-        count, whole = _in_time(one, within), one.run.metrics.composite
+        count, whole = in_time(one.run, one.times, within.seconds), one.run.metrics.composite
         cells = [basis_words(one.times), decimal(statistics.median(one.times.seconds), 2)]
         cells += [f"{count} of {len(one.run.results)}", percent(whole.value if whole else None)]
         table.append([name, *cells, with_interval(one.limited.metrics.composite)])
@@ -82,8 +82,7 @@ def _table(within: Within) -> Table:
 
 
 def _notes(within: Within) -> list[str]:
-    notes = ["A is the run with no limit, and B is the same run within it."] if len(within.timed) == 1 else []
-    notes += (f"Left out: {within.why_left_out(run)}" for run in within.left_out)
+    notes = [f"Left out: {within.why_left_out(run)}" for run in within.left_out]
     return notes + estimate_cautions([(name, one.times) for name, one in _named(within)])
 
 
@@ -94,7 +93,7 @@ def _within_json(within: Within) -> Json:
             "times": one.times.basis,
             "speed_source": one.times.speed_source,
             "median_seconds": round(statistics.median(one.times.seconds), 3),
-            "in_time": _in_time(one, within),
+            "in_time": in_time(one.run, one.times, within.seconds),
             "score_with_no_limit": one.run.metrics.composite and one.run.metrics.composite.value,
             "score": one.limited.metrics.composite and one.limited.metrics.composite.value,
         }

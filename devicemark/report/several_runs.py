@@ -186,8 +186,9 @@ def sweep_report(sweep: Sweep) -> list[Block]:
 def sweep_verdict(sweep: Sweep) -> str:
     best, chosen, gain = sweep.best, sweep.chosen, sweep.possible_gain
     if chosen.budget is None:
-        return "Every budget is clearly worse than none."
-    which = "it is the best itself" if chosen is best else f"the best is {best.name}"
+        return "Every budget is clearly worse than unlimited thinking."
+    name = "unlimited thinking" if best.budget is None else best.name
+    which = "it is the best itself" if chosen is best else f"the best is {name}"
     choice = f"The smallest budget that is not clearly worse than the best is {chosen.name} ({which})."
     if gain > _TOLERABLE_LOSS:
         return (

@@ -13,7 +13,7 @@ from devicemark.store.folder import RunFolder
 from devicemark.store.speeds import device_key, read_speeds
 
 # For a folder that does not count its prompts' tokens: English runs at about this, and a template adds about that.
-_CHARS_IN_A_TOKEN, _TEMPLATE_TOKENS = 3.5, 30
+_CHARS_IN_A_TOKEN, _TEMPLATE_TOKENS = 4, 30
 _SOURCES = ("measured", "server", "reported")
 # Pairs of a depth in tokens and some seconds.
 _Points = list[tuple[float, float]]

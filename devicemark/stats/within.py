@@ -66,6 +66,10 @@ def limited(run: RunFolder, times: Times, seconds: float) -> RunFolder:
     return copy
 
 
+def in_time(run: RunFolder, times: Times, seconds: float) -> int:
+    return sum(time <= seconds and not one.missing for one, time in zip(run.results, times.seconds, strict=True))
+
+
 def _unanswered(line: Json) -> Json:
     changes: Json = {"answered": False, "correct": False}
     if line["test"] == "ifeval":

@@ -8,8 +8,8 @@ import threading
 import pytest
 from playwright import sync_api
 from playwright.sync_api import expect
-from support.boards import budget_runs, phone_board, quiz_run, report
-from support.commands import as_json, devicemark, edit_json, write_rows
+from support.boards import budget_runs, phone_board, quiz_run, report, timed_run
+from support.commands import as_json, devicemark, edit_json, read_rows, write_rows
 from support.folders import HOSTILE
 from support.scripted import Script
 
@@ -67,7 +67,7 @@ def test_full_runs_are_ranked_with_ties_and_the_others_stand_apart(page):
     expect(page.locator("#frontier .curve")).to_have_count(3)
     expect(page.locator("#categories")).to_contain_text("MATH: Geometry")
     page.get_by_role("radio", name="Partial, and so not ranked").check()
-    expect(page.locator("#runs")).to_contain_text("49.0 to 68.6")
+    expect(page.locator("#runs")).to_contain_text("49.1 to 68.6")
     expect(page.locator("#runs .rank")).to_have_count(0)
     page.get_by_role("radio", name="published board", exact=False).last.check()
     expect(page.locator("#runs")).to_contain_text("CC-BY-4.0")
@@ -113,7 +113,7 @@ def test_a_half_is_rounded_alike_on_the_page_and_in_markdown(tab, tmp_path):
     report(quiz_run(tmp_path, "run", 1, seconds=0.125), "Pixel", 12.25, 300.5)
     open_board(tab, tmp_path)
     for text in (tab.locator("#runs tbody").inner_text(), (tmp_path / "site/board.md").read_text()):
-        assert {"6.2", "12.2", "301", "0.12"} <= set(text.replace("%", "").split())
+        assert {"6.3", "12.3", "301", "0.13"} <= set(text.replace("%", "").split())
 
 
 def test_items_filter_by_verdict_cause_and_reply(page, site):
@@ -192,7 +192,8 @@ def test_after_a_rebuild_an_open_page_shows_a_runs_own_replies_or_none(tab, tmp_
     expect(tab.locator("#count")).to_contain_text("reload this page")
     expect(tab.locator(".item")).to_have_count(0)
     tab.reload()
-    expect(tab.locator("#stale")).to_contain_text("run “d”")
+    expect(tab.locator("#count")).to_contain_text("The link's run, “d”, is not on this board")
+    expect(tab.locator(".item")).to_have_count(0)
     tab.go_back()
     expect(tab.locator(".body")).to_contain_text("c says")
     expect(tab.locator("#stale")).to_be_hidden()
@@ -271,7 +272,7 @@ def test_a_sweep_is_drawn_against_tokens_with_thinking_off_beside_it(tab, tmp_pa
     places = {
         title.partition(":")[0]: point.bounding_box()["x"] for point in points.all() for title in [point.text_content()]
     }
-    assert sorted(places, key=places.get) == ["off", "0", "256", "none"]
+    assert sorted(places, key=places.get) == ["off", "0", "256", "unlimited"]
     expect(tab.locator(".sweep text.label")).to_have_count(4)
     expect(tab.locator("#runs tr.block")).to_have_count(3)
     expect(tab.locator("#answer")).to_contain_text("Not clearly ahead of thinking budget 256 (-2.5)")
@@ -290,3 +291,80 @@ def test_checkpoints_are_drawn_against_their_training_steps(tab, tmp_path, monke
     assert [point.text_content().rpartition(" at ")[2] for point in points.all()] == ["0", "90", "500"]
     first, second, last = (point.locator("circle").bounding_box() for point in points.all())
     assert first["x"] < second["x"] < last["x"] and last["y"] < first["y"] == second["y"]
+
+
+def test_the_run_to_ship_depends_on_the_wait_and_the_figures_are_compares(tab, tmp_path):
+    slow = timed_run(tmp_path, "slow", 40, lambda nth: 19 * (nth + 1), memory=900)
+    quick, _ = timed_run(tmp_path, "quick", 30, lambda _: 30), quiz_run(tmp_path, "untimed", 39, 40)
+    open_board(tab, tmp_path)
+    answer = tab.locator("#answer")
+    expect(answer.locator("h3")).to_contain_text("slow")
+    expect(tab.locator("#by-wait .curve")).to_have_count(2)
+    expect(tab.locator("#by-wait")).to_contain_text("Not drawn, with no times on Pixel 9: untimed")
+    control(tab, "wait").select_option("20")
+    tab.reload()
+    expect(answer).to_contain_text("The one to ship on Pixel 9 within 20 squick")
+    expect(answer).to_contain_text("100.0% of its replies end in time (estimated from reported speeds)")
+    expect(answer).to_contain_text("the best is slow · thinking off, at 100.0, which falls to 25.0")
+    expect(answer).to_contain_text("Left out, with no figure to check: untimed")
+    expect(tab.locator("#runs tbody b")).to_have_text(["quick", "slow", "untimed"])
+    expect(tab.locator("#runs .rank")).to_have_text(["1", "2"])
+    expect(tab.locator("#runs")).to_contain_text("30 too late")
+    expect(tab.locator("#pair h3")).to_have_text(as_json("compare", quick, slow, "--within", 20)["verdict"])
+    expect(tab.locator("#pair code")).to_have_text('devicemark compare quick slow --within 20 --on "Pixel 9"')
+    control(tab, "run").select_option("slow")
+    control(tab, "cause").select_option("late")
+    expect(tab.locator("#count")).to_have_text("30 of 40 items")
+    tab.locator(".item > summary").first.click()
+    expect(tab.locator(".body")).to_contain_text("estimated on Pixel 9")
+    control(tab, "wait").select_option("120")
+    expect(answer.locator("h3")).to_contain_text("slow")
+    control(tab, "memory").fill("600")
+    expect(answer).to_contain_text("The one to ship on Pixel 9 within 600 MB, within 120 squick")
+    control(tab, "wait").select_option("2")
+    expect(answer).to_contain_text("No run gives a right answer")
+
+
+def test_a_limit_outlives_a_table_that_cannot_apply_it(page):
+    control(page, "memory").fill("1999")
+    page.get_by_role("radio", name="Partial, and so not ranked").check()
+    expect(page.locator("#unapplied")).to_contain_text("no such figures on pixel 9: within 1999 MB")
+    page.get_by_role("radio", name="Big-3B").check()
+    expect(page.locator("#answer")).to_contain_text("within 1999 MB")
+    expect(page.locator("#unapplied")).to_be_hidden()
+
+
+def test_a_tie_for_best_names_every_run_and_the_first_column_sorts_by_rank(tab, tmp_path):
+    for name, right in (("z", 90), ("y", 90), ("a", 10)):
+        quiz_run(tmp_path, name, right, 100)
+    open_board(tab, tmp_path)
+    expect(tab.locator("#answer h3")).to_have_count(2)
+    expect(tab.locator("#runs tr.best:not(.why)")).to_have_count(2)
+    tab.get_by_role("button", name="Rank and run").click()
+    expect(tab.locator("#runs .rank")).to_have_text(["=1", "=1", "3"])
+
+
+def test_capped_and_cut_thoughts_and_keys_as_they_are_shown_can_be_found(page, tmp_path):
+    count = page.locator("#count")
+    control(page, "cause").select_option("capped")
+    expect(count).to_have_text("60 of 596 items")
+    control(page, "search").fill(page.locator(".item .key").last.inner_text())
+    expect(count).to_have_text("1 of 596 items")
+    items = quiz_run(tmp_path, "run", 3) / "items.jsonl"
+    write_rows(items, [row | {"thought_cut": nth < 5} for nth, row in enumerate(read_rows(items))])
+    devicemark("board", tmp_path / "run", "--out", tmp_path / "site")
+    page.goto((tmp_path / "site/index.html").as_uri() + "#verdict=thought-cut")
+    expect(count).to_have_text("5 of 16 items")
+    control(page, "search").fill("says")
+    expect(count).to_contain_text("only keys are searched")
+
+
+def test_an_item_that_is_opened_or_linked_to_has_its_top_on_the_screen(page):
+    page.set_viewport_size({"width": 360, "height": 500})
+    for nth in range(3):
+        page.locator(".item > summary").nth(nth).click()
+        expect(page.locator(".item[open] > summary")).to_be_in_viewport(ratio=0.95)
+    link = page.url
+    page.locator(".item[open] > summary").click()
+    page.evaluate("link => { scrollTo(0, 0); location.href = link; }", link)
+    expect(page.locator(".item[open] > summary")).to_be_in_viewport()

@@ -123,6 +123,21 @@ def test_speed_and_inspect_read_a_gguf(gguf):
     assert (measured["backend"], measured["quantization"]) == ("gguf", "Q8_0") and measured["peak_memory_mb"] > 0
 
 
+@pytest.mark.parametrize("route", ["tokens", "chat"])
+def test_speed_times_a_server_and_a_run_records_nothing_of_this_machine(route, llama_server, smol_gguf, tmp_path):
+    battery = write_rows(tmp_path / "b", BATTERY[1:2])
+    with real_server(llama_server, "-m", smol_gguf, "-t", 1, "-c", 1024, "-np", 1) as url:
+        run = api.run("smol", server=url, route=route, battery=battery, max_tokens=8, out=tmp_path)
+        words = ["speed", "--server", url, "--model", "smol", "--route", route, "--trials", 1, "--add-to", run.path]
+        assert "Lower --depths" in refusal(*words, "--depths", 2000)
+        measured = as_json(*words, "--reported-on", "My phone", "--depths", 200)
+    assert run.setup["hardware"] == {} and "peak_memory_mb" not in run.setup and run.items[0]["prompt_tokens"] > 30
+    assert (measured["device"], measured["source"], measured["peak_memory_mb"]) == ("My phone", "server", None)
+    assert [one["prompt_tokens"] for one in (measured, *measured["depths"])] == pytest.approx([128, 200], abs=15)
+    assert "127.0.0.1" not in json.dumps(measured) and "hardware" not in measured
+    assert as_json("compare", run.path, "--within", 600)["within"]["runs"][0]["in_time"] == 1
+
+
 def test_a_tag_is_fetched_from_the_hub_and_then_found_offline(hub, thinker_ggufs, tiny_run, tmp_path):
     hub.files = {"m-Q8_0.gguf": (thinker_ggufs / "plain.gguf").read_bytes(), "m-Q4_0.gguf": b"another"}
     assert "It has m-Q8_0.gguf" in finish(start(*tiny_run, "--model", f"{REPO}:Q6_K", env=hub.environment), 2)
@@ -169,7 +184,8 @@ def prompts_sent(monkeypatch):
 
 def test_a_reply_with_stray_bytes_is_scored_as_on_transformers(reciters, sums):
     runs = [api.run(reciters / name, **sums) for name in ("bare", "bare.gguf")]
-    assert runs[0].items == runs[1].items
+    # llama.cpp adds a BOS token.
+    assert [row | {"prompt_tokens": row["prompt_tokens"] + 1} for row in runs[0].items] == runs[1].items
     assert (runs[1].items[0]["answer"], runs[1].items[0]["correct"]) == (STRAY.decode(errors="replace"), True)
     assert [read_rows(run.path / "journal.jsonl")[0]["token_ids"][:-1] for run in runs] == [list(STRAY)] * 2
 

@@ -11,7 +11,8 @@ from devicemark.report.card import card
 
 def test_the_downloads_agree_and_hold_what_a_choice_needs(made_up_runs, tmp_path):
     site = phone_board(made_up_runs, tmp_path)
-    rows = list(csv.DictReader((site / "board.csv").read_text().splitlines()))
+    rows = list(csv.DictReader((site / "board.csv").read_text("utf-8-sig").splitlines()))
+    assert (site / "board.csv").read_bytes().startswith(b"\xef\xbb\xbfname,")
     assert [row["name"] for row in rows] == ["strong", "'=weak too", "weak", "partial", "Theirs"]
     table = pyarrow.parquet.read_table(site / "board.parquet").to_pydict()
     assert list(table) == list(rows[0])
@@ -20,6 +21,10 @@ def test_the_downloads_agree_and_hold_what_a_choice_needs(made_up_runs, tmp_path
     assert table["decode_tokens_per_second on iPhone"] == [None, None, 55, None, 30]
     assert (table["size_on_disk_mb"][0], table["lost_thought_unclosed"][0]) == (1800, 60)
     assert table["lost_to_thinking"][:2] == [round(60 / 596, 4), None]
+
+    gap = as_json("compare", site / "runs/strong", site / "runs/weak")["composite"]
+    figures = [table[f"against_best{end}"][2] for end in ("", "_low", "_high", "_is_clear")]
+    assert figures == [gap["difference"], *gap["ci"], True] and table["against_best"][::4] == [0, None]
 
     page = (site / "board.md").read_text()
     assert "| =2 | weak |" in page and "| 1 | Big-3B Q4_K_M | on |" in page

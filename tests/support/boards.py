@@ -26,7 +26,7 @@ def phone_board(made_up_runs, out):
     return out
 
 
-def quiz_run(out, name, right, items=16, tests=("mmlu_pro",), thinking="off", **fields):
+def quiz_run(out, name, right, items=16, tests=("mmlu_pro",), thinking="off", tokens=None, **fields):
     """In each test, the first `right` answers are right. Every reply is signed with the run's name."""
     keys = [{"test": test, "key": f"q{nth}"} for test in tests for nth in range(items)]
     battery = [key | {"prompt": f"Is {key['key']} A?", "gold": "A"} for key in keys]
@@ -36,9 +36,17 @@ def quiz_run(out, name, right, items=16, tests=("mmlu_pro",), thinking="off", **
     for nth, key in enumerate(keys):
         letter = "A" if nth % items < right else "B"
         reply = f"{name} says \\boxed{{{letter}}}" if key["test"] == "mmlu_pro" else letter
+        fields |= {"generated_tokens": tokens(nth)} if tokens else {}
         replies.append(key | {"reply": f"<think>hm</think>{reply}" if thinking == "on" else reply} | fields)
     replies = write_rows(out / f"{name}.replies", replies)
     return api.score(replies, name=name, battery=battery, thinking=thinking, out=out).path
+
+
+def timed_run(out, name, right, tokens, device="Pixel 9", memory=500):
+    """40 items, on a device that decodes 10 tokens a second. `tokens` gives each reply's length from its place."""
+    folder = quiz_run(out, name, right, 40, tokens=tokens)
+    report(folder, device, 10, memory, "--prefill", 1000)
+    return folder
 
 
 def budget_runs(out):

@@ -1,5 +1,6 @@
 """The board as Markdown, CSV and parquet."""
 
+import contextlib
 import csv
 import io
 from pathlib import Path
@@ -8,13 +9,15 @@ import pyarrow
 import pyarrow.parquet
 
 from devicemark.core.metrics import Figure
-from devicemark.report.board.ranking import Group
-from devicemark.report.board.rows import Row, Speed, devices_of
+from devicemark.report.board.ranking import Group, across_budgets
+from devicemark.report.board.rows import Row, Speed, best_first, devices_of
 from devicemark.report.formats import decimal, percent, whole, with_interval
 from devicemark.report.markdown import escaped, markdown, table_of
 from devicemark.report.summary import CAUSE_WORDS
 from devicemark.stats.causes import CAUSES
+from devicemark.stats.compare import Comparison
 from devicemark.support.data import Json, whole_characters
+from devicemark.support.errors import DevicemarkError
 from devicemark.support.files import write_whole
 from devicemark.tasks import title
 
@@ -27,7 +30,8 @@ def write_downloads(groups: list[Group], out: Path) -> list[Json]:
     write_whole(out / "board.md", "\n\n".join(map(_section, groups)) + "\n")
     rows, text = _flat_rows(groups), io.StringIO()
     csv.writer(text).writerows(map(_as_text, line) for line in [rows[0], *(row.values() for row in rows)])
-    write_whole(out / "board.csv", text.getvalue())
+    # Without the byte-order mark, Excel does not read it as UTF-8.
+    write_whole(out / "board.csv", "\ufeff" + text.getvalue())
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), out / "board.parquet")
     return rows
 
@@ -56,7 +60,10 @@ def _section(group: Group) -> str:
 
 def _flat_rows(groups: list[Group]) -> list[Json]:
     devices = devices_of([row for group in groups for row in group.rows])
-    parts = [(row, _leading(row, group), _trailing(row, devices)) for group in groups for row in group.rows]
+    gaps = _against_the_best(groups)
+    parts = [
+        (row, _leading(row, group), _trailing(row, devices) | gaps[row.id]) for group in groups for row in group.rows
+    ]
     _, leading, trailing = parts[0]
     tests = _test_columns([test for row, _, _ in parts for test in row.tests], {*leading, *trailing})
     flat = []
@@ -65,6 +72,20 @@ def _flat_rows(groups: list[Group]) -> list[Json]:
             fields |= _figure_columns(column, row.tests.get(test))
         flat.append({name: whole_characters(v) if isinstance(v, str) else v for name, v in (fields | trailing).items()})
     return flat
+
+
+def _against_the_best(groups: list[Group]) -> dict[str, Json]:
+    """By each row's id: its paired difference from the best run of its table on the page."""
+    gaps = {}
+    for table in across_budgets(groups):
+        best, *_ = rows = best_first([row for group in table for row in group.rows])
+        for row in rows:
+            gap = None
+            with contextlib.suppress(DevicemarkError):
+                gap = Comparison(best.run, row.run).composite if best.run and row.run else None
+            figure = Figure(value=gap.difference, ci=gap.ci) if gap else None
+            gaps[row.id] = _figure_columns("against_best", figure) | {"against_best_is_clear": gap and gap.is_clear}
+    return gaps
 
 
 def _leading(row: Row, group: Group) -> Json:

@@ -1,39 +1,30 @@
 """All that the page shows. No user's word is ever a key here, as JavaScript gives some a meaning."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 from itertools import combinations
-from urllib.parse import quote
-
-import numpy as np
 
 from devicemark.batteries import named_battery
 from devicemark.batteries.order import grouped
-from devicemark.core.metrics import Figure
-from devicemark.core.result import Pick, Result
+from devicemark.core.result import Result
 from devicemark.core.wording import listed, words
+from devicemark.report.board.cells import cell, figure_cell, pair_of, scores_of
 from devicemark.report.board.ranking import Group, across_budgets, cautions
 from devicemark.report.board.rows import Row, best_first, devices_of, distinct
-from devicemark.report.comparison import prompting_differences, stopping_caution, verdict
-from devicemark.report.formats import decimal, points, signed, span, whole
-from devicemark.report.items import asked_text, group_of
+from devicemark.report.board.waits import times_caution, times_of, under_limits
+from devicemark.report.formats import decimal, signed, whole
+from devicemark.report.items import group_of
 from devicemark.report.readme import INDEPENDENCE
 from devicemark.report.several_runs import sweep_verdict
 from devicemark.report.summary import CAUSE_WORDS
-from devicemark.stats.compare import Comparison
-from devicemark.stats.difference import Difference
 from devicemark.stats.sweep import Sweep, sweeps
 from devicemark.store import recompute
-from devicemark.store.folder import RunFolder
 from devicemark.store.keyed_hashes import keyed
 from devicemark.support.data import Json, json_hash, whole_characters
-from devicemark.support.errors import DevicemarkError, counted
-from devicemark.support.shell import pasteable
+from devicemark.support.errors import counted, some
 from devicemark.tasks import title
-from devicemark.tasks.ifeval import IfevalVerdict
 
-_SMALLEST_P = 1e-6
+_MODELS_IN_A_TAB = 3
 
 
 def page_data(groups: list[Group], item_files: dict[str, str]) -> Json:
@@ -41,21 +32,16 @@ def page_data(groups: list[Group], item_files: dict[str, str]) -> Json:
     ids = distinct([_table_id(table[0]) for table in tables])
     rows = best_first([row for table in tables for group in table for row in group.rows])
     runs = [(row.id, row.run) for row in rows if row.run]
+    shown = [{"id": link, **_table(table, item_files)} for link, table in zip(ids, tables, strict=True)]
+    for alike in grouped(shown, lambda table: "{title} {subtitle} {models}".format_map(table)).values():
+        for table in alike if len(alike) > 1 else ():
+            table["models"] += f" (in {table['runs'][0]['id']})"
     return {
-        "tables": [{"id": link, **_table(table, item_files)} for link, table in zip(ids, tables, strict=True)],
-        "pairs": [pair for one, other in combinations(runs, 2) if (pair := _pair(*one, *other))],
+        "tables": shown,
+        "pairs": [pair for one, other in combinations(runs, 2) if (pair := pair_of(*one, *other))],
         "causes": [{"id": cause, "title": full, "brief": brief} for cause, (full, brief) in CAUSE_WORDS.items()],
         "footer": INDEPENDENCE,
     }
-
-
-def _cell(value: float | None, write: Callable[[float], str] = points, ci: list[float] | None = None) -> Json | None:
-    """The page rounds nothing itself: it shows the text, and sorts and draws by the value."""
-    return None if value is None else {"text": write(value), "value": value, "note": span(ci or [], write), "ci": ci}
-
-
-def _figure_cell(figure: Figure | None) -> Json | None:
-    return _cell(figure.value, ci=figure.ci) if figure else None
 
 
 def _table_id(group: Group) -> str:
@@ -78,6 +64,7 @@ def _table(groups: list[Group], item_files: dict[str, str]) -> Json:
     tests = list(dict.fromkeys(test for group in groups for row in group.rows for test in row.tests))
     return {
         "title": first.title,
+        "models": some(list(dict.fromkeys(row.title for row in rows)), _MODELS_IN_A_TAB),
         "partial": deviations,
         "subtitle": f"Partial, and so not ranked: {deviations}" if deviations else size,
         "is_ranked": is_ranked,
@@ -86,9 +73,11 @@ def _table(groups: list[Group], item_files: dict[str, str]) -> Json:
         "caution": cautions(rows),
         "blocks": blocks,
         "tests": [{"id": whole_characters(test), "title": title(test)} for test in tests],
-        "devices": [{"id": key, "title": device} for key, device in devices_of(rows).items()],
-        "columns": _columns(rows, tests),
-        "runs": [_run(row) | {"items_file": item_files.get(row.id), "block": block_of[row.id]} for row in rows],
+        "devices": [
+            {"id": key, "title": name, "waits": under_limits(groups, key, tests), "caution": times_caution(rows, key)}
+            for key, name in devices_of(rows).items()
+        ],
+        "runs": [_run(row, tests) | {"items_file": item_files.get(row.id), "block": block_of[row.id]} for row in rows],
         "categories": _categories(rows),
         "trainings": _trainings(rows),
         "sweeps": [_sweep(sweep, rows) for sweep in sweeps([row.run for row in rows if row.run])],
@@ -96,26 +85,14 @@ def _table(groups: list[Group], item_files: dict[str, str]) -> Json:
 
 
 def _block_title(group: Group) -> str:
-    return f"With {group.partial}, ranked among themselves" if group.partial else "By the protocol, with no budget"
+    return (
+        f"With {group.partial}, ranked among themselves"
+        if group.partial
+        else "By the protocol, which does not limit thinking"
+    )
 
 
-def _columns(rows: list[Row], tests: list[str]) -> list[Json]:
-    """In a `rising` column, less is better."""
-    scores = [
-        (f"test {whole_characters(t)}", title(t), [_figure_cell(row.tests.get(t)) for row in rows]) for t in tests
-    ]
-    costs = [
-        ("tokens", "Median tokens", [_cell(row.metrics.median_tokens, whole) for row in rows]),
-        ("seconds", "Median seconds", [_cell(row.median_seconds, partial(decimal, places=2)) for row in rows]),
-        ("thinking", "Lost to thinking, %", [_cell(row.lost_to_thinking) for row in rows]),
-    ]
-    return [
-        {"id": key, "title": name, "cells": cells, "rising": nth >= len(scores)}
-        for nth, (key, name, cells) in enumerate(scores + costs)
-    ]
-
-
-def _run(row: Row) -> Json:
+def _run(row: Row, tests: list[str]) -> Json:
     frontier = zip(curve.b, curve.acc, strict=False) if (curve := row.metrics.time_frontier) else ()
     return {
         "id": row.id,
@@ -124,25 +101,24 @@ def _run(row: Row) -> Json:
         "label": row.label(),
         "folder": row.name,
         "deviations": listed(row.run.deviations) if row.run else "",
-        "rank": row.rank_text,
-        "score": _figure_cell(row.metrics.composite),
-        "answered": _cell(row.metrics.answered_pct),
-        "size": _cell(row.size_on_disk_mb, whole),
+        **scores_of(row, tests),
+        "tokens": cell(row.metrics.median_tokens, whole),
+        # Those of a run on a device are among its speeds.
+        "seconds": None if row.config.device else cell(row.median_seconds, partial(decimal, places=2)),
+        "lost_to_thinking": cell(row.lost_to_thinking),
+        "size": cell(row.size_on_disk_mb, whole),
         "speeds": [
-            {"device": key, "source": on.source, "decode": _cell(on.decode, decimal), "memory": _cell(on.memory, whole)}
+            {"device": key, "source": on.source, "decode": cell(on.decode, decimal), "memory": cell(on.memory, whole)}
+            | {"times": times_of(row, key)}
             for key, on in row.speeds.items()
         ],
         "frontier": [(budget, share) for budget, share in frontier if budget],
-        "losses": [
-            {"text": str(one.items), "value": one.points, "note": points(one.points), "ci": None} if one.items else None
-            for one in row.losses.values()
-        ],
     }
 
 
 def _categories(rows: list[Row]) -> list[Json]:
     def score(results: list[Result] | None) -> Json | None:
-        return _cell(round(recompute.accuracy([result.tally for result in results]), 4)) if results else None
+        return cell(round(recompute.accuracy([result.tally for result in results]), 4)) if results else None
 
     runs = [grouped(row.run.item_results if row.run else [], _category) for row in rows]
     sizes = {name: len(results) for run in runs for name, results in run.items()}
@@ -167,7 +143,7 @@ def _trainings(rows: list[Row]) -> list[Json]:
         by_name = {"": alike} if is_one_line else grouped(alike, lambda row: re.sub(r"[-_ ]?\d+$", "", row.title))
         for name, line in by_name.items():
             steps = [
-                {"at": _cell(row.config.step, whole), "score": _figure_cell(row.metrics.composite), "name": row.title}
+                {"at": cell(row.config.step, whole), "score": figure_cell(row.metrics.composite), "name": row.title}
                 for row in line
             ]
             lines.append({"title": " · ".join(filter(None, (name, settings))), "points": steps})
@@ -178,109 +154,14 @@ def _sweep(sweep: Sweep, rows: list[Row]) -> Json:
     best = {"text": "best", "value": 0, "note": "", "ci": None}
     budgets = [
         {
-            "name": point.name,
+            "name": "unlimited" if point.name == "none" else point.name,
             "thinks": point.run.config.thinks,
-            "score": _cell(point.score, ci=point.ci),
-            "difference": best
-            if point is sweep.best
-            else _cell(point.from_best.difference, signed, point.from_best.ci),
-            "tokens": _cell(point.mean_tokens, whole),
-            "cut": _cell(point.share_cut),
+            "score": cell(point.score, ci=point.ci),
+            "difference": best if point is sweep.best else cell(point.from_best.difference, signed, point.from_best.ci),
+            "tokens": cell(point.mean_tokens, whole),
+            "cut": cell(point.share_cut),
         }
         for point in sweep.points
     ]
     name = next(row.artifact for row in rows if row.run is sweep.best.run)
     return {"title": name, "verdict": sweep_verdict(sweep), "points": budgets}
-
-
-def _pair(a_id: str, a: RunFolder, b_id: str, b: RunFolder) -> Json | None:
-    """`compare`'s result, which the page only looks up. A is the run with the higher composite."""
-    try:
-        comparison = Comparison(a, b)
-    except DevicemarkError:
-        # They were not asked the same things.
-        return None
-    composite = comparison.composite
-    return {
-        "a": a_id,
-        "b": b_id,
-        "items": comparison.n,
-        "overall": composite and _difference("Composite", composite),
-        "tests": [_difference(title(name), test) for name, test in comparison.tests.items()],
-        "verdict": verdict(composite) if composite else "These runs have no composite: see each test.",
-        "is_clear": composite is not None and composite.is_clear,
-        "cautions": prompting_differences(a, b) + stopping_caution(comparison),
-        "command": pasteable(["devicemark", "compare", a.name, b.name]),
-    }
-
-
-def _difference(name: str, one: Difference) -> Json:
-    return {
-        "title": name,
-        "a": points(one.a),
-        "b": points(one.b),
-        "difference": _cell(one.difference, signed, one.ci),
-        "only_a": len(one.only_a),
-        "only_b": len(one.only_b),
-        "p": "-" if one.mcnemar_p is None else _p_text(one.mcnemar_p),
-        "is_clear": one.is_clear,
-    }
-
-
-def _p_text(p: float) -> str:
-    return f"< {_SMALLEST_P:f}" if p < _SMALLEST_P else np.format_float_positional(p, 2, fractional=False, trim="-")
-
-
-def items_of(run: RunFolder) -> list[Json]:
-    return [_item(result, run.line(result), run.config.system) for result in run.results]
-
-
-def _item(result: Result, line: Json, system: str | None) -> Json:
-    test, context = whole_characters(result.test), line.get("ctx")
-    # A likelihood question has one context, or one for each option.
-    contexts = context if isinstance(context, list) else [context]
-    fields = {
-        "id": f"{quote(test, safe='')}/{whole_characters(result.key)}" + (f"/{result.sample}" if result.sample else ""),
-        "test": test,
-        "key": result.key,
-        "correct": result.correct,
-        "cause": result.cause,
-        "facts": " · ".join(_facts(result, line)),
-        "system": result.system or system,
-        "prompt": asked_text(result) or (None if context is None else "\n".join(map(str, contexts))),
-        "thinking": result.thinking,
-        "answer": result.answer,
-        "options": _options(result, line),
-    }
-    return {name: value for name, value in fields.items() if value is not None}
-
-
-def _facts(result: Result, line: Json) -> list[str]:
-    named = {"sample": "sample", "read as": "parsed", "gold": "gold", "check:": "check", "because": "reason"}
-    facts = [f"{words} {line[name]}" for words, name in named.items() if line.get(name) is not None]
-    if line.get("missing"):
-        facts.append("no reply was given")
-    if result.generated_tokens is not None:
-        facts.append(f"{result.generated_tokens:,} tokens")
-    if result.thinking_tokens:
-        facts.append(f"{result.thinking_tokens:,} of thought")
-    if result.thought_cut:
-        facts.append("thought cut at the budget")
-    if result.capped:
-        facts.append("capped")
-    if result.seconds is not None:
-        facts.append(f"{result.seconds:,.2f} s")
-    if isinstance(result.verdict, IfevalVerdict):
-        facts += (f"{'✓' if rule.strict else '✗'} {rule.id}" for rule in result.verdict.rules)
-    return facts
-
-
-def _options(result: Result, line: Json) -> str | None:
-    if not isinstance(result.verdict, Pick):
-        return None
-    endings = line.get("endings")
-    texts = dict(enumerate(endings)) if isinstance(endings, list) else {}
-    return "\n".join(
-        f"{'gold' if nth == result.verdict.label else '':4} {likelihood:8.2f} {texts.get(nth, '')}"
-        for nth, likelihood in enumerate(result.verdict.loglikelihoods)
-    )

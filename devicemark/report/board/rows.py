@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from devicemark.batteries.order import grouped
 from devicemark.core.config import RunConfig
 from devicemark.core.metrics import Measurement, Metrics
 from devicemark.report.summary import headline, median_seconds
 from devicemark.stats.causes import losses
+from devicemark.stats.latency import Times, devices_with_times, times_on
 from devicemark.store.folder import RunFolder
 from devicemark.store.speeds import device_key, read_speeds, size_on_disk_mb
 from devicemark.support.data import json_hash, whole_characters
@@ -38,7 +40,7 @@ class Row:
         self.title = _title(config.model, self.precision) if run else config.model
         self.artifact = f"{self.title} {self.precision}".strip()
         self.tests = {name: headline(test) for name, test in metrics.tests.items()}
-        self.speeds = _speeds(read_speeds(run.path)) if run else {}
+        self.speeds = _speeds(run) if run else {}
         self.size_on_disk_mb = size_on_disk_mb(run) if run else None
         self.median_seconds = median_seconds(run.results) if run else None
         self.losses = losses(run.results) if run and not run.is_likelihood else {}
@@ -51,6 +53,12 @@ class Row:
         # Whether only its folder tells it from another run of its table.
         self.is_ambiguous = False
 
+    @cached_property
+    def times(self) -> dict[str, Times]:
+        """By the key of each device on which they are known."""
+        names = devices_with_times(self.run) if self.run else []
+        return {_key(name): times for name in names if self.run and (times := times_on(self.run, name))}
+
     @property
     def rank_text(self) -> str:
         return f"={self.rank}" if self.tied else str(self.rank or "")
@@ -60,10 +68,11 @@ class Row:
         if self.config.thinking_budget is not None:
             thinking = f"thinking budget {self.config.thinking_budget}"
         runtime = self.config.backend if backend else ""
+        where = self.config.device and f"run on {self.config.device}"
         name = self.title if self.config.step is None else f"{self.title} · step {self.config.step}"
         sampling = self.config.sampling.words if self.config.sampling else ""
-        parts = name if title else "", self.precision, thinking, sampling, runtime, self.id if self.is_ambiguous else ""
-        return " · ".join(filter(None, parts))
+        parts = name if title else "", self.precision, thinking, sampling, runtime, where
+        return " · ".join(filter(None, (*parts, self.id if self.is_ambiguous else "")))
 
 
 def rows_of(runs: list[RunFolder]) -> list[Row]:
@@ -107,11 +116,16 @@ def _title(model: str, precision: str) -> str:
     return re.sub(rf"(?<=.)[-._]{re.escape(precision)}$", "", title, flags=re.IGNORECASE) if precision else title
 
 
-def _speeds(measurements: list[Measurement]) -> dict[str, Speed]:
-    """By the device's key, which is the same however its name was typed."""
-    given = [entry for entry in measurements if entry.decode_tokens_per_second or entry.peak_memory_mb]
-    by_device = grouped(given, lambda entry: whole_characters(device_key(entry.device)))
-    return {key: _speed(entries) for key, entries in by_device.items()}
+def _key(device: str) -> str:
+    """It is the same however the name was typed."""
+    return whole_characters(device_key(device))
+
+
+def _speeds(run: RunFolder) -> dict[str, Speed]:
+    given = [entry for entry in read_speeds(run.path) if entry.decode_tokens_per_second or entry.peak_memory_mb]
+    if device := run.config.device:
+        given.append(Measurement(device=device, source="measured", peak_memory_mb=run.config.peak_memory_mb))
+    return {key: _speed(entries) for key, entries in grouped(given, lambda entry: _key(entry.device)).items()}
 
 
 def _speed(entries: list[Measurement]) -> Speed:

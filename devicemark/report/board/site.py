@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from devicemark.report.board.downloads import write_downloads
-from devicemark.report.board.page_data import items_of, page_data
+from devicemark.report.board.items import items_of
+from devicemark.report.board.page_data import page_data
 from devicemark.report.board.ranking import groups, published_group
 from devicemark.report.no_text import publishable
 from devicemark.store.folder import RunFolder
@@ -28,7 +29,8 @@ def write_board(runs: list[RunFolder], out: Path, reference: Path | None, with_t
     by_path, items = {copy.path: copy for copy in copies}, out / "board-items"
     _refuse_others_files(out, items / _WRITTEN)
     items.mkdir(parents=True, exist_ok=True)
-    files = {row.id: _write_items(by_path[row.run.path], items) for group in tables for row in group.rows if row.run}
+    rows = (row for group in tables for row in group.rows)
+    files = {row.id: _write_items(items_of(by_path[row.run.path], row.times), items) for row in rows if row.run}
     # A board that is stopped from here on is known by its page.
     (items / _WRITTEN).unlink(missing_ok=True)
     write_whole(out / "index.html", _page(page_data(tables, files)))
@@ -36,9 +38,9 @@ def write_board(runs: list[RunFolder], out: Path, reference: Path | None, with_t
     for old in items.glob("run-*.js"):
         if old.name not in files.values() and old.read_bytes().startswith(b"receiveItems("):
             old.unlink()
-    rows = write_downloads(tables, out)
+    flat_rows = write_downloads(tables, out)
     write_object(items / _WRITTEN, {name: file_hash(out / name) for name in _FILES})
-    return rows
+    return flat_rows
 
 
 def _refuse_others_files(out: Path, record: Path) -> None:
@@ -52,9 +54,9 @@ def _refuse_others_files(out: Path, record: Path) -> None:
             )
 
 
-def _write_items(run: RunFolder, folder: Path) -> str:
+def _write_items(listed: list[Json], folder: Path) -> str:
     """The file is named by what it holds, so a page from before a rebuild gets its own items or none."""
-    items = _script(items_of(run))
+    items = _script(listed)
     name = f"run-{text_hash(items)[:16]}.js"
     write_whole(folder / name, f'receiveItems("{name}", {items});\n')
     return name

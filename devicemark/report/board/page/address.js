@@ -1,6 +1,7 @@
 // The address is the page's only state. Controls change it, and everything shown is drawn from it.
 
 const address = () => new URLSearchParams(location.hash.slice(1));
+const SHOWN = { shown: true };
 let lastTypedIn = null;
 
 // A null takes a field out. Typing on in one box makes one step for Back, not one a letter.
@@ -10,15 +11,18 @@ function go(changes, typedIn = null) {
     if (value === null) fields.delete(name);
     else fields.set(name, value);
   }
-  if (typedIn && typedIn === lastTypedIn) history.replaceState(null, "", `#${fields}`);
-  else if (`${fields}` !== `${address()}`) history.pushState(null, "", `#${fields}`);
+  if (typedIn && typedIn === lastTypedIn) history.replaceState(SHOWN, "", `#${fields}`);
+  else if (`${fields}` !== `${address()}`) history.pushState(SHOWN, "", `#${fields}`);
   lastTypedIn = typedIn;
-  draw();
+  return draw();
 }
 
+// Each step that the page has shown is marked, so one with no mark is a link that was opened in this tab.
 function followAddress() {
+  const isNew = !history.state;
+  history.replaceState(SHOWN, "");
   lastTypedIn = null;
-  draw();
+  return draw().then(() => isNew && showWhatTheLinkNames());
 }
 
 // Shows `value` in every control of that name. A list takes [value, text] choices, or [heading, choices] groups.

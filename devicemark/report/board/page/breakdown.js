@@ -19,7 +19,7 @@ function drawLosses({ table }) {
     tableOf(["Run", "Of 100 points", ...seen.map(([, cause]) => cause.brief), "answered, %"], runs.map(line)));
 }
 
-function drawCategories({ table }) {
+function drawCategories({ whole: table }) {
   if (!showSection("#categories", table.categories.length)) return;
   const tinted = (cell) => html("div", { class: "tint", style: `--share: ${45 * (cell?.value ?? 0)}%` }, cellOf(cell));
   find("#categories").classList.toggle("broad", table.runs.length > 2);

@@ -7,12 +7,19 @@ function verdictOf(item) {
     item.correct ? "✓ right" : `✗ ${cause?.brief ?? "wrong"}`);
 }
 
+// With its time on the device. Past the limit, it loses whatever it had earned.
+function timed(item, device, wait) {
+  const time = item.times?.find((one) => one.device === device?.id);
+  const late = wait && time?.value > wait.seconds && item.has_points ? { correct: false, cause: "late" } : {};
+  return time ? { ...item, time: `${time.text} on ${device.title}`, ...late } : item;
+}
+
 const folded = (title, text) => (text ? html("details", {}, html("summary", {}, title), html("pre", {}, text)) : null);
 
 function side(run, item) {
   const text = item?.options ?? item?.answer;
   return html("div", {}, html("div", {}, nameOf(run)),
-    html("p", {}, verdictOf(item), " ", item ? item.facts : "This run has no such item."),
+    html("p", {}, verdictOf(item), " ", item ? [item.facts, item.time].filter(Boolean).join(" · ") : "This run has no such item."),
     folded("System prompt", item?.system), folded("Thinking", item?.thinking), text ? html("pre", {}, text) : null);
 }
 

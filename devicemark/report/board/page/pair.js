@@ -11,14 +11,14 @@ function pairTable(lines) {
     lines.map((line) => [line.title, gap(line), line.a, line.b, `${line.only_a}`, `${line.only_b}`, line.p]));
 }
 
-function drawPair({ run, beside, partners }) {
+function drawPair({ run, beside, partners, pairOf, wait, device }) {
   if (!showSection("#pair", partners.length)) return;
   if (!beside) {
     fill(find("#pair .result"), html("p", {}, "Choose a run to set beside this one."));
     return;
   }
   const pair = pairOf(run, beside);
-  const [a, b] = [RUNS.get(pair.a), RUNS.get(pair.b)];
+  const [a, b] = pair.a === run.id ? [run, beside] : [beside, run];
   const partial = [["A", a], ["B", b]].filter(([, side]) => side.deviations)
     .map(([letter, side]) => `${letter} is a partial run: ${side.deviations}.`);
   const cautions = [...(a.deviations === b.deviations ? [] : partial), ...pair.cautions];
@@ -26,7 +26,7 @@ function drawPair({ run, beside, partners }) {
     html("h3", { class: pair.is_clear ? "clear" : "unclear" }, pair.verdict),
     html("div", { class: "scroll" }, pairTable([pair.overall, ...pair.tests].filter(Boolean))),
     html("div", { class: "notes" },
-      html("p", {}, `Paired on ${counted(pair.items, "item")}. A difference is clear when its interval excludes zero `,
-        "and McNemar's p is under 0.05. ", html("code", {}, pair.command), " says more."),
+      html("p", {}, `Paired on ${counted(pair.items, "item")}${wait ? `, within ${wait.seconds} s on ${device.title}` : ""}. `,
+        "A difference is clear when its interval excludes zero and McNemar's p is under 0.05. ", html("code", {}, pair.command), " says more."),
       cautions.length ? html("p", { class: "caution" }, withCode(cautions.join(" "))) : null));
 }

@@ -1,12 +1,13 @@
 // The table of runs.
 
-function againstBest(run, { obstacles, fitting: [best] }) {
+function againstBest(run, { obstacles, fitting: [best], pairOf }) {
   if (obstacles.get(run)) return { text: "left out", note: obstacles.get(run).words, value: null };
-  if (run === best) return { text: "best", value: 0 };
-  const pair = best && pairOf(best, run);
+  if (run.score.value === best.score.value) return { text: "best", value: 0 };
+  const pair = pairOf(best, run);
   return pair?.overall ? { ...pair.overall.difference, note: pair.is_clear ? "clear" : "not clear" } : null;
 }
 
+// In a `rising` column, less is better.
 function columnsOf(view) {
   const { table, device } = view;
   const ends = table.runs.flatMap((run) => run.score?.ci ?? []);
@@ -15,15 +16,20 @@ function columnsOf(view) {
   const rank = (run) => (run.rank ? html("span", { class: "rank" }, run.rank) : null);
   const columns = [
     { id: "run", title: table.is_ranked ? "Rank and run" : "Run", rising: true,
-      cell: (run) => ({ value: run.label.toLowerCase() }),
+      cell: (run) => ({ value: table.is_ranked ? table.runs.indexOf(run) : run.label.toLowerCase() }),
       show: (_, run) => html("div", { class: "named", title: run.folder }, rank(run), html("div", {}, nameOf(run))) },
     { id: "composite", title: "Composite", cell: (run) => run.score, show: withWhisker },
     { id: "gap", title: "Against the best",
-      cell: (run) => (run.score && (table.runs.length > 1 || view.limits.length) ? againstBest(run, view) : null) },
+      cell: (run) => ((run.score || run.isUntimed) && (table.runs.length > 1 || view.limits.length) ? againstBest(run, view) : null) },
+    { id: "in-time", title: "In time, %", cell: (run) => run.in_time },
+    { id: "wait", title: "Median wait, s", rising: true, cell: (run) => onDevice(run, device)?.times?.median },
     { id: "memory", title: "Memory, MB", rising: true, cell: (run) => onDevice(run, device)?.memory },
     { id: "speed", title: "Tokens/s", cell: (run) => onDevice(run, device)?.decode },
     { id: "size", title: "Size, MB", rising: true, cell: (run) => run.size },
-    ...table.columns.map((column) => ({ ...column, cell: (run) => column.cells[table.runs.indexOf(run)] })),
+    ...table.tests.map(({ id, title }, nth) => ({ id: `test ${id}`, title, cell: (run) => run.tests[nth] })),
+    { id: "tokens", title: "Median tokens", rising: true, cell: (run) => run.tokens },
+    { id: "seconds", title: "Median seconds", rising: true, cell: (run) => run.seconds },
+    { id: "thinking", title: "Lost to thinking, %", rising: true, cell: (run) => run.lost_to_thinking },
   ];
   return columns.filter(({ cell }) => table.runs.some(cell));
 }
@@ -46,7 +52,7 @@ function moveAmongHeadings(event) {
   next.focus();
 }
 
-function notesOf({ table, device }) {
+function notesOf({ table, device, wait }) {
   const sources = [...new Set(table.runs.flatMap((run) => onDevice(run, device)?.source ?? []))];
   const said = [
     "Scores are in percent, with 95% intervals.",
@@ -54,10 +60,12 @@ function notesOf({ table, device }) {
     table.items && table.runs.length > 1 && "“Against the best” pairs two runs item by item, which can show a clear "
       + `difference where intervals overlap${table.is_ranked ? " and ranks tie" : ""}.`,
     device && `Memory and speed are on ${device.title} (${sources.join("; ")}).`,
+    wait && `An item counts only if its reply ends within ${wait.seconds} s there.`,
     !device && table.items && "To choose by speed and memory, add them with `devicemark speed --add-to FOLDER`.",
   ];
   return [table.credit ? html("p", {}, table.credit) : null, html("p", {}, withCode(said.filter(Boolean).join(" "))),
-    table.caution ? html("p", { class: "caution" }, withCode(table.caution)) : null];
+    table.caution ? html("p", { class: "caution" }, withCode(table.caution)) : null,
+    device?.caution ? html("p", { class: wait && "caution" }, device.caution) : null];
 }
 
 const whyLost = (run) => BOARD.causes.flatMap((cause, nth) => (
@@ -77,7 +85,7 @@ function drawRuns(view) {
   };
   const cellIn = (run, { cell, show = cellOf }) => (cell(run) ? show(cell(run), run) : "–");
   const line = (run) => {
-    const kind = obstacles.get(run) ? "out" : run === fitting[0] && table.runs.length > 1 ? "best" : "";
+    const kind = obstacles.get(run) ? "out" : run.score && run.score.value === fitting[0].score.value && table.runs.length > 1 ? "best" : "";
     const why = whyLost(run);
     return [
       html("tr", { class: kind }, html("th", { scope: "row", rowspan: why.length ? 2 : 1 }, cellIn(run, columns[0])),

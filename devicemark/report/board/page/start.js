@@ -21,7 +21,8 @@ function draw() {
   const view = currentView();
   const focused = document.activeElement?.dataset.focus;
   showSection("#stale", view.missing.length);
-  fill(find("#stale"), `This link names what the board does not have here: ${view.missing.join(", ")}. The usual choice is shown instead.`);
+  const named = view.missing.map((name) => `${name} “${view.fields.get(name)}”`);
+  fill(find("#stale"), `This link names what the board does not have here: ${named.join(", ")}.`);
   drawControls(view);
   drawAboveItems(view);
   const listed = drawItems(view);
@@ -32,7 +33,6 @@ function draw() {
 
 // A link opens at the deepest thing that it names. After a reload or Back, the browser knows the place better.
 function showWhatTheLinkNames() {
-  if (performance.getEntriesByType("navigation")[0]?.type !== "navigate") return;
   const names = (fields) => fields.some((name) => address().get(name));
   const section = names(OF_ITEMS) ? "#browser" : names(["beside"]) && "#pair";
   if (section) (find(".item[open]") ?? find(section)).scrollIntoView();
@@ -49,4 +49,4 @@ findAll("nav button").forEach((button) => button.addEventListener("click", () =>
 find("#more").addEventListener("click", listMore);
 window.addEventListener("popstate", followAddress);
 window.addEventListener("resize", fitCharts);
-draw().then(showWhatTheLinkNames);
+followAddress();
