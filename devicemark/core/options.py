@@ -285,7 +285,15 @@ class RuntimeOptions(Options):
     executorch_python: str | None = option(
         None, "PATH", "The Python that has ExecuTorch. Default: $DEVICEMARK_EXECUTORCH_PYTHON, else ours.", local=True
     )
-    batch_size: int | None = option(None, "N", "The most sequences at once. For a GGUF, the slots.", number=int)
+    vllm_python: str | None = option(
+        None, "PATH", "The Python that has vLLM. Default: $DEVICEMARK_VLLM_PYTHON, else ours.", local=True
+    )
+    vllm_args: str | None = option(
+        None, "FLAGS", "Flags that size and place vLLM, such as --data-parallel-size 2.", local=True
+    )
+    batch_size: int | None = option(
+        None, "N", "The most sequences at once. For a GGUF, the slots, and on vLLM, in each replica.", number=int
+    )
     cache_gb: float | None = option(None, "GB", "The engine's memory budget, beside the weights.", number=float)
 
 

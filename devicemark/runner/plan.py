@@ -124,7 +124,7 @@ class Planner:
         for group in (spec.chat, spec.budget, spec.system, spec.sampling, spec.server):
             group.refuse(where)
         asked.refuse(where, "columns", "checks")
-        spec.runtime.refuse(where, "llama_server", "executorch_python")
+        spec.runtime.refuse(where, "llama_server", "executorch_python", "vllm_python", "vllm_args")
         if (key := (asked, options.only, rule)) not in self._suites:
             data_dir = data_folder(asked.data_dir)
             self._suites[key] = load_suite(asked.battery, data_dir, asked.battery_seed, options.only, asked.limit, rule)

@@ -59,6 +59,7 @@ def measure(
                     f"not {described[name]}. Measure the model that the run used, or leave out --add-to."
                 )
         depths = _depths(options, backend.context)
+        backend.reserve_context(max([PROMPT_TOKENS, *depths]) + DECODED_TOKENS + 1)
         backend.load()
         device = backend.device if isinstance(backend, DeviceGgufBackend) else None
         measured = _Session(_in_tokens(backend), device, options, reporter).run(depths)

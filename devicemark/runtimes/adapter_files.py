@@ -31,30 +31,30 @@ class AdapterFiles(ModelFiles):
             )
         if not any(map(self._has, self.WEIGHTS)):
             raise DevicemarkError(f"{model} has no {self.WEIGHTS[0]}. Save or download the adapter again.")
-        self._base = self._open_base(model)
-        self.config, self.adapters = self._base.config, [settings]
+        self.base = self._open_base(model)
+        self.config, self.adapters = self.base.config, [settings]
         self._has_tokenizer = self._has("tokenizer_config.json") or self._has("tokenizer.json")
 
     @cached_property
     def generation_config(self) -> Json:
-        return self._base.generation_config | self.read_json("generation_config.json")
+        return self.base.generation_config | self.read_json("generation_config.json")
 
     @cached_property
     def sha256(self) -> str:
         """Covers both the adapter and its base."""
-        return json_hash([self.commit or self._hash_of(_HASHED_FILES), self._base.commit or self._base.sha256])
+        return json_hash([self.commit or self._hash_of(_HASHED_FILES), self.base.commit or self.base.sha256])
 
     @cached_property
     def tokenizer(self) -> Any:
         if not self._has_tokenizer:
-            return self._base.tokenizer
-        self._base.check_runnable()
+            return self.base.tokenizer
+        self.base.check_runnable()
         try:
             # transformers picks the tokenizer's class from the base's config.
-            config = quiet_transformers().AutoConfig.from_pretrained(self._base.source, **self._base.options)
+            config = quiet_transformers().AutoConfig.from_pretrained(self.base.source, **self.base.options)
         except Exception as error:
             raise DevicemarkError(
-                f"transformers cannot read the config of {self._base.name}: {first_line(error)} Check the base model."
+                f"transformers cannot read the config of {self.base.name}: {first_line(error)} Check the base model."
             ) from error
         return self._read_tokenizer(config=config)
 
@@ -62,32 +62,37 @@ class AdapterFiles(ModelFiles):
     def template(self) -> Any:
         if self._has(_TEMPLATE):
             return read_text(self.folder / _TEMPLATE).replace("\r\n", "\n")
-        return super().template or self._base.template
+        return super().template or self.base.template
+
+    @property
+    def is_plain_lora(self) -> bool:
+        """Whether it is only low-rank products, on a base that it leaves as it is."""
+        return self._settings["peft_type"] == "LORA" and not self._adapter.writes_to_base
 
     def check_runnable(self) -> None:
         quiet_transformers()
-        self._base.check_runnable()
+        self.base.check_runnable()
         _ = self._adapter
 
     def load(self, dtype: str, device: Any) -> Any:
         from devicemark.engine.loading import load_model
 
-        base, adapter = self._base, self._adapter
+        base, adapter = self.base, self._adapter
         # If the adapter changes the base's weights, keeping them in the checkpoint's 16 bits would round the change.
         folder = None if adapter.writes_to_base else base.folder
         base.download_weights()
         return load_model(base.source, base.options, dtype, device, folder, adapter.apply, adapter.is_multimodal)
 
     def describe(self) -> Json:
-        base = self._base
+        base = self.base
         fields = {"base_model": base.name, "base_revision": base.commit, "base_sha256": base.sha256}
         return {"adapter": {"type": self._settings["peft_type"], **fields}}
 
     def licence(self) -> str | None:
-        return super().licence() or self._base.licence()
+        return super().licence() or self.base.licence()
 
     def bytes_on_disk(self) -> int:
-        return super().bytes_on_disk() + self._base.bytes_on_disk()
+        return super().bytes_on_disk() + self.base.bytes_on_disk()
 
     @cached_property
     def _adapter(self) -> Any:

@@ -121,6 +121,9 @@ class TokenBackend(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def reserve_context(self, tokens: int) -> None:  # noqa: B027
+        """The longest request that will come, for a runtime that fixes its context when it starts."""
+
     def load(self) -> None:  # noqa: B027
         """Loads the weights, unless a server holds them."""
 

@@ -50,8 +50,8 @@ def open_files(model: ModelOptions, backend: str | None = None) -> ModelFiles:
     """A whole model or a PEFT adapter, in Hugging Face's layout."""
     if not is_adapter(model.model, model.revision):
         return ModelFiles(model.model, model.revision, model.trust_remote_code)
-    if backend not in (None, "transformers"):
-        raise DevicemarkError(f"{model.model} is a PEFT adapter, which runs on transformers only. Leave out --backend.")
+    if backend not in (None, "transformers", "vllm"):
+        raise DevicemarkError(f"{model.model} is a PEFT adapter, for transformers or vLLM only. Leave out --backend.")
     return AdapterFiles(model.model, model.revision, model.trust_remote_code)
 
 

@@ -55,6 +55,12 @@ RUNTIMES = {
         speed_inherits=(),
         on_device="devicemark.runtimes.llama_cpp.on_device:DeviceGgufBackend",
     ),
+    "vllm": RuntimeEntry(
+        "devicemark.runtimes.vllm.backend:VllmBackend",
+        "a model on vLLM",
+        ("dtype", "device", "vllm_python", "vllm_args", "batch_size"),
+        speed_inherits=("revision", "dtype"),
+    ),
     "mlx": RuntimeEntry(
         "devicemark.runtimes.mlx:MlxBackend",
         "an MLX model",

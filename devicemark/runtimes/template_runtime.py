@@ -70,6 +70,7 @@ class TemplateRuntime:
         ]
         prompt, cap = max(sizes, key=sum)
         check_context(self.backend.context, prompt, cap, self.server is not None, self.backend.context_is_exported)
+        self.backend.reserve_context(prompt + cap)
 
     def configure(self, thinking: bool, stored: ChatConfig | None) -> ChatConfig:
         needed = self._needed_bos(thinking)

@@ -1,6 +1,8 @@
 """A transformers model, run by the engine."""
 
 import re
+import sys
+import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import cast
@@ -17,8 +19,10 @@ from devicemark.runtimes.local import BackendArguments, CheckpointBackend
 from devicemark.support.data import Json
 from devicemark.support.errors import DevicemarkError
 from devicemark.support.machine import allowed_cores
+from devicemark.support.reporter import Reporter
 
 _PENALTIES = {"repetition_penalty": 1, "no_repeat_ngram_size": 0}
+_MENTIONED = threading.Event()
 
 
 class TransformersBackend(CheckpointBackend):
@@ -55,6 +59,9 @@ class TransformersBackend(CheckpointBackend):
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         self.check_tokens(request.prompt for request in requests)
+        # `speed` turns drafts off, and times this very runtime.
+        if self._device.type == "cuda" and self.arguments.drafts and not self.arguments.in_memory:
+            _mention_vllm(self.reporter)
         return self.engine.generate(requests)
 
     def check_tokens(self, sequences: Iterable[list[int]]) -> None:
@@ -98,6 +105,12 @@ class TransformersBackend(CheckpointBackend):
         digits = {token: text for text, token in vocabulary.items() if re.fullmatch("[0-9]{1,3}", text)}
         # Some tokenizers put a word-start mark before a bare number.
         return Numerals(digits, lambda number: [token for token in self.encode(number) if token in digits])
+
+
+def _mention_vllm(reporter: Reporter) -> None:
+    if sys.platform == "linux" and not _MENTIONED.is_set():
+        _MENTIONED.set()
+        reporter.say("On an NVIDIA GPU, --backend vllm is likely to be several times faster. See docs/gpus.md.")
 
 
 def _estimate_parameters(config: Json) -> float:

@@ -33,7 +33,11 @@ def arithmetic_of(config: RunConfig) -> Json:
     entry, runtime = RUNTIMES.get(config.backend or ""), config.runtime
     if entry is None:
         return {}
-    fields = {name: runtime[name] for name in ("device", "path", "llama_cpp", "executorch") if runtime.get(name)}
+    fields = {
+        name: runtime[name]
+        for name in ("device", "path", "llama_cpp", "executorch", "vllm", "batch_invariant")
+        if runtime.get(name)
+    }
     # A user who asks for one sequence at a time wants replies that no batch has rounded.
     alone = ("--batch-size", "1") in pairwise(shlex.split(config.command)) and config.dtype != "float32"
     fields |= {"kernels": bool(runtime.get("kernels")), "one_at_a_time": alone}

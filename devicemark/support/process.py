@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from subprocess import DEVNULL, PIPE
 from typing import IO
 
 from devicemark.support.data import Json
+from devicemark.support.errors import DevicemarkError
 from devicemark.support.machine import resident_bytes
 
 # The watchdog's input closes when our process ends in any way. It then kills its own process group, which the child
@@ -25,6 +27,15 @@ pid = sys.stdin.read()
 os.kill(int(pid), 9) if os.name == "nt" else os.killpg(0, 9)
 """
 _WINDOWS_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+
+
+def find_python(given: str | None, variable: str, purpose: str) -> str:
+    """Accepts a virtual environment's folder too. Symlinks are not resolved, as they point outside the environment."""
+    named = os.path.expanduser(given or os.environ.get(variable) or sys.executable)
+    for path in (f"{named}/bin/python", f"{named}/Scripts/python.exe", named):
+        if python := shutil.which(path):
+            return python
+    raise DevicemarkError(f"There is no Python at {named}, {purpose}")
 
 
 def free_port() -> int:

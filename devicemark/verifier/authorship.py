@@ -111,7 +111,7 @@ def _other_weights(config: RunConfig, model: ModelInfo) -> str | None:
             f"setup.json says that they are from a {stated:.40} copy, which chooses other tokens. Give --model that "
             "GGUF, or measure how far the copy strays with `devicemark agreement`."
         )
-    if config.backend in ("transformers", "gguf"):
+    if config.backend in ("transformers", "gguf", "vllm"):
         return f"They are not from a {given} copy, which chooses other tokens. Give --model the original."
     return None
 

@@ -229,7 +229,7 @@ def test_a_wrong_config_is_refused(settings, said, adapter, words):
 
 
 def test_wrong_weights_backends_and_folders_are_refused(adapter, words, monkeypatch):
-    assert "transformers only" in refusal(*words, adapter, "--backend", "mlx")
+    assert "transformers or vLLM only" in refusal(*words, adapter, "--backend", "mlx")
     assert f"such as {adapter}" in refusal(*words, adapter.parent)
     file = adapter / "adapter_model.safetensors"
     save_file({key: weight.clone() for key, weight in list(load_file(file).items())[2:]}, file)

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from support.commands import (
@@ -154,10 +156,11 @@ def test_a_second_command_is_refused_and_leaves_the_first_alone(phone, run_words
 
 
 def test_a_stale_pid_that_is_now_another_programs_is_not_killed(phone, run_words):
-    pid = phone.adb("shell", "pidof sshd").strip()
+    [sshd] = phone.processes("sshd")
+    pid = re.search(r"NSpid:.*\s(\d+)\n", Path(f"/proc/{sshd.pid}/status").read_text())[1]
     phone.adb("shell", f"mkdir /data/local/tmp/devicemark && echo {pid} >/data/local/tmp/devicemark/server.pid")
     devicemark(*run_words(ADB))
-    assert pid.isdecimal() and phone.processes("sshd")
+    assert phone.processes("sshd") == [sshd]
 
 
 def test_budgets_and_several_models_take_turns_on_one_device(phone, run_words, thinker_ggufs, tmp_path):

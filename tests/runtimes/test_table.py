@@ -59,7 +59,7 @@ def test_a_new_runtime_is_chosen_by_its_files_or_its_name(model, backend, toy):
         ({"dtype": "float32"}, "--dtype does not apply to a toy."),
         ({"batch_size": 2}, "--batch-size does not apply to a toy, which runs one sequence at a time."),
         ({"tokenizer": CASES}, "--tokenizer does not apply to a toy without --server."),
-        ({"backend": "absent"}, "Use one of: transformers, gguf, mlx, litert, onnx, executorch, toy."),
+        ({"backend": "absent"}, "Use one of: transformers, gguf, vllm, mlx, litert, onnx, executorch, toy."),
     ],
 )
 def test_what_its_row_does_not_list_is_refused(option, message, toy):

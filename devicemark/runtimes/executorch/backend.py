@@ -7,7 +7,7 @@ from pathlib import Path
 from devicemark.chat.template import Vocabulary
 from devicemark.core.request import TokenRequest
 from devicemark.runtimes.artifact import SingleFile
-from devicemark.runtimes.executorch.process import WorkerProcess, find_python
+from devicemark.runtimes.executorch.process import WorkerProcess, find_executorch
 from devicemark.runtimes.executorch.program import read_program
 from devicemark.runtimes.local import BackendArguments
 from devicemark.runtimes.model_files import ModelFiles
@@ -42,7 +42,7 @@ def _tokenizer_files(arguments: BackendArguments) -> ModelFiles:
 class ExecuTorchBackend(UnbatchedBackend):
     def __init__(self, arguments: BackendArguments) -> None:
         super().__init__(arguments)
-        self._python = find_python(arguments.runtime.executorch_python)
+        self._python = find_executorch(arguments.runtime.executorch_python)
         files, artifact = _tokenizer_files(arguments), SingleFile(arguments.model, ".pte")
         self._path, self.weight_files = artifact.path, [artifact.path]
         self._program = program = read_program(artifact.path)

@@ -2,11 +2,8 @@
 
 import base64
 import contextlib
-import os
 import re
-import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +12,7 @@ from devicemark.core.sampler import draw
 from devicemark.core.sampling import Draws
 from devicemark.runtimes.unbatched import RuntimeFailed, damaged_export
 from devicemark.support.errors import DevicemarkError, RunStopped
-from devicemark.support.process import Process
+from devicemark.support.process import Process, find_python
 
 _VARIABLE = "DEVICEMARK_EXECUTORCH_PYTHON"
 _INSTALL = (
@@ -28,12 +25,8 @@ _HAS_EXECUTORCH = "import importlib.metadata as m; print(m.distribution('executo
 _LOGGED = re.compile(r"^\[(?!cpuinfo|threadpool)\w+\.(?:cpp|h):\d+\] (.+)", re.MULTILINE)
 
 
-def find_python(given: str | None) -> str:
-    """Accepts a virtual environment's folder too. Symlinks are not resolved, as they point outside the environment."""
-    named = os.path.expanduser(given or os.environ.get(_VARIABLE) or sys.executable)
-    python = next(filter(None, map(shutil.which, (named, f"{named}/bin/python", f"{named}/Scripts/python.exe"))), None)
-    if python is None:
-        raise DevicemarkError(f"There is no Python at {named}, to run ExecuTorch in. {_INSTALL}")
+def find_executorch(given: str | None) -> str:
+    python = find_python(given, _VARIABLE, f"to run ExecuTorch in. {_INSTALL}")
     with contextlib.suppress(OSError):
         asked = subprocess.run([python, "-E", "-c", _HAS_EXECUTORCH], stdin=subprocess.DEVNULL, capture_output=True)
         if asked.stdout.split()[-1:] == [b"executorch"]:

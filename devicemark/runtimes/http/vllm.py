@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from pydantic import AliasPath, BaseModel, Field
+
 from devicemark.core.events import Events
 from devicemark.core.reply import Reply
 from devicemark.core.request import TokenRequest
@@ -17,6 +19,10 @@ _OPTIONS = SAMPLING | STREAMING | {"temperature": 0, "return_token_ids": True}
 _SAMPLE = "Is 1234 a prime? Naïve guess: no.\n"
 
 
+class _Scored(BaseModel):
+    first: float = Field(validation_alias=AliasPath("choices", 0, "logprobs", "token_logprobs", 0))
+
+
 class VllmClient(TokenClient):
     def __init__(self, pool: Pool, model: str, context: int | None, files: ModelFiles) -> None:
         super().__init__(pool, model, context)
@@ -29,6 +35,13 @@ class VllmClient(TokenClient):
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         return Batch(self.pool, requests, self._complete, self.ping).run()
+
+    def fingerprint(self, model: str) -> float:
+        """The log-probability of the first token after a fixed text, which any change to the weights moves."""
+        body = SAMPLING | {"model": model, "prompt": self.encode(_SAMPLE), "max_tokens": 1, "temperature": 0}
+        return self.endpoint.post(
+            f"{self.endpoint.api}/completions", body | {"logprobs": 0}, _Scored.model_validate
+        ).first
 
     def describe(self) -> Json:
         return {"server": "vllm"} | super().describe()

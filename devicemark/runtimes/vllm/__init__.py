@@ -1,0 +1,1 @@
+"""A checkpoint on a vLLM that we start and stop."""
