@@ -3,8 +3,8 @@
     python tools/shaped_model.py qwen3-0.6b shaped/qwen3 --replies 12 --mean-length 600
 
 The layers hold noise and cost what trained ones cost, but the embeddings are so large that they pass through the layers
-nearly unchanged. The output layer then maps each token to a chosen successor. No token comes twice, so nothing loops
-and no draft is ever right. Such a model measures speed and memory. It says nothing of whether attention is correct.
+nearly unchanged. The output layer then maps each token to a chosen successor. No token comes twice in a reply, so none
+loops and no draft is ever right. Such a model measures speed and memory. It says nothing of whether attention is correct.
 """
 
 import argparse
@@ -53,10 +53,16 @@ def draw_paths(tokens: list[int], replies: int, mean_length: int, rng: random.Ra
     """Each path is a prompt's last token and then its reply. Lengths are spread from 1/4 to 7/4 of the mean."""
     shares = torch.linspace(0.25, 1.75, replies).tolist() if replies > 1 else [1]
     sizes = [1 + max(1, round(share * mean_length)) for share in rng.sample(shares, replies)]
-    if sum(sizes) > len(tokens):
-        raise SystemExit(f"There are tokens for {len(tokens):,} in all. Ask for fewer replies, or shorter ones.")
-    unused = iter(rng.sample(tokens, sum(sizes)))
-    return [list(islice(unused, size)) for size in sizes]
+    if max(sizes) > len(tokens):
+        raise SystemExit(f"There are tokens for a reply of {len(tokens):,}. Ask for shorter ones.")
+    unused, left, paths = iter(rng.sample(tokens, min(sum(sizes), len(tokens)))), len(tokens), {}
+    order = range(replies) if sum(sizes) <= left else sorted(range(replies), key=lambda nth: -sizes[nth])
+    for nth in order:
+        # Once the tokens run out, a reply is the end of a longer one.
+        is_new, size = sizes[nth] <= left, sizes[nth]
+        paths[nth] = list(islice(unused, size)) if is_new else rng.choice(list(paths.values()))[-size:]
+        left -= size * is_new
+    return [paths[nth] for nth in range(replies)]
 
 
 @torch.no_grad()

@@ -1,6 +1,7 @@
 """Attention on a GPU: FlashAttention where it works, and otherwise padded batches on torch's SDPA."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +18,8 @@ _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBack
 # MPS keeps a graph and buffers for each shape, so lengths are rounded up and the excess is masked.
 _HISTORY_STEP = 256
 _LONG_HISTORY = 1024
+# Copying this much takes about as long as a call's overhead, so a larger history is read in place, by its own call.
+_BYTES_WORTH_A_CALL = 2**22
 
 
 def _one_sequence_fills_device(device: torch.device) -> bool:
@@ -43,7 +46,10 @@ class BatchedAttention(CachedAttention):
     def __init__(self, cache: Cache, chunks: list[Chunk], device: torch.device) -> None:
         super().__init__(cache, chunks, device)
         self._flash: FlashStep | None = None
-        self._batches: dict[tuple[int | None, int], list[_Batch]] = {}
+        self._batches: dict[tuple[int | None, int, int], list[_Batch]] = {}
+        # By window: the last keys that were read, with each batch's history of them and of their values.
+        self._histories: dict[int | None, tuple[Tensor, list[tuple[Tensor, Tensor]]]] = {}
+        self._is_shared = False
 
     def read(self, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None) -> Tensor:
         group = query.shape[2]
@@ -52,27 +58,41 @@ class BatchedAttention(CachedAttention):
         ):
             self._flash = self._flash or FlashStep(self.chunks, self.cache.capacity, self.device)
             return self._flash.read(query, keys, values, scale, window)
-        if (window, group) not in self._batches:
-            self._batches[window, group] = [
-                self._batch(similar, window, group, query.dtype) for similar in self._group(window)
-            ]
-        result = query.new_empty(*query.shape[:3], values.shape[2])
+        position_bytes = keys[:, 0].nbytes + values[:, 0].nbytes
+        if (kind := (window, group, position_bytes)) not in self._batches:
+            similar = self._group(window, position_bytes)
+            self._batches[kind] = [self._batch(indices, window, group, query.dtype) for indices in similar]
+        batches, result = self._batches[kind], query.new_empty(*query.shape[:3], values.shape[2])
         with sdpa_kernel(_BACKENDS):
-            for batch in self._batches[window, group]:
+            for batch, history in zip(batches, self._histories_of(batches, keys, values, window), strict=True):
                 rows = query[:, batch.tokens].transpose(0, 1).flatten(2, 3)
-                attended = scaled_dot_product_attention(
-                    rows, batch.history(keys), batch.history(values), attn_mask=batch.mask, scale=scale
-                )
+                attended = scaled_dot_product_attention(rows, *history, attn_mask=batch.mask, scale=scale)
                 # Padding repeats a query, so it writes that query's own result again.
                 result[:, batch.tokens] = torch.unflatten(attended, 2, (-1, group)).transpose(0, 1)
         return result
 
-    def _group(self, window: int | None) -> list[list[int]]:
+    def owner_of(self, layer: int, key: Tensor, value: Tensor) -> int:
+        owner = super().owner_of(layer, key, value)
+        self._is_shared = owner != layer
+        return owner
+
+    def _histories_of(
+        self, batches: list[_Batch], keys: Tensor, values: Tensor, window: int | None
+    ) -> Iterable[tuple[Tensor, Tensor]]:
+        """Gemma's last layers all read one layer's keys, so their copy is kept. Any other is freed after its call."""
+        histories = ((batch.history(keys), batch.history(values)) for batch in batches)
+        if not self._is_shared:
+            return histories
+        if window not in self._histories or self._histories[window][0] is not keys:
+            self._histories[window] = keys, list(histories)
+        return self._histories[window][1]
+
+    def _group(self, window: int | None, position_bytes: int) -> list[list[int]]:
         """The indices of the chunks of each call. Similar lengths share a call, to minimise padding."""
         alone, similar = [], defaultdict(list)
         for index, chunk in enumerate(self.chunks):
             size, history = len(chunk.tokens), chunk.end - chunk.window_start(window)
-            if history > _HISTORY_STEP and _one_sequence_fills_device(self.device):
+            if history * position_bytes > _BYTES_WORTH_A_CALL and _one_sequence_fills_device(self.device):
                 alone.append([index])
             else:
                 similar[size > 1, size > SHORT_CHUNK, history > _LONG_HISTORY].append(index)

@@ -10,17 +10,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, linear
 
+from devicemark.engine.attention import InPlaceAttention
+from devicemark.engine.batched_attention import BatchedAttention
+from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.cpu.context import sample
 from devicemark.engine.cpu.kernels.kernel import FLOAT_KINDS
 from devicemark.support.errors import DevicemarkError
 
 _SAMPLED_ROWS = 8
+_HISTORIES = (300, 700, 1100, 2300)
 # Far above 16-bit rounding error, and far below the error from a wrong row.
 _TOLERANCE = 0.05
 
 
 def check_device(model: Any) -> None:
-    """Tries a look-up in each embedding table, and a matmul with one matrix of each shape."""
+    """Tries a look-up in each embedding table, a matmul with one matrix of each shape, and attention."""
+    check_attention(model.device, model.dtype)
     shapes_tried = set()
     for name, module in model.named_modules():
         weight = module._parameters.get("weight")
@@ -33,6 +38,19 @@ def check_device(model: Any) -> None:
             shapes_tried.add(weight.shape)
             if not _matmul_matches(weight):
                 raise _wrong_results(weight.device, f"a matmul with {name}")
+
+
+def check_attention(device: torch.device, dtype: torch.dtype) -> None:
+    """The self-check's sequences are short. These are long enough to take each of the other routes."""
+    cache = Cache(sum(_HISTORIES), len(_HISTORIES))
+    chunks = [Chunk(cache.open(length), length - 1, [0], 0) for length in _HISTORIES]
+    query, pool = sample(4, len(chunks), 2, 128).to(dtype), sample(2, 4, cache.capacity, 128).to(dtype)
+    keys, values = pool.to(device)
+    result = BatchedAttention(cache, chunks, device).read(query.to(device), keys, values, 0.2, None).cpu()
+    on_cpu = InPlaceAttention(cache, chunks, torch.device("cpu"))
+    expected = on_cpu.read(query.float(), pool[0].float(), pool[1].float(), 0.2, None).double()
+    if not all(map(_is_close, result.unbind(1), expected.unbind(1))):
+        raise _wrong_results(device, "attention to a long history")
 
 
 def _sampled_rows(weight: Tensor) -> tuple[list[int], Tensor]:

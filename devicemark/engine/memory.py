@@ -13,6 +13,7 @@ import torch
 from devicemark.support.errors import RunStopped
 
 _SLAB_BYTES = 2**26
+_IDLE_SHARE = 0.15
 _OUT_OF_MEMORY = (
     *("out of memory", "can't allocate memory", "not enough memory", "bad_alloc"),
     # Metal's and cuBLAS's messages.
@@ -97,7 +98,10 @@ class MappedFiles:
 def return_freed_memory(device: torch.device) -> None:
     """glibc and MPS keep the pages of freed tensors, so without this a process grows with each new mix of sizes."""
     if device.type == "mps":
-        torch.mps.empty_cache()
+        # Emptying its cache also drops its compiled graphs, so that waits until much is held for nothing.
+        idle = torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
+        if idle > _IDLE_SHARE * torch.mps.recommended_max_memory():
+            torch.mps.empty_cache()
     elif device.type == "cpu" and sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 

@@ -1,6 +1,5 @@
 """Runs a transformers model on many sequences that are packed into one row, with no padding."""
 
-from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +15,7 @@ from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.cpu.attention import CompiledAttention
 from devicemark.engine.cpu.mixers import CompiledRecurrence
 from devicemark.engine.cpu.model import CompiledModel
+from devicemark.engine.delta_rule import in_place_delta_rule
 from devicemark.engine.layout import LayerLayout, Unsupported, read_layout
 from devicemark.engine.recurrent import Recurrence
 
@@ -142,7 +142,7 @@ class PackedModel:
         rows = torch.tensor(logit_rows or [0], device=self.device)
         previous = _step.set(_Step(self.layout, attention, recurrence))
         try:
-            with self.compiled.patched_rotary() if self.compiled else nullcontext():
+            with self.compiled.patched_rotary() if self.compiled else in_place_delta_rule(self.layout.mixers):
                 logits: Tensor = self.model(
                     input_ids=ids, position_ids=position_ids, use_cache=False, logits_to_keep=rows
                 ).logits

@@ -15,7 +15,7 @@ from devicemark import DevicemarkError
 from devicemark.core.options import ModelOptions, RuntimeOptions
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.loading import load_model
-from devicemark.engine.memory import free_bytes, is_out_of_memory
+from devicemark.engine.memory import free_bytes, is_out_of_memory, return_freed_memory
 from devicemark.runtimes import open_local
 from devicemark.support import machine
 from devicemark.support.reporter import Reporter
@@ -99,6 +99,17 @@ def test_a_macs_cache_is_bounded_by_metals_limit_and_by_other_programs(held, ava
     monkeypatch.setattr(torch.mps, "empty_cache", lambda: None)
     monkeypatch.setattr(machine, "available_memory", lambda: available)
     assert free_bytes(MPS) == free
+
+
+@pytest.mark.parametrize(("held", "times"), [(11, 0), (13, 1)])
+def test_a_macs_compiled_graphs_are_dropped_only_when_much_memory_is_idle(held, times, monkeypatch):
+    calls = []
+    monkeypatch.setattr(torch.mps, "recommended_max_memory", lambda: 16)
+    monkeypatch.setattr(torch.mps, "current_allocated_memory", lambda: 10)
+    monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: held)
+    monkeypatch.setattr(torch.mps, "empty_cache", lambda: calls.append(1))
+    return_freed_memory(MPS)
+    assert len(calls) == times
 
 
 def test_each_devices_out_of_memory_message_is_recognised():

@@ -10,13 +10,18 @@ import pytest
 import torch
 from support.architectures import generate, tiny_model
 from support.generating import generated_ids
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers.models.qwen3_5 import modeling_qwen3_5
 
+from devicemark import DevicemarkError
 from devicemark.engine import batched_attention
 from devicemark.engine.attention import InPlaceAttention
 from devicemark.engine.batched_attention import BatchedAttention
 from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.delta_rule import in_place_delta_rule
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.flash_attention import flash_is_usable
+from devicemark.engine.layout import read_layout
 
 CPU = torch.device("cpu")
 CAPACITY = 4000
@@ -98,7 +103,9 @@ def test_without_flash_attention_the_result_is_the_same_and_cudnn_is_never_used(
     assert torch.backends.cuda.cudnn_sdp_enabled() and {cudnn for *_, cudnn in calls} == {False}
 
 
-def test_long_histories_are_not_copied_and_shapes_are_few(calls):
+def test_large_histories_are_not_copied_and_shapes_are_few(calls, monkeypatch):
+    # A position takes 128 bytes here.
+    monkeypatch.setattr(batched_attention, "_BYTES_WORTH_A_CALL", 256 * 128)
     rng = random.Random(0)
     for _ in range(150):
         read(BatchedAttention, *random_step(rng, sizes=(1,)))
@@ -107,11 +114,54 @@ def test_long_histories_are_not_copied_and_shapes_are_few(calls):
     assert len({(query.shape, keys.shape) for query, keys, _ in calls}) <= 8
 
 
+def test_small_histories_share_calls_and_layers_that_share_keys_share_one_copy(calls):
+    cache, key, value = Cache(64 * 300, 64), torch.randn(1, 1, 64, 8), torch.randn(1, 1, 64, 8)
+    step = BatchedAttention(cache, [Chunk(cache.open(300), 299, [0], 1) for _ in range(64)], CPU)
+    results = [step.attend(layer, torch.ones(1, 2, 64, 8), key, value, None, None) for layer in range(5)]
+    assert len(calls) == 5 and len({keys.data_ptr() for _, keys, _ in calls[1:]}) == 1
+    assert all(torch.equal(result, results[0]) for result in results)
+
+
+def test_a_delta_nets_step_passes_over_its_state_half_as_often_as_transformers_own():
+    class Counter(TorchDispatchMode):
+        passes = 0
+
+        def __torch_dispatch__(self, operation, _, args=(), kwargs=None):
+            result = operation(*args, **kwargs or {})
+            tensors = [] if operation.is_view else [one for one in (*args, result) if isinstance(one, torch.Tensor)]
+            self.passes += sum(one.numel() == state.numel() for one in tensors)
+            return result
+
+    def step():
+        with Counter() as counter:
+            rule = modeling_qwen3_5.torch_recurrent_gated_delta_rule
+            return *rule(query, key, value, initial_state=states.pop(), **options), counter.passes
+
+    state, (query, key), value = torch.randn(3, 4, 16, 8), torch.randn(2, 3, 1, 2, 16), torch.randn(3, 1, 4, 8)
+    options = {"g": -torch.rand(3, 1, 4), "beta": torch.rand(3, 1, 4), "output_final_state": True}
+    options, states = options | {"use_qk_l2norm_in_kernel": True}, [state.clone(), state.clone()]
+    *theirs, before = step()
+    with in_place_delta_rule(read_layout(tiny_model("qwen3.5")).mixers):
+        *ours, after = step()
+    torch.testing.assert_close(ours, theirs)
+    assert (before, after) == (12, 6)
+
+
+def test_a_device_that_misreads_a_long_history_is_refused_at_the_start(monkeypatch):
+    real = batched_attention._Batch.history
+    monkeypatch.setattr(
+        batched_attention._Batch, "history", lambda *given: real(*given) * (real(*given).shape[2] < 2000)
+    )
+    with pytest.raises(DevicemarkError, match="attention to a long history"):
+        Engine(lambda: tiny_model("llama"), EngineOptions(batched_attention=True))
+
+
 def test_flash_attention_takes_every_call_where_it_passes_its_trial(flash, calls):
     flash()
     assert_reads_as_a_cpu_does()
     prompts = [[5, 6, 7], list(range(10, 40))]
     engine = Engine(lambda: tiny_model("gemma4"), EngineOptions(batched_attention=True))
+    calls.clear()
     replies = generated_ids(engine, prompts, 12)
     assert (engine.describe()["path"], calls) == ("packed", [])
     assert replies == [generate(tiny_model("gemma4"), prompt, 12, ()) for prompt in prompts]
@@ -150,10 +200,10 @@ def test_check_gpu_needs_only_torch_transformers_and_pydantic(tmp_path):
 
 
 @pytest.mark.slow
-def test_check_gpu_finds_a_fault_that_the_start_up_check_is_too_short_to_see(tmp_path):
+def test_check_gpu_finds_a_fault_that_the_start_up_check_cannot_see(tmp_path):
     change = (
         "from devicemark.engine.batched_attention import _Batch; real = _Batch.history; "
-        "_Batch.history = lambda *given: real(*given) * (real(*given).shape[2] <= 256)"
+        "_Batch.history = lambda *given: real(*given) * (real(*given).shape[2] <= 256 or given[1].shape[2] == 128)"
     )
     result = check_gpu(tmp_path, "--architectures", "llama", "--shapes", change=change)
     assert result.returncode == 1 and "not generate()'s" in result.stdout, result.stdout + result.stderr

@@ -20,7 +20,10 @@ BEGUN_WITH = {
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 # Later releases add these to a row.
-ADDED = ("prompt_tokens", "cause",)
+ADDED = (
+    "prompt_tokens",
+    "cause",
+)
 
 
 def as_released(path):
