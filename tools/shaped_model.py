@@ -3,8 +3,9 @@
     python tools/shaped_model.py qwen3-0.6b shaped/qwen3 --replies 12 --mean-length 600
 
 The layers hold noise and cost what trained ones cost, but the embeddings are so large that they pass through the layers
-nearly unchanged. The output layer then maps each token to a chosen successor. No token comes twice in a reply, so none
-loops and no draft is ever right. Such a model measures speed and memory. It says nothing of whether attention is correct.
+nearly unchanged. The output layer then maps each token to a chosen successor. No token comes twice in a reply, so
+none loops and no draft is ever right. Such a model measures speed and memory. It says nothing of whether attention
+is correct.
 """
 
 import argparse
