@@ -14,6 +14,8 @@ def main() -> None:
         heard.append(number)
         raise KeyboardInterrupt
 
+    # Importing torch and transformers makes a million objects, and the usual threshold would scan them again and again.
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, interrupt)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, interrupt)

@@ -7,6 +7,25 @@ permissions:
 
 jobs:
   test:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-latest, macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 40
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - if: runner.os == 'Windows'
+        run: choco install make --no-progress
+      - run: make test PYTHON=python
+
+  test-all:
     runs-on: ubuntu-latest
     timeout-minutes: 40
     defaults:

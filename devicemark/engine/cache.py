@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import torch
 
-from devicemark.engine.memory import lazy_zeros
+from devicemark.engine.memory import discard, lazy_zeros
 
 
 @dataclass(eq=False)
@@ -70,6 +70,8 @@ class Cache:
 
     def close(self, slot: Slot) -> None:
         self.slots.remove(slot)
+        for tensor in self._kv_tensors():
+            discard(tensor[:, slot.start : slot.start + slot.size])
 
     def grow(self, slot: Slot, size: int) -> None:
         """The caller must check that there is enough `free` space."""

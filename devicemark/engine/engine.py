@@ -152,7 +152,7 @@ class Engine:
             with compiled.limit_torch_threads():
                 compiled.compile_linear_layers()
                 # Each product has been compared with torch's. All else in this pass is still transformers' own.
-                expected = plain_logits(self.model, sequences)
+                expected = compiled.compile_output_layer(lambda: plain_logits(self.model, sequences))
                 compiled.compile_other_layers()
                 if packed := self._checked(sequences, expected, compiled):
                     return packed

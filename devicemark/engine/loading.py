@@ -1,6 +1,7 @@
 """Choosing a device and a dtype, and loading a model's weights for text."""
 
 import os
+import platform
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,6 +17,8 @@ from devicemark.support.errors import DevicemarkError, first_line
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Below this a CPU runs float32 about as fast, and float32 replies do not depend on the batch.
 _SMALL_MODEL_PARAMETERS = 4.5e8
+_TYPES_ON_KERNELS = {"llama", "qwen3", "smollm3", "phi3", "gemma3", "gemma4"}
+_TYPES_ON_KERNELS |= {"qwen3_5", "lfm2", "granitemoehybrid", "nemotron_h"}
 
 
 def pick_device(wanted: str | None) -> torch.device:
@@ -44,7 +47,8 @@ def why_gpu_is_unused() -> str | None:
     )
 
 
-def pick_dtype(wanted: str | None, device: torch.device, parameters: float) -> str:
+def pick_dtype(wanted: str | None, device: torch.device, parameters: float, on_kernels: bool = False) -> str:
+    """The kernels keep only their cache in bfloat16, which is faster on any CPU. torch needs instructions for it."""
     if wanted not in (None, "auto"):
         return str(wanted)
     if device.type == "cuda":
@@ -53,10 +57,25 @@ def pick_dtype(wanted: str | None, device: torch.device, parameters: float) -> s
     elif device.type == "mps":
         fast = torch.backends.mps.is_macos_or_newer(14, 0)
     else:
-        features = torch.cpu.get_capabilities()
-        has_it = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-        fast = has_it and parameters >= _SMALL_MODEL_PARAMETERS
+        names = ("avx512_bf16", "amx_bf16", "bf16")
+        fast = parameters >= _SMALL_MODEL_PARAMETERS and (
+            on_kernels or any(map(torch.cpu.get_capabilities().get, names))
+        )
     return "bfloat16" if fast else "float32"
+
+
+def runs_on_kernels(config: dict[str, Any]) -> bool:
+    """Whether a checkpoint in bfloat16 is known to run wholly on this CPU's kernels, before it is loaded."""
+    has_experts = any(config.get(name) for name in ("num_local_experts", "num_experts", "enable_moe_block"))
+    has_experts |= "moe" in (config.get("layers_block_type") or ()) or "E" in config.get("hybrid_override_pattern", "")
+    is_dense = not (has_experts or quantization_of(config) or "auto_map" in config)
+    is_arm = platform.machine().lower() in ("aarch64", "arm64")
+    return (
+        str(config.get("model_type")).removesuffix("_text") in _TYPES_ON_KERNELS
+        and is_dense
+        and (config.get("dtype") or config.get("torch_dtype")) == "bfloat16"
+        and (is_arm or torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"))
+    )
 
 
 def load_model(

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import mmap
 import sys
@@ -61,6 +62,26 @@ def lazy_zeros(shape: Sequence[int], dtype: torch.dtype, device: torch.device, d
     return torch.frombuffer(_pages(count * dtype.itemsize, huge=dense), dtype=dtype).view(*shape)
 
 
+def discard(rows: torch.Tensor) -> None:
+    """Returns the pages of each of these parts of `lazy_zeros`, where the system can. They may then read as zeros."""
+    if rows.is_cpu and sys.platform == "linux" and rows.numel():
+        first, size, stride = rows.data_ptr(), rows[0].nbytes, rows.stride(0) * rows.itemsize
+        for start in range(first, first + len(rows) * stride, stride):
+            _drop_pages(start, start + size)
+
+
+def _drop_pages(start: int, end: int) -> None:
+    """Only those that lie wholly in the range."""
+    start += -start % mmap.PAGESIZE
+    if (size := end - end % mmap.PAGESIZE - start) > 0:
+        _libc().madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 class Arena:
     """A bump allocator for weights, in huge pages where the system has them."""
 
@@ -90,9 +111,7 @@ class MappedFiles:
         """Frees the pages of a weight that has been copied. A later read loads them from the file again."""
         first, last = weight.data_ptr(), weight.data_ptr() + weight.nbytes - 1
         if sys.platform == "linux" and weight.is_contiguous() and any(first in r and last in r for r in self._ranges):
-            first += -first % mmap.PAGESIZE
-            size = max(0, last - last % mmap.PAGESIZE - first)
-            ctypes.CDLL(None).madvise(ctypes.c_void_p(first), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
+            _drop_pages(first, last)
 
 
 def return_freed_memory(device: torch.device) -> None:
@@ -102,7 +121,7 @@ def return_freed_memory(device: torch.device) -> None:
         idle = torch.mps.driver_allocated_memory() - torch.mps.current_allocated_memory()
         if idle > _IDLE_SHARE * torch.mps.recommended_max_memory():
             torch.mps.empty_cache()
-    elif device.type == "cpu" and sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    elif device.type == "cpu" and sys.platform == "linux" and (trim := getattr(_libc(), "malloc_trim", None)):
         trim(0)
 
 

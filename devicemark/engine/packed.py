@@ -1,8 +1,11 @@
 """Runs a transformers model on many sequences that are packed into one row, with no padding."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from operator import call
 from typing import Any, Protocol
 
 import torch
@@ -35,6 +38,8 @@ class _Step:
     layout: LayerLayout
     attention: Attention
     recurrence: Recurrence | None
+    # Runs the part of a layer that reads this step's `attention` or `recurrence`.
+    run: Callable[[Callable[[], Tensor]], Tensor]
 
 
 _step: ContextVar[_Step] = ContextVar("step")
@@ -57,13 +62,17 @@ def _attend(
             raise Unsupported(f"its attention takes `{name}`")
     if attention_mask is not None or sliding_window != step.layout.windows[module.layer_idx]:
         raise Unsupported("it masks attention in a way of its own")
-    return step.attention.attend(module.layer_idx, query, key, value, scaling, sliding_window), None
+    arguments = module.layer_idx, query, key, value, scaling, sliding_window
+    return step.run(lambda: _step.get().attention.attend(*arguments)), None
 
 
 def _mix(layer: int, forward: Any, hidden_states: Tensor, *_: Any, **__: Any) -> Tensor:
-    recurrence = _step.get().recurrence
-    assert recurrence
-    return recurrence.mix(layer, forward, hidden_states)
+    def mix() -> Tensor:
+        recurrence = _step.get().recurrence
+        assert recurrence
+        return recurrence.mix(layer, forward, hidden_states)
+
+    return _step.get().run(mix)
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attend)
@@ -108,13 +117,18 @@ class PackedModel:
         """One forward pass. Returns the logits of each chunk's last `logits_to_keep` tokens, in order."""
         attention = self._attention(cache, chunks)
         ends = zip(chunks, attention.offsets[1:], strict=True)
-        return self.forward(
-            [token for chunk in chunks for token in chunk.tokens],
-            [position for chunk in chunks for position in range(chunk.position, chunk.end)],
-            [row for chunk, end in ends for row in range(end - chunk.logits_to_keep, end)],
-            attention,
-            self.recurrence(cache, chunks) if self.layout.mixers else None,
-        )
+        with self.compiled.replay.replaying(attention.offsets[-1]) if self.compiled else nullcontext():
+            return self.forward(
+                [token for chunk in chunks for token in chunk.tokens],
+                [position for chunk in chunks for position in range(chunk.position, chunk.end)],
+                [row for chunk, end in ends for row in range(end - chunk.logits_to_keep, end)],
+                attention,
+                self.recurrence(cache, chunks) if self.layout.mixers else None,
+            )
+
+    def only_best_logits(self) -> AbstractContextManager[None]:
+        """Inside it, a step may give -inf for any logit that is not its row's largest."""
+        return self.compiled.only_best_logits() if self.compiled else nullcontext()
 
     def _attention(self, cache: Cache, chunks: list[Chunk]) -> CachedAttention:
         if self.compiled:
@@ -140,7 +154,9 @@ class PackedModel:
     ) -> Tensor:
         ids, position_ids = torch.tensor([[tokens], [positions]], device=self.device)
         rows = torch.tensor(logit_rows or [0], device=self.device)
-        previous = _step.set(_Step(self.layout, attention, recurrence))
+        previous = _step.set(
+            _Step(self.layout, attention, recurrence, self.compiled.replay.each_step if self.compiled else call)
+        )
         try:
             with self.compiled.patched_rotary() if self.compiled else in_place_delta_rule(self.layout.mixers):
                 logits: Tensor = self.model(

@@ -4,6 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count, repeat
 
@@ -278,7 +279,8 @@ class Scheduler:
         plan = self._plan()
         # Planning may move a slot, but a chunk holds the slot itself and so follows it.
         chunks, start = [chunk for _, chunk in plan], time.perf_counter()
-        choices = _choices(self._model.step(self._cache, chunks), plan)
+        with nullcontext() if any(one.request.draws for one, _ in plan) else self._model.only_best_logits():
+            choices = _choices(self._model.step(self._cache, chunks), plan)
         self._counts.add_step(chunks, time.perf_counter() - start)
         if self._counts.steps % _STEPS_BETWEEN_TRIMS == 0:
             return_freed_memory(self._model.device)

@@ -13,7 +13,8 @@ from devicemark.engine.packed import PackedModel
 from devicemark.support.errors import not_finite
 
 # The chunk lengths of three sequences in each step: whole and chunked prefill, a late start, and decode steps.
-_STEPS = ((18, 3, 0), (15, 1, 4), (1, 1, 1), (1, 1, 1))
+# On a CPU, the third of those is replayed.
+_STEPS = ((17, 2, 0), (15, 1, 3), (1, 1, 1), (1, 1, 1), (1, 1, 1))
 
 
 def sample_sequences(model: Any) -> list[list[int]]:

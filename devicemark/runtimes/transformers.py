@@ -13,7 +13,7 @@ from devicemark.core.events import Events
 from devicemark.core.request import TokenRequest
 from devicemark.engine.drafts import Numerals
 from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.loading import pick_device, pick_dtype, why_gpu_is_unused
+from devicemark.engine.loading import pick_device, pick_dtype, runs_on_kernels, why_gpu_is_unused
 from devicemark.engine.memory import device_bytes
 from devicemark.runtimes.local import BackendArguments, CheckpointBackend
 from devicemark.support.data import Json
@@ -32,9 +32,10 @@ class TransformersBackend(CheckpointBackend):
         super().__init__(arguments)
         self._wanted_device = runtime.device or files.device
         self._device = pick_device(self._wanted_device)
-        self._dtype = pick_dtype(runtime.dtype, self._device, _estimate_parameters(files.text_config))
         cache_bytes = int(runtime.cache_gb * 2**30) if runtime.cache_gb else None
         plain, kernels = runtime.plain or bool(files.why_plain), not runtime.no_kernels
+        on_kernels = kernels and not plain and runs_on_kernels(files.text_config)
+        self._dtype = pick_dtype(runtime.dtype, self._device, _estimate_parameters(files.text_config), on_kernels)
         self._options = EngineOptions(runtime.batch_size, cache_bytes, plain, arguments.drafts, kernels=kernels)
         quantization = (files.config.get("quantization_config") or {}).get("quant_method")
         self.info = files.model_info("transformers", self._dtype, quantization, {"dtype": self._dtype})

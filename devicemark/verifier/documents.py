@@ -43,7 +43,7 @@ def check_script(run: RunFolder, report: Report) -> None:
     script = run.path / "recompute.py"
     # An earlier release's script imports from its folder, and cmd.exe looks there for `python` itself.
     beside = {path for pattern in ("*", "*/__init__.*") for path in run.path.glob(pattern)} - {script}
-    if stray := sorted(str(path.relative_to(run.path)) for path in beside if path.suffix.lower() in _CODE):
+    if stray := sorted(path.relative_to(run.path).as_posix() for path in beside if path.suffix.lower() in _CODE):
         problem = f"the folder holds code that devicemark did not write: {some(stray)}. Do not run anything in it."
         report.problems.append(problem)
     if not script.is_file():

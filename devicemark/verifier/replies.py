@@ -21,7 +21,7 @@ from devicemark.support.files import read_text
 from devicemark.verifier.report import Report
 
 _LOGGED = re.compile(r"^\S+Z (.+): (\d+) tokens(, capped)?", re.MULTILINE)
-_LOGGED_THINKING = re.compile(r"^\S+Z \d+ items to do, \d+ resumed, thinking (\w+)\.$", re.MULTILINE)
+_LOGGED_THINKING = re.compile(r"^\S+Z \d+ items to do, \d+ resumed, thinking (\w+)\.\r?$", re.MULTILINE)
 
 
 def check_results(run: RunFolder, report: Report) -> None:

@@ -127,12 +127,14 @@ def each_busy_worker_gets(sent, scorer):
         del math_worker(scorer.workers)._exchange
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_an_answer_that_crashes_each_healthy_worker_is_wrong(scorer):
     with each_busy_worker_gets(signal.SIGSEGV, scorer):
         verdict = math_verdict(scorer, "1", TOWER)
     assert (verdict["correct"], verdict["timed_out"]) == (False, True)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_a_worker_that_keeps_being_killed_gives_no_verdict(scorer):
     with each_busy_worker_gets(signal.SIGKILL, scorer), pytest.raises(RunStopped, match="keeps being killed"):
         math_verdict(scorer, "2", TOWER)
@@ -149,6 +151,7 @@ def test_a_worker_that_gets_a_known_case_wrong_gives_no_verdict():
         Worker("math", [("equal", ["1", "2"])]).call("equal", ["1", "1.0"])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_under_a_tight_memory_cap_a_right_answer_is_never_wrong(monkeypatch):
     with Scorer([FIVE]) as scorer:
         exchange = math_worker(scorer.workers)._exchange

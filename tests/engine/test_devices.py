@@ -1,6 +1,7 @@
 """What is decided for a Mac or an NVIDIA card, with the device's answers given by stand-ins."""
 
 import os
+import sys
 import tomllib
 from pathlib import Path
 
@@ -135,6 +136,7 @@ def unused_card(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", None)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
 def test_a_card_that_torch_cannot_use_is_named_with_the_remedy(unused_card, thinkers, tiny_run, monkeypatch):
     words = [*tiny_run, "--model", thinkers / "plain"]
     assert "RTX 4060. For one that can, run `pip install uv`" in refusal(*words, "--device", "cuda:99")

@@ -9,7 +9,7 @@ import weakref
 import pytest
 import torch
 import transformers
-from support.architectures import generate, tiny_config, tiny_model
+from support.architectures import ARCHITECTURES, generate, tiny_config, tiny_model
 from support.generating import generated_ids
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
 from torch.utils._pytree import tree_map_only
@@ -27,7 +27,7 @@ from devicemark.engine.cpu.linear import CompiledLinear
 from devicemark.engine.cpu.mixers import ChunkTable
 from devicemark.engine.cpu.model import CompiledModel
 from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.loading import load_model, pick_dtype
+from devicemark.engine.loading import load_model, pick_dtype, runs_on_kernels
 from devicemark.engine.memory import Arena, MappedFiles
 from devicemark.engine.upcast import UpcastWeight
 from devicemark.support import machine
@@ -248,12 +248,25 @@ def test_a_linear_layer_of_the_models_own_kind_is_upcast_once_and_not_in_every_s
 
 
 @pytest.mark.parametrize(
-    ("has_bfloat16", "parameters", "dtype"),
-    [(True, 5e8, "bfloat16"), (True, 1.5e8, "float32"), (False, 3e9, "float32")],
+    ("has_bfloat16", "on_kernels", "parameters", "dtype"),
+    [
+        (True, False, 5e8, "bfloat16"),
+        (True, True, 1.5e8, "float32"),
+        (False, True, 5e8, "bfloat16"),
+        (False, False, 3e9, "float32"),
+    ],
 )
-def test_a_cpus_default_dtype(has_bfloat16, parameters, dtype, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16})
-    assert pick_dtype(None, CPU, parameters) == dtype
+def test_a_cpus_default_dtype(has_bfloat16, on_kernels, parameters, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16}, raising=False)
+    assert pick_dtype(None, CPU, parameters, on_kernels) == dtype
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_the_models_that_are_expected_on_the_kernels_are_those_that_run_there(name):
+    config = tiny_config(name).to_dict() | {"dtype": "bfloat16"}
+    assert runs_on_kernels(config) == (ARCHITECTURES[name][2] != "plain")
+    others = ({"num_local_experts": 8}, {"quantization_config": {"bits": 4}}, {"dtype": "float16"})
+    assert not any(runs_on_kernels(config | other) for other in others)
 
 
 def corrupt(monkeypatch, owner, name):
@@ -389,7 +402,7 @@ def test_every_kernel_compiles_for_arm():
         (matmul.write_pack_rows, 75, "float", True),
         *((matmul.write_matmul, kind, "float") for kind in ("bfloat", "half")),
         (attention.write_store, heads),
-        (attention.write_few_rows, heads),
+        (attention.write_few_rows, heads, 4),
         (attention.write_many_rows, heads, True),
         (norm_rope.write_norm, 75, 1e-6),
         (norm_rope.write_rotary, 64, 20),

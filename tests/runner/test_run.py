@@ -91,9 +91,10 @@ def _with_own_code(folder):
 
 
 def _with_nan(folder):
-    from safetensors.torch import load_file, save_file
+    from safetensors.torch import load, save_file
 
-    weights = load_file(folder / "model.safetensors")
+    # Windows cannot replace a file that is mapped.
+    weights = load((folder / "model.safetensors").read_bytes())
     save_file({name: value * float("nan") for name, value in weights.items()}, folder / "model.safetensors")
 
 

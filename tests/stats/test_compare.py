@@ -81,7 +81,7 @@ def test_different_caps_on_a_users_battery_are_named_and_kept_apart_on_the_board
     }
     assert all(row["rank"] and not row["partial"] for row in rows)
     assert (tmp_path / "site/board.md").read_text().count("## ") == 3
-    assert (tmp_path / "site/index.html").read_text().count('"is_ranked":true') == 3
+    assert (tmp_path / "site/index.html").read_text("utf-8").count('"is_ranked":true') == 3
 
 
 def test_a_count_of_zero_is_only_in_the_json(tmp_path):

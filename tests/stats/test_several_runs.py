@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 from support.commands import CASES, as_json, devicemark, edit_json, refusal
@@ -61,6 +62,7 @@ def test_likelihood_runs_line_up_and_are_gated():
     assert "4 of the shared items right" in refusal(*words, "--fail-if-worse")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a folder cannot have such a name there")
 def test_markdown_keeps_a_name_as_text(runs):
     named = runs[1].rename(runs[1].with_name("a|b <img src=x> @team"))
     for others in ([], [runs[2]]):

@@ -366,7 +366,9 @@ def served(tiny_run, tmp_path):
     return tmp_path / "run"
 
 
-def test_a_thinking_label_that_is_changed_everywhere_but_in_the_log(served):
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_thinking_label_that_is_changed_everywhere_but_in_the_log(line_end, served):
+    (served / "log.txt").write_text((served / "log.txt").read_text(), newline=line_end)
     setup = json.loads((served / "setup.json").read_text())
     began = setup["identity"] | {"thinking_switched_on": True}
     edit_json(served / "setup.json", thinking="on", identity=began, command=setup["command"] + " --thinking on")

@@ -1,5 +1,6 @@
 """Attention on the CPU kernels: in each layer, one call for all decode chunks and one for all prefill chunks."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import torch
@@ -71,15 +72,15 @@ class CompiledAttention(CachedAttention):
 
     def _plan(self, heads: kernels.Heads) -> tuple[Kernel, list[_Call]]:
         """The kernel that writes to the cache, and the calls that attend. All layers with such heads reuse them."""
-        few, many, size = [], [], kernels.many_rows(self._context.target)
+        few, many, size = defaultdict[int, list[tuple[int, ...]]](list), [], kernels.many_rows(self._context.target)
         for chunk, offset in zip(self.chunks, self.offsets, strict=False):
             if len(chunk.tokens) == 1 or len(chunk.tokens) * heads.group <= size // 2:
-                few += _tiles(chunk, offset, heads.group, heads.few_rows)
+                rows = heads.few_rows(len(chunk.tokens))
+                few[rows] += _tiles(chunk, offset, heads.group, rows)
             else:
                 many += _tiles(chunk, offset, heads.group, size)
-        kernel, capacity, calls = self._context.kernel, self.cache.capacity, []
-        if few:
-            calls.append(_bind_tiles(kernel(kernels.write_few_rows, heads), few, capacity))
+        kernel, capacity = self._context.kernel, self.cache.capacity
+        calls = [_bind_tiles(kernel(kernels.write_few_rows, heads, rows), few[rows], capacity) for rows in few]
         if many:
             calls.append(_bind_tiles(kernel(kernels.write_many_rows, heads, False), many, capacity))
         return kernel(kernels.write_store, heads).bind(cache_positions=self.cache_positions, capacity=capacity), calls

@@ -42,26 +42,37 @@ class CompiledLinear:
         self._pack_weights(weights, files)
         padded_bias = torch.zeros(self._padded_outputs, dtype=torch.float32)
         padded_bias[: self.outputs] = 0 if bias is None else bias
-        uses_bfloat16 = context.target.multiplies_bfloat16 and dtype == context.dtype == torch.bfloat16
-        self._row_kind = "bfloat" if uses_bfloat16 else "float"
+        self.multiplies_bfloat16 = context.target.multiplies_bfloat16 and dtype == context.dtype == torch.bfloat16
+        self._row_kind = "bfloat" if self.multiplies_bfloat16 else "float"
         self._multiply = context.kernel(matmul.write_matmul, FLOAT_KINDS[dtype], self._row_kind).bind(
             weights=self.weights, bias=padded_bias, inputs=self._padded_inputs, panels=self._panels
         )
+        self._every_panel = torch.arange(self._panels)
         self._bound: dict[bool, tuple[Tensor, Kernel, Kernel]] = {}
 
     def __call__(self, rows: Tensor, gated: bool = False) -> Tensor:
         """`gated` rows have two halves, and stand for silu(first) * second."""
+        result = rows.new_empty((*rows.shape[:-1], self._padded_outputs))
+        self.compute_panels(rows, self._every_panel, result, gated)
+        return result if self._padded_outputs == self.outputs else result[..., : self.outputs].contiguous()
+
+    def compute_panels(self, rows: Tensor, panels: Tensor, result: Tensor, gated: bool = False) -> None:
+        """Fills in only those panels of the padded `result`."""
         *shape, width = rows.shape
-        if width != (2 * self.inputs if gated else self.inputs):
+        count = math.prod(shape)
+        if width != (2 * self.inputs if gated else self.inputs) or result.numel() != count * self._padded_outputs:
             raise ValueError("the rows do not fit the layer")
-        result = rows.new_empty((*shape, self._padded_outputs))
-        if count := math.prod(shape):
+        if count and (chosen := panels.numel()):
             tiles = math.ceil(count / self._max_height)
             height, (_, pack, multiply) = math.ceil(count / tiles), self._kernels(count, gated)
             parallel = count * width > PARALLEL_THRESHOLD
             pack(count, parallel=parallel, source=rows.contiguous(), rows=count, height=height)
-            multiply(self._panels * math.ceil(tiles / matmul.TILES_PER_TASK), result=result, rows=count, height=height)
-        return result if self._padded_outputs == self.outputs else result[..., : self.outputs].contiguous()
+            tasks = chosen * math.ceil(tiles / matmul.TILES_PER_TASK)
+            multiply(tasks, chosen=panels, chosen_count=chosen, result=result, rows=count, height=height)
+
+    def as_multiplied(self, rows: Tensor) -> Tensor:
+        """With the rounding that the kernel gives them."""
+        return rows.bfloat16().float() if self.multiplies_bfloat16 else rows
 
     def _kernels(self, count: int, gated: bool) -> tuple[Tensor, Kernel, Kernel]:
         """The workspace, and the two kernels that are bound to it. They are bound again only when it grows."""

@@ -1,10 +1,12 @@
 """Replaces a model's layers with ones that run on the CPU kernels."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
+from torch import Tensor
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from devicemark.engine.cpu.context import KernelContext, is_dense_float
 from devicemark.engine.cpu.kernels.code import Target
@@ -19,6 +21,8 @@ from devicemark.engine.cpu.layers import (
 )
 from devicemark.engine.cpu.linear import is_plain_linear, replace_linear_layers
 from devicemark.engine.cpu.mixers import Mixer, compiled_mixer
+from devicemark.engine.cpu.output_layer import FEWEST_WEIGHTS, OutputLayer, keeps_order
+from devicemark.engine.cpu.replay import LayerReplay
 from devicemark.engine.layout import Unsupported, read_layout
 from devicemark.engine.upcast import compute_in_float32, store_in_float32, stored
 
@@ -48,6 +52,8 @@ class CompiledModel:
             raise Unsupported("they would have to hold this model's weights in float32")
         self.context = KernelContext(target or host_target(), torch.get_num_threads(), model.dtype)
         self.mixers: dict[int, Mixer] = {}
+        self.replay = LayerReplay([])
+        self._output_layer: OutputLayer | None = None
         self._rotaries = {
             file: Rotary(self.context, getattr(file, ROTARY_FUNCTION))
             for file in modeling_files_with_rotary(self._modules)
@@ -66,12 +72,30 @@ class CompiledModel:
             if mixer := compiled_mixer(self.context, module, self._linears):
                 self.mixers[module.layer_idx] = mixer
         self._torch_is_busy |= not self.has_every_mixer
+        self.replay = LayerReplay([one for one in self._modules if isinstance(one, GradientCheckpointingLayer)])
+
+    def compile_output_layer(self, forward_pass: Callable[[], Tensor]) -> Tensor:
+        """Returns the pass's logits, which show whether the output layer's largest is still the largest after it."""
+        head, outputs = self._model.get_output_embeddings(), []
+        if not (linear := self._linears.get(head)) or head.forward is not linear or head.bias is not None:
+            return forward_pass()
+        with head.register_forward_hook(lambda _, __, result: outputs.append(result.flatten(0, -2)[-1].clone())):
+            logits = forward_pass()
+        is_worth_it = self.context.target.triple.startswith("x86") and linear.weights.numel() >= FEWEST_WEIGHTS
+        if is_worth_it and outputs and keeps_order(outputs[-1], logits[-1]):
+            head.forward = self._output_layer = OutputLayer(self.context, linear)
+        return logits
+
+    def only_best_logits(self) -> AbstractContextManager[None]:
+        return self._output_layer.only_best() if self._output_layer else nullcontext()
 
     def describe(self) -> dict[str, Any]:
         linears = set(self._linears.values())
         return {
             "instructions": self.context.target.name,
             "layers": dict(self.context.replaced),
+            "replayed_layers": len(self.replay.layers),
+            "bounds_logits": self._output_layer is not None,
             "weights": sum(linear.inputs * linear.outputs for linear in linears),
             "weight_bytes": sum(linear.weights.nbytes for linear in linears),
         }

@@ -23,9 +23,9 @@ class Heads(NamedTuple):
     scale: float
     cache_kind: str
 
-    @property
-    def few_rows(self) -> int:
-        return min(4, 1 << (self.group - 1).bit_length())
+    def few_rows(self, tokens: int) -> int:
+        """The rows of a tile. A short draft's share one pass over the cache."""
+        return min(4, 1 << (tokens * self.group - 1).bit_length())
 
 
 def many_rows(target: Target) -> int:
@@ -85,12 +85,12 @@ def _padded(code: Code, width: int) -> int:
     return width + -width % code.lanes
 
 
-def write_few_rows(code: Code, heads: Heads) -> None:
+def write_few_rows(code: Code, heads: Heads, rows: int) -> None:
     """Vectors run along a head's width. A vector of scores is [position, row].
 
     A block's values are prefetched while its keys are read, and the next block's keys while its values are.
     """
-    tile, rows, lanes = _Tile(code, heads), heads.few_rows, code.lanes
+    tile, lanes = _Tile(code, heads), code.lanes
     key_width, value_width = _padded(code, heads.key_width), _padded(code, heads.value_width)
     queries, outputs = code.scratch(rows * key_width), code.scratch(rows * value_width)
     scores, by_lane = code.scratch(_BLOCK * rows), code.scratch(lanes)
@@ -106,7 +106,7 @@ def write_few_rows(code: Code, heads: Heads) -> None:
     for block in code.range(tile.begin, tile.end, _BLOCK):
         length, top = (tile.end - block).at_most(_BLOCK), code.variable(softmax.top.value)
         for at in code.range(0, length, lanes // rows):
-            masked = tile.masked(_few_scores(code, heads, tile, queries, block + at), positions, block + at)
+            masked = tile.masked(_few_scores(code, heads, rows, tile, queries, block + at), positions, block + at)
             scores.store(at * rows, masked)
             top.value = top.value.at_least(masked)
         by_lane.store(0, softmax.update_max(fold(top.value, Value.at_least, rows)))
@@ -129,8 +129,8 @@ def write_few_rows(code: Code, heads: Heads) -> None:
             result.store(at, outputs.load(row * value_width + at) / by_lane[row], count)
 
 
-def _few_scores(code: Code, heads: Heads, tile: _Tile, queries: Array, first: Value) -> Value:
-    rows, width = heads.few_rows, heads.key_width
+def _few_scores(code: Code, heads: Heads, rows: int, tile: _Tile, queries: Array, first: Value) -> Value:
+    width = heads.key_width
     keys = [tile.keys + (first + nth).at_most(tile.end - 1) * width for nth in range(code.lanes // rows)]
     totals = [[code.variable() for _ in range(rows)] for _ in keys]
     for at, count in code.spans(width):

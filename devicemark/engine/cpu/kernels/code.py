@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from devicemark.engine.cpu.kernels.values import Listing, Value, type_of
 
 Index = Value | int
-_BYTES = {"i8": 1, "half": 2, "bfloat": 2, "float": 4, "i32": 4, "i64": 8}
+_BYTES = {"i8": 1, "i16": 2, "half": 2, "bfloat": 2, "float": 4, "i32": 4, "i64": 8}
 LINE_BYTES = 64
 
 
@@ -53,8 +53,10 @@ class Array:
     def of(self, kind: str) -> "Array":
         return replace(self, kind=kind)
 
-    def raw(self, lanes: int) -> Value:
-        return self.code.emit(self.kind, lanes, f"load {type_of(self.kind, lanes)}, {self.pointer}, align 1")
+    def raw(self, lanes: int, volatile: bool = False) -> Value:
+        """A `volatile` load is made each time, where LLVM would keep the first one's result in a register."""
+        load = "load volatile" if volatile else "load"
+        return self.code.emit(self.kind, lanes, f"{load} {type_of(self.kind, lanes)}, {self.pointer}, align 1")
 
     def load(self, at: Index, count: int | None = None) -> Value:
         """A vector of float32, padded with zeros after `count`."""

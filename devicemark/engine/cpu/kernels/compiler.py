@@ -36,7 +36,9 @@ def host_target() -> Target:
     if capability != "AVX512":
         raise Unsupported("the processor has neither AVX2 nor NEON")
     if torch.cpu.get_capabilities().get("avx512_bf16"):
-        return Target("AVX-512 with bfloat16", triple, "x86-64-v4", "+avx512bf16", 16, multiplies_bfloat16=True)
+        return Target(
+            "AVX-512 with bfloat16", triple, "x86-64-v4", "+avx512bf16,+avx512vnni", 16, multiplies_bfloat16=True
+        )
     return Target("AVX-512", triple, "x86-64-v4", "", 16)
 
 

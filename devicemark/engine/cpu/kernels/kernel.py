@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,11 @@ from devicemark.engine.layout import Unsupported
 # LLVM's names for torch's dtypes.
 FLOAT_KINDS = {torch.float32: "float", torch.bfloat16: "bfloat", torch.float16: "half"}
 _DTYPES: dict[str, torch.dtype | None] = {kind: dtype for dtype, kind in FLOAT_KINDS.items()}
-_DTYPES |= {"strided": torch.float32, "i64": torch.int64, "i8": torch.bool, "int": None}
+_DTYPES |= {"strided": torch.float32, "i64": torch.int64, "i16": torch.int16, "i8": torch.bool, "int": None}
 # A subclass, such as a quantized weight, may claim a float dtype and have no storage.
 DENSE_CLASSES = (torch.Tensor, torch.nn.Parameter)
+# While a layer is recorded, each call of a kernel is added to this list.
+RECORDED_CALLS = ContextVar[list[Callable[[], object]] | None]("recorded_calls", default=None)
 
 
 @dataclass(slots=True)
@@ -43,7 +46,10 @@ class Kernel:
     def __call__(self, tasks: int, /, *, parallel: bool = True, **arguments: torch.Tensor | int) -> None:
         if arguments.keys() != self._unbound.keys():
             raise self._wrong_names(arguments)
-        self._pool.run(self._address, tasks, self._encode(arguments), parallel)
+        job = self._pool.job(self._address, tasks, self._encode(arguments))
+        self._pool.run(job, parallel)
+        if (calls := RECORDED_CALLS.get()) is not None:
+            calls.append(functools.partial(self._pool.run, job, parallel, (self, arguments)))
 
     def _encode(self, arguments: dict[str, Any]) -> list[int]:
         words, unbound = self._words.copy(), self._unbound

@@ -8,7 +8,7 @@ from devicemark.engine.cpu.kernels.values import Value
 
 _MIN_EXPONENT, _MAX_EXPONENT = -87.0, 88.0
 # Adding this rounds a small float to a whole number, and leaves that number in the low bits.
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 # The leading part of ln 2 has so few bits that its multiples are exact.
 _LN2_HEAD = 355 / 512
 
@@ -22,8 +22,8 @@ def _polynomial(x: Value, coefficients: list[float]) -> Value:
 
 def exp(x: Value) -> Value:
     bounded = x.at_least(_MIN_EXPONENT).at_most(_MAX_EXPONENT)
-    rounded = bounded.fma(1 / math.log(2), _ROUNDER)
-    doublings = rounded - _ROUNDER
+    rounded = bounded.fma(1 / math.log(2), ROUNDER)
+    doublings = rounded - ROUNDER
     rest = doublings.fma(_LN2_HEAD - math.log(2), doublings.fma(-_LN2_HEAD, bounded))
     power = ((rounded.bits_as("i32") + 127) << 23).bits_as("float")
     result = _polynomial(rest, [1 / math.factorial(n) for n in range(8)]) * power

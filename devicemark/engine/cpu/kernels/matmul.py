@@ -49,13 +49,14 @@ def write_pack_rows(code: Code, inputs: int, kind: str, gated: bool) -> None:
 
 
 def write_matmul(code: Code, weight_kind: str, row_kind: str) -> None:
-    """A task is one panel against up to TILES_PER_TASK tiles."""
+    """A task is one of the `chosen` panels against up to TILES_PER_TASK tiles."""
     workspace, bias, result = code.arrays("workspace", "bias", "result")
     [weights], packed = code.arrays("weights", kind=weight_kind), workspace.of(row_kind)
     rows, height, inputs, panels = code.integers("rows", "height", "inputs", "panels")
-    width, panel = 2 * code.lanes, code.task % panels
+    [chosen], [chosen_count] = code.arrays("chosen", kind="i64"), code.integers("chosen_count")
+    width, panel = 2 * code.lanes, chosen[code.task % chosen_count]
     weights += panel * inputs * width
-    first = code.task // panels * height * TILES_PER_TASK
+    first = code.task // chosen_count * height * TILES_PER_TASK
     end = rows.at_most(first + height * TILES_PER_TASK)
     tiles = (end - first + height - 1) // height
     # Each tile prefetches a part of the next panel, which keeps the memory bus busy.
@@ -89,16 +90,17 @@ def _add_pair(code: Code, totals: list[list[Variable]], tile: Array, weights: Ar
                 total.value = code.call("llvm.x86.avx512bf16.dpbf16ps.512", total.value, total.value, column, pair)
         return
     for nth in range(2):
-        columns = [_as_float32(weights, nth, half) for half in range(2)]
+        columns = [as_float32(weights, nth, half) for half in range(2)]
         for row, row_totals in enumerate(totals):
             activation = tile[row * BLOCK + nth].broadcast(lanes)
             for total, column in zip(row_totals, columns, strict=True):
                 total.add_product(column, activation)
 
 
-def _as_float32(weights: Array, nth: int, half: int) -> Value:
+def as_float32(weights: Array, nth: int, half: int) -> Value:
     lanes = weights.code.lanes
     if weights.kind != "bfloat":
         return weights.load((2 * nth + half) * lanes)
-    pairs = (weights.of("i32") + half * lanes).raw(lanes)
+    # With 16 registers, keeping the pairs for their second halves would push an accumulator out to memory.
+    pairs = (weights.of("i32") + half * lanes).raw(lanes, volatile=not weights.code.target.has_avx512)
     return (pairs & -0x10000 if nth else pairs << 16).bits_as("float")

@@ -128,9 +128,13 @@ class Pool:
         for thread in range(1, threads):
             threading.Thread(target=self._serve, args=(thread,), daemon=True).start()
 
-    def run(self, kernel_address: int, tasks: int, arguments: list[int], parallel: bool) -> None:
+    def job(self, kernel_address: int, tasks: int, arguments: list[int]) -> bytes:
+        return self._formats[len(arguments)].pack(kernel_address, tasks, *arguments)
+
+    def run(self, job: bytes, parallel: bool, owners: object = None) -> None:
+        """`owners` is for a caller that keeps this call, and so must keep the tensors at the job's addresses."""
         with self._lock:
-            self._formats[len(arguments)].pack_into(self._state, 8 * _KERNEL, kernel_address, tasks, *arguments)
+            self._state[8 * _KERNEL : 8 * _KERNEL + len(job)] = job
             if parallel:
                 while self._sleepers:
                     self._sleepers.pop().release()
