@@ -1,5 +1,6 @@
 """The interfaces of a runtime. A runtime knows nothing of tests or scores."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -110,6 +111,7 @@ class TokenBackend(ABC):
     # The fields of `Sampling` that it obeys, and whether it takes only a seed where others call `sampler.draw`.
     sampling_settings: tuple[str, ...] = ()
     has_own_sampler = False
+    highest_temperature = math.inf
 
     @abstractmethod
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:

@@ -59,6 +59,8 @@ class TemplateRuntime:
         for name in sampling.settings if sampling else ():
             if name not in self.backend.sampling_settings:
                 raise DevicemarkError(f"{self.info.backend} cannot sample with {flag(name)}. Leave it out.")
+        if sampling and sampling.temperature > (most := self.backend.highest_temperature):
+            raise DevicemarkError(f"{self.info.backend} takes a --temperature of up to {most:g}. Give a lower one.")
         for request in (one for one in requests if one.tools or turns_of(one.messages)):
             turns, arguments = self._turns_and_arguments(request.messages, request.decoding.thinking)
             try:

@@ -12,7 +12,10 @@ _WEIGHT_BYTES = 2
 
 @dataclass(frozen=True)
 class Work:
-    """It leaves out the small things: norms, activations, and the arithmetic of recurrent state."""
+    """It leaves out the small things: norms, activations, and the arithmetic of recurrent state.
+
+    The output layer counts in full, although the engine reads only half its bytes in a greedy step.
+    """
 
     gflop: float
     gigabytes: float

@@ -24,6 +24,7 @@ from devicemark.engine.cpu.mixers import Mixer, compiled_mixer
 from devicemark.engine.cpu.output_layer import FEWEST_WEIGHTS, OutputLayer, keeps_order
 from devicemark.engine.cpu.replay import LayerReplay
 from devicemark.engine.layout import Unsupported, read_layout
+from devicemark.engine.memory import MappedFiles
 from devicemark.engine.upcast import compute_in_float32, store_in_float32, stored
 
 # torch keeps its threads if more than this share of the weights, such as MoE experts, has no kernel.
@@ -65,7 +66,11 @@ class CompiledModel:
         store_in_float32(module for module in self._modules if isinstance(module, torch.nn.Linear))
 
     def compile_other_layers(self) -> None:
+        files = MappedFiles()
         for module in self._modules:
+            if isinstance(module, torch.nn.Embedding):
+                # The system maps far more of the file than the rows that are read, and soon all of it.
+                module.register_forward_hook(lambda table, *_: files.release(stored(table.weight)))
             compile_norm(self.context, module)
             compile_gated_mlp(self.context, module, self._linears)
         for module in self._mixer_modules:

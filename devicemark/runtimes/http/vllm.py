@@ -24,6 +24,8 @@ class _Scored(BaseModel):
 
 
 class VllmClient(TokenClient):
+    highest_temperature = 2
+
     def __init__(self, pool: Pool, model: str, context: int | None, files: ModelFiles) -> None:
         super().__init__(pool, model, context)
         self.vocabulary, self.encode, self.decode = files.vocabulary, files.encode, files.decode

@@ -38,7 +38,7 @@ class _NotInvariant(DevicemarkError):
 
 
 class VllmBackend(CheckpointBackend):
-    has_own_sampler = True
+    has_own_sampler, highest_temperature = True, VllmClient.highest_temperature
 
     def __init__(self, arguments: BackendArguments) -> None:
         files, runtime = arguments.checkpoint, arguments.runtime
