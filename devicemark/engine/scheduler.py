@@ -23,7 +23,8 @@ _GROWTH = 256
 _SHORTEST_SHARED_PREFIX = 8
 # Each prompt of a step is a batch of its own in transformers' own recurrent layers.
 _RECURRENT_PROMPTS = 4
-_STEPS_BETWEEN_TRIMS = 64
+# Freed memory is returned this often, and after a prefill, whose temporary tensors are the largest.
+_STEPS_BETWEEN_TRIMS, _LARGE_CHUNK = 64, 100
 
 
 @dataclass(frozen=True)
@@ -282,7 +283,7 @@ class Scheduler:
         with nullcontext() if any(one.request.draws for one, _ in plan) else self._model.only_best_logits():
             choices = _choices(self._model.step(self._cache, chunks), plan)
         self._counts.add_step(chunks, time.perf_counter() - start)
-        if self._counts.steps % _STEPS_BETWEEN_TRIMS == 0:
+        if self._counts.steps % _STEPS_BETWEEN_TRIMS == 0 or any(len(one.tokens) > _LARGE_CHUNK for one in chunks):
             return_freed_memory(self._model.device)
         before = self._generated
         ended = [one for (one, chunk), chosen in zip(plan, choices, strict=True) if self._advance(one, chunk, chosen)]
