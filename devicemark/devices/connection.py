@@ -54,6 +54,9 @@ class Connection(ABC):
     def forward(self, port: int) -> AbstractContextManager[int]:
         """Gives a port of this machine's loopback that leads to that one of the device's."""
 
+    def check_forward(self) -> None:  # noqa: B027
+        """Raises if the device has refused to forward. A refusal looks like a server that is still starting."""
+
 
 def connect(address: str) -> Connection:
     kind, _, serial = address.strip().partition(":")
@@ -128,9 +131,15 @@ class Ssh(Connection):
     @contextmanager
     def forward(self, port: int) -> Iterator[int]:
         ours = free_port()
-        tunnel = Process([*self._ssh, "-N", "-L", f"127.0.0.1:{ours}:127.0.0.1:{port}", *self._destination])
-        with closing(tunnel):
+        route = f"127.0.0.1:{ours}:127.0.0.1:{port}"
+        with closing(Process([*self._ssh, "-oLogLevel=INFO", "-N", "-L", route, *self._destination])) as self._tunnel:
             yield ours
+
+    def check_forward(self) -> None:
+        if "administratively prohibited" in (log := self._tunnel.log()):
+            raise DevicemarkError("The device's sshd refuses to forward a port. Set `AllowTcpForwarding yes` there.")
+        if not self._tunnel.is_running():
+            raise DeviceLost(last_line(log) or "ssh ended")
 
     def _command(self, remote: str) -> list[str]:
         return [*self._ssh, "-oClearAllForwardings=yes", *self._destination, remote]

@@ -100,6 +100,7 @@ class DeviceServer:
         self.port = self._cleanup.enter_context(device.connection.forward(SERVER_PORT))
 
     def is_running(self) -> bool:
+        self._device.connection.check_forward()
         with suppress(DevicemarkError):
             return self._device.lease.server_is_running()
         return False

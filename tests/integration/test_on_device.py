@@ -163,6 +163,14 @@ def test_a_stale_pid_that_is_now_another_programs_is_not_killed(phone, run_words
     assert phone.processes("sshd") == [sshd]
 
 
+def test_an_sshd_that_forwards_nothing_is_named_at_once(phone, run_words):
+    with (phone.root / "etc/sshd_config").open("a") as settings:
+        settings.write("AllowTcpForwarding no\n")
+    phone.boot()
+    assert "AllowTcpForwarding yes" in refusal(*run_words(SSH))
+    assert_nothing_is_left(phone, SSH)
+
+
 def test_budgets_and_several_models_take_turns_on_one_device(phone, run_words, thinker_ggufs, tmp_path):
     more = ["--model", thinker_ggufs / "special.gguf", "--thinking-budget", "4,none", "--time-limit", "10m"]
     devicemark(*run_words(ADB), *more)
