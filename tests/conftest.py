@@ -27,6 +27,8 @@ _SLOW_FIXTURES = {"data_dir", "llama_server", "hub"}
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # The workers must agree on the order, and parameters that come from a set differ in it from process to process.
+    items.sort(key=lambda item: (item.path, item.location[1], item.name))
     for item in items:
         if item.path.parent.name == "integration" or _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.slow)

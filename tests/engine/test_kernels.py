@@ -1,23 +1,18 @@
 """The compiled kernels against torch, for this processor, for AVX2, and with Arm's vector width."""
 
 import math
-import subprocess
-import sys
 import threading
 import weakref
 
 import pytest
 import torch
 import transformers
-from support.architectures import ARCHITECTURES, generate, tiny_config, tiny_model
-from support.generating import generated_ids
+from support.architectures import tiny_config
+from support.kernels import HOST, Int8, on_each_target
 from torch.nn.functional import linear, rms_norm, scaled_dot_product_attention, silu
-from torch.utils._pytree import tree_map_only
 
 from devicemark.engine.attention import InPlaceAttention
 from devicemark.engine.cache import Cache, Chunk
-from devicemark.engine.cpu import attention as compiled_attention
-from devicemark.engine.cpu import linear as compiled_linear
 from devicemark.engine.cpu import model as compiled_model
 from devicemark.engine.cpu.attention import CompiledAttention, MaskedAttention
 from devicemark.engine.cpu.context import KernelContext
@@ -26,16 +21,7 @@ from devicemark.engine.cpu.kernels.code import Code, Target
 from devicemark.engine.cpu.linear import CompiledLinear
 from devicemark.engine.cpu.mixers import ChunkTable
 from devicemark.engine.cpu.model import CompiledModel
-from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.loading import load_model, pick_dtype, runs_on_kernels
 from devicemark.engine.memory import Arena, MappedFiles
-from devicemark.engine.upcast import UpcastWeight
-from devicemark.support import machine
-
-CPU, HOST = torch.device("cpu"), compiler.host_target()
-TARGETS = [HOST, compiler.avx2_target()] if HOST.has_avx512 else [HOST]
-on_each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
-PROMPTS = [list(range(10, 50)), [7, 9, 8]]
 
 
 @pytest.fixture(autouse=True)
@@ -45,15 +31,6 @@ def seeded():
 
 def assert_close(ours, theirs, tolerance=2e-5):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=tolerance * theirs.abs().max().item())
-
-
-def replies_of(engine):
-    return generated_ids(engine, PROMPTS, 12)
-
-
-def replies_of_generate(model):
-    model.generation_config.eos_token_id = None
-    return [generate(model, prompt, 12, ()) for prompt in PROMPTS]
 
 
 def write_map(code, function, kind):
@@ -125,7 +102,10 @@ def test_attention_is_torchs_with_windows_odd_lengths_and_shared_keys(target, gr
     slots, done = [[cache.open(150) for _ in range(4)] for cache in caches], [0] * 4
     for feeds in ((97, 1, 31, 2), (1, 1, 1, 1), (33, 3, 2, 64), (1, 5, 1, 1)):
         chunks = [[Chunk(*chunk, [0] * n, 0) for *chunk, n in zip(own, done, feeds, strict=True)] for own in slots]
-        ours, torchs = CompiledAttention(context, caches[0], chunks[0]), InPlaceAttention(caches[1], chunks[1], CPU)
+        ours, torchs = (
+            CompiledAttention(context, caches[0], chunks[0]),
+            InPlaceAttention(caches[1], chunks[1], torch.device("cpu")),
+        )
         query = torch.randn(1, sum(feeds), 2 * group, key_width).transpose(1, 2) * 3
         key, value = (torch.randn(1, 2, sum(feeds), width).to(dtype).float() for width in (key_width, value_width))
         for layer, window in enumerate((None, 1, 7, 32, 45)):
@@ -197,136 +177,6 @@ def test_recurrent_layers_are_transformers_own_in_chunks_of_any_length(target, n
         mixed = compiled.mixers[module.layer_idx](chunks, torch.cat([hidden[span] for span in spans])[None])
         assert_close(mixed[0], torch.cat([expected[span] for span in spans]), 1e-4)
         done = [before + count for before, count in zip(done, feeds, strict=True)]
-
-
-@pytest.mark.parametrize(
-    ("name", "layers"),
-    [
-        ("qwen3", {"linear": 29, "norm": 17, "gated layer": 4, "rotary": 1}),
-        ("qwen3.5", {"linear": 31, "norm": 13, "gated layer": 4, "rotary": 1, "gated delta net": 2}),
-        # Its feed-forward layers use GELU.
-        ("gemma3", {"linear": 29, "norm": 25, "rotary": 1}),
-    ],
-)
-def test_the_runtime_says_which_kernels_ran_and_avx2_gives_the_same_replies(name, layers, monkeypatch):
-    monkeypatch.setattr(compiled_model, "host_target", lambda: TARGETS[-1])
-    engine = Engine(lambda: tiny_model(name), EngineOptions(drafts=False))
-    assert replies_of(engine) == replies_of_generate(tiny_model(name))
-    kernels, counts = engine.describe()["kernels"], engine.counts
-    assert (kernels["instructions"], kernels["layers"]) == (TARGETS[-1].name, layers)
-    assert (counts.steps, counts.chunks, counts.logit_rows, counts.tokens_fed) == (12, 24, 24, 51 + 14)
-    assert counts.positions_read == sum(range(40, 52)) + sum(range(3, 15))
-    assert counts.positions_attended == sum(range(52)) + sum(range(15)) and counts.step_seconds > 0
-
-
-def test_a_recurrent_layer_that_the_kernels_do_not_match_stays_transformers_own():
-    def load():
-        model = tiny_model("qwen3.5")
-        model.model.layers[0].linear_attn.activation = "relu"
-        return model
-
-    engine = Engine(load, EngineOptions())
-    assert engine.describe()["kernels"]["layers"]["gated delta net"] == 1
-    assert replies_of(engine) == replies_of_generate(load())
-
-
-def test_a_linear_layer_of_the_models_own_kind_is_upcast_once_and_not_in_every_step():
-    class Doubled(torch.nn.Linear):
-        def forward(self, rows):
-            return super().forward(rows) * 2
-
-    def load():
-        model = tiny_model("llama").bfloat16()
-        model.lm_head.__class__ = Doubled
-        return model
-
-    engine = Engine(load, EngineOptions())
-    assert engine.describe()["kernels"]["layers"]["linear"] == 28
-    assert engine.model.lm_head.weight.dtype == torch.float32 and not isinstance(
-        engine.model.lm_head.weight, UpcastWeight
-    )
-
-
-@pytest.mark.parametrize(
-    ("has_bfloat16", "on_kernels", "parameters", "dtype"),
-    [
-        (True, False, 5e8, "bfloat16"),
-        (True, True, 1.5e8, "float32"),
-        (False, True, 5e8, "bfloat16"),
-        (False, False, 3e9, "float32"),
-    ],
-)
-def test_a_cpus_default_dtype(has_bfloat16, on_kernels, parameters, dtype, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bfloat16}, raising=False)
-    assert pick_dtype(None, CPU, parameters, on_kernels) == dtype
-
-
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_the_models_that_are_expected_on_the_kernels_are_those_that_run_there(name):
-    config = tiny_config(name).to_dict() | {"dtype": "bfloat16"}
-    assert runs_on_kernels(config) == (ARCHITECTURES[name][2] != "plain")
-    others = ({"num_local_experts": 8}, {"quantization_config": {"bits": 4}}, {"dtype": "float16"})
-    assert not any(runs_on_kernels(config | other) for other in others)
-
-
-def corrupt(monkeypatch, owner, name):
-    right = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args, **kwargs: right(*args, **kwargs).roll(1, -1))
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("fault", ["matmul", "attention", "no library"])
-def test_a_faulty_or_missing_kernel_leaves_the_work_to_torch(fault, dtype, monkeypatch):
-    expected = replies_of(Engine(lambda: tiny_model("llama").to(dtype), EngineOptions(kernels=False)))
-    if fault == "matmul":
-        corrupt(monkeypatch, compiled_linear.CompiledLinear, "__call__")
-    elif fault == "attention":
-        corrupt(monkeypatch, compiled_attention, "_attend")
-    else:
-        monkeypatch.setattr(compiler, "_llvm", compiler._llvm.__wrapped__)
-        monkeypatch.setitem(sys.modules, "llvmlite.binding", None)
-    engine = Engine(lambda: tiny_model("llama").to(dtype), EngineOptions())
-    runtime = engine.describe()
-    assert (runtime["path"], runtime["kernels"]) == ("packed", None) and runtime["why_no_kernels"]
-    assert replies_of(engine) == expected
-
-
-class Int8(torch.Tensor):
-    """Built as torchao's weights are: it has a floating dtype, no memory of its own, and its data in attributes."""
-
-    def __new__(cls, weight):
-        self = torch.Tensor._make_wrapper_subclass(cls, weight.shape, dtype=weight.dtype)
-        self.scale = weight.abs().max() / 127
-        self.integers = (weight / self.scale).round().to(torch.int8)
-        return self
-
-    def dequantize(self):
-        return self.integers * self.scale
-
-    @classmethod
-    def __torch_dispatch__(cls, operation, _, args=(), kwargs=None):
-        result = operation(*tree_map_only(cls, cls.dequantize, args), **kwargs or {})
-        return cls(result) if operation.is_view or operation is torch.ops.aten._to_copy.default else result
-
-
-@pytest.mark.parametrize(
-    ("layer", "dtype"),
-    [
-        ("lm_head", torch.bfloat16),
-        ("model.embed_tokens", torch.bfloat16),
-        ("model.layers.1.mlp.up_proj", torch.float32),
-    ],
-)
-def test_a_model_with_a_quantized_tensor_is_left_to_torch(layer, dtype):
-    def load():
-        model = tiny_model("llama").to(dtype)
-        module = model.get_submodule(layer)
-        module.weight = torch.nn.Parameter(Int8(module.weight), False)
-        return model
-
-    engine = Engine(load, EngineOptions())
-    assert "quantized" in engine.describe()["why_no_kernels"]
-    assert replies_of(engine) == replies_of(Engine(load, EngineOptions(kernels=False)))
 
 
 @pytest.mark.parametrize(
@@ -431,79 +281,3 @@ def test_each_task_runs_once_with_more_threads_than_cores_and_two_callers():
         for caller in callers:
             step(caller)
     assert counts.tolist() == [list(range(3000, 0, -10))] * 2
-
-
-@pytest.mark.parametrize("name", ["qwen3.5", "gemma4-towers"])
-@pytest.mark.parametrize("options", [EngineOptions(), EngineOptions(plain=True)], ids=["compiled", "plain"])
-def test_float32_from_a_16_bit_checkpoint_is_transformers_float32(name, options, tmp_path):
-    saved = tiny_model(name)
-    saved.lm_head.weight = saved.get_input_embeddings().weight
-    saved.config.tie_word_embeddings = True
-    for weight in saved.parameters():
-        # As in Qwen3.5's own files, the small weights stay float32.
-        weight.data = weight.bfloat16() if weight.dim() == 2 else weight + torch.rand_like(weight) / 100
-    saved.save_pretrained(tmp_path)
-    upcast, float32 = (
-        load_model(str(tmp_path), {}, "float32", CPU, tmp_path),
-        load_model(str(tmp_path), {}, "float32", CPU),
-    )
-    assert isinstance(upcast.lm_head.weight, UpcastWeight) and upcast.dtype == torch.float32
-    assert torch.equal(upcast(torch.tensor(PROMPTS[:1])).logits, float32(torch.tensor(PROMPTS[:1])).logits)
-    engine = Engine(lambda: load_model(str(tmp_path), {}, "float32", CPU, tmp_path), options)
-    assert bool(engine.describe().get("kernels")) != options.plain, engine.describe()
-    assert replies_of(engine) == replies_of_generate(float32)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's figures")
-@pytest.mark.slow
-def test_loading_peaks_near_the_size_on_disk_and_an_unused_cache_takes_nothing(tmp_path):
-    config = tiny_config("llama")
-    config.update({"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 12})
-    transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(tmp_path / "large")
-    tiny_model("llama").bfloat16().save_pretrained(tmp_path / "small")
-    code = """
-import pathlib, re, sys, torch
-from devicemark.engine.cache import Cache, Chunk
-from devicemark.engine.engine import Engine, EngineOptions
-from devicemark.engine.loading import load_model, pick_dtype
-for folder in map(pathlib.Path, sys.argv[1:]):
-    engine = Engine(lambda: load_model(str(folder), {}, "float32", torch.device("cpu"), folder), EngineOptions())
-    cache = Cache(2**20, 1)
-    engine.packed.step(cache, [Chunk(cache.open(2**20), 0, [5], 1)])
-    print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
-"""
-    small, large = subprocess.check_output([sys.executable, "-c", code, tmp_path / "small", tmp_path / "large"]).split()
-    assert (int(large) - int(small)) * 1024 < 1.3 * (tmp_path / "large/model.safetensors").stat().st_size
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {
-            "proc/self/cgroup": "0::/pod/job\n",
-            "sys/fs/cgroup/pod/job/memory.max": "max\n",
-            "sys/fs/cgroup/pod/job/cpu.max": "max 100000\n",
-            "sys/fs/cgroup/pod/memory.max": "5000\n",
-            "sys/fs/cgroup/pod/memory.current": "3000\n",
-            "sys/fs/cgroup/pod/memory.stat": "anon 2300\ninactive_file 500\nactive_file 200\n",
-            "sys/fs/cgroup/pod/cpu.max": "250000 100000\n",
-        },
-        # Docker mounts the container's own group at the top, under a name that is the host's.
-        {
-            "proc/self/cgroup": "4:memory:/docker/1f\n2:cpu,cpuacct:/docker/1f\n1:name=systemd:/docker/1f\n",
-            "sys/fs/cgroup/memory/memory.limit_in_bytes": "5000\n",
-            "sys/fs/cgroup/memory/memory.usage_in_bytes": "3000\n",
-            "sys/fs/cgroup/memory/memory.stat": "inactive_file 1\ntotal_inactive_file 700\n",
-            "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "300000\n",
-            "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
-        },
-    ],
-    ids=["cgroup v2", "cgroup v1"],
-)
-def test_a_containers_limits_bound_the_memory_and_the_cores(files, tmp_path, monkeypatch):
-    monkeypatch.setattr(machine.os, "cpu_count", lambda: 64)
-    assert machine.available_memory(tmp_path) > 1e8 and machine.allowed_cores(tmp_path) == 64
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert (machine.available_memory(tmp_path), machine.allowed_cores(tmp_path)) == (2700, 3)

@@ -6,24 +6,19 @@ import pytest
 import torch
 from support.architectures import ARCHITECTURES, generate, tiny_model
 from support.generating import generated_ids
+from support.kernels import HOST, PROMPTS, TARGETS
 
 from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.cpu import model as compiled_model
 from devicemark.engine.cpu import replay
 from devicemark.engine.cpu.context import KernelContext
-from devicemark.engine.cpu.kernels import compiler
 from devicemark.engine.cpu.linear import CompiledLinear
 from devicemark.engine.cpu.output_layer import OutputLayer
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.memory import Arena, MappedFiles
 
-HOST = compiler.host_target()
-on_x86 = pytest.mark.parametrize(
-    "target",
-    [*{HOST, compiler.avx2_target()}] if HOST.has_avx512 else [HOST] if HOST.triple.startswith("x86") else [],
-    ids=lambda target: target.name,
-)
-PROMPTS = [list(range(10, 50)), [7, 9, 8]]
+# Arm's kernels do not bound logits.
+on_x86 = pytest.mark.parametrize("target", TARGETS if HOST.name != "NEON" else [], ids=lambda target: target.name)
 
 
 def logits_of_steps(engine):

@@ -13,7 +13,7 @@ from support.thinker import BATTERY, CAP, assert_follows_script
 import devicemark as api
 
 ROOT = Path(__file__).parents[2]
-KERNELS = ["tests/engine/test_kernels.py", "tests/engine/test_replay.py"]
+KERNELS = [f"tests/engine/test_{name}.py" for name in ("kernels", "compiled_model", "loading", "replay")]
 SUITES = {
     # The other tests of kernels take long under emulation, and add no instruction.
     "arm64": [*KERNELS, "-k", "NEON or each_task or never_reads or same_bits and (llama or qwen3.5)"],
