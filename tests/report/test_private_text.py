@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+from support.boards import timed_run
 from support.commands import CASES, as_json, devicemark, finish, recompute, refusal, start, write_rows
 from support.hub_stand_in import REPO
 
@@ -54,6 +55,20 @@ def test_a_site_leaves_it_out_unless_asked(tmp_path):
     assert secrets_in(everything_in(tmp_path / "site")) == list(SECRETS.values())
     assert "--with-text" in devicemark("board", run.path, "--out", tmp_path / "site").stderr
     assert secrets_in(everything_in(tmp_path / "site")) == []
+
+
+def test_a_site_without_it_has_the_same_figures_and_times(tmp_path):
+    runs = [timed_run(tmp_path, "slow", 40, lambda nth: 19 * (nth + 1)), timed_run(tmp_path, "quick", 30, lambda _: 30)]
+
+    def shown(site, *words):
+        rows = as_json("board", *runs, "--out", site, *words)["rows"]
+        page = re.sub(r"run-[0-9a-f]{16}\.js", "", (site / "index.html").read_text("utf-8"))
+        return rows, json.loads(re.search(r"const BOARD = (.*);\n", page)[1])
+
+    rows, page = shown(tmp_path / "without")
+    [device] = page["tables"][0]["devices"]
+    assert [run["in_time"]["value"] for run in device["waits"][3]["runs"] if run["id"] == "slow"] == [0.25]
+    assert (rows, page) == shown(tmp_path / "with", "--with-text")
 
 
 def test_a_system_prompt_makes_a_built_in_batterys_replies_private(tmp_path):

@@ -40,8 +40,6 @@ class Row:
         self.title = _title(config.model, self.precision) if run else config.model
         self.artifact = f"{self.title} {self.precision}".strip()
         self.tests = {name: headline(test) for name, test in metrics.tests.items()}
-        self.speeds = _speeds(run) if run else {}
-        self.size_on_disk_mb = size_on_disk_mb(run) if run else None
         self.median_seconds = median_seconds(run.results) if run else None
         self.losses = losses(run.results) if run and not run.is_likelihood else {}
         unclosed = self.losses.get("thought_unclosed")
@@ -52,6 +50,14 @@ class Row:
         self.tied = False
         # Whether only its folder tells it from another run of its table.
         self.is_ambiguous = False
+
+    @cached_property
+    def speeds(self) -> dict[str, Speed]:
+        return _speeds(self.run) if self.run else {}
+
+    @cached_property
+    def size_on_disk_mb(self) -> float | None:
+        return size_on_disk_mb(self.run) if self.run else None
 
     @cached_property
     def times(self) -> dict[str, Times]:

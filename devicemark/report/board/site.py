@@ -7,7 +7,7 @@ from pathlib import Path
 from devicemark.report.board.downloads import write_downloads
 from devicemark.report.board.items import items_of
 from devicemark.report.board.page_data import page_data
-from devicemark.report.board.ranking import groups, published_group
+from devicemark.report.board.ranking import Group, groups, published_group
 from devicemark.report.no_text import publishable
 from devicemark.store.folder import RunFolder
 from devicemark.support.data import Json, text_hash
@@ -26,7 +26,12 @@ def write_board(runs: list[RunFolder], out: Path, reference: Path | None, with_t
         # The figures come from each run. Its name and its items come from its copy, which may lack its text.
         tables = groups([replace(run, path=copy.path) for run, copy in zip(runs, copies, strict=True)])
         tables += [published_group(reference)] if reference else []
-    by_path, items = {copy.path: copy for copy in copies}, out / "board-items"
+        # The rows read their speeds from the copies, which last only as long as this block.
+        return _write_site(tables, {copy.path: copy for copy in copies}, out)
+
+
+def _write_site(tables: list[Group], by_path: dict[Path, RunFolder], out: Path) -> list[Json]:
+    items = out / "board-items"
     _refuse_others_files(out, items / _WRITTEN)
     items.mkdir(parents=True, exist_ok=True)
     rows = (row for group in tables for row in group.rows)
