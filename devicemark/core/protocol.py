@@ -12,3 +12,6 @@ CAP_SLACK = 2
 MOST_CHARS_IN_A_TOKEN = 128
 # An empty thought and an end token take this many, and leave no text.
 SILENT_TOKENS = 6
+
+# The published speed figure's tokens in and out.
+PROMPT_TOKENS, DECODED_TOKENS = 128, 256

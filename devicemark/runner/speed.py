@@ -10,6 +10,7 @@ from pathlib import Path
 
 from devicemark.core.metrics import Depth, Measurement, Moment
 from devicemark.core.options import ModelOptions, RuntimeOptions, ServerOptions, SpeedOptions
+from devicemark.core.protocol import DECODED_TOKENS, PROMPT_TOKENS
 from devicemark.devices.cooling import wait_until_rested
 from devicemark.devices.device import Device
 from devicemark.devices.sensors import energy
@@ -28,7 +29,6 @@ from devicemark.support.errors import DevicemarkError, counted
 from devicemark.support.files import write_whole
 from devicemark.support.reporter import Reporter
 
-PROMPT_TOKENS, DECODED_TOKENS = 128, 256
 _DEPTHS, _DECODED_AT_A_DEPTH = (512, 2048, 4096), 64
 _FILLER = "The river runs past the old mill, and the miller counts his sacks of flour. "
 # Takes the tokens in and out.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from devicemark.core.metrics import Measurement
+from devicemark.core.protocol import DECODED_TOKENS, PROMPT_TOKENS
 from devicemark.core.result import Result
 from devicemark.store.folder import RunFolder
 from devicemark.store.speeds import device_key, read_speeds
@@ -38,8 +39,10 @@ class SpeedModel:
     def __init__(self, entries: list[Measurement]) -> None:
         """Each figure is taken from the first entry that has it. One must have a decode speed."""
         self.entry = entry = next(one for one in entries if one.decode_tokens_per_second)
-        prompt, depths = entry.prompt_tokens or 128, entry.depths or []
-        self._steps: _Points = [(prompt + (entry.decoded_tokens or 256) / 2, 1 / (entry.decode_tokens_per_second or 1))]
+        prompt, depths = entry.prompt_tokens or PROMPT_TOKENS, entry.depths or []
+        self._steps: _Points = [
+            (prompt + (entry.decoded_tokens or DECODED_TOKENS) / 2, 1 / (entry.decode_tokens_per_second or 1))
+        ]
         self._steps += (
             (one.prompt_tokens + one.decoded_tokens / 2, 1 / one.decode_tokens_per_second) for one in depths
         )
@@ -57,7 +60,7 @@ class SpeedModel:
 
 
 def _first_token_point(entry: Measurement) -> tuple[float, float] | None:
-    tokens = entry.prompt_tokens or 128
+    tokens = entry.prompt_tokens or PROMPT_TOKENS
     if entry.prefill_tokens_per_second:
         return tokens, tokens / entry.prefill_tokens_per_second
     return (tokens, entry.time_to_first_token_ms / 1000) if entry.time_to_first_token_ms else None

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 from support.commands import devicemark, finish, refusal, start, write_rows
-from support.servers import free_port
 from support.thinker import BATTERY
 
 from devicemark.batteries import load_battery
 from devicemark.support import files
+from devicemark.support.process import free_port
 
 PROMPT_HASHES = {
     "replica-v1": "1d7e72dfdbddb1303bc7339c66c6518eb9ec7c06efdcb8f8bcec86bcbd06061f",

@@ -8,13 +8,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from support.commands import write_rows
-from support.servers import free_port
 
 from devicemark.batteries.sources import SOURCES
 from devicemark.batteries.user_file import read_battery
 from devicemark.checks import ifeval, punkt
 from devicemark.checks.ifeval_arguments import LANGUAGES
 from devicemark.support.errors import DevicemarkError
+from devicemark.support.process import free_port
 from devicemark.tasks.ifeval import IfevalItem
 from devicemark.tasks.scorer import Scorer
 

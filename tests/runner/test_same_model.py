@@ -8,11 +8,12 @@ import gguf
 import pytest
 from support.chat_stand_ins import OllamaStandIn, OpenAiStandIn, VllmStandIn, is_item
 from support.commands import devicemark, journal_length, read_rows, refusal, write_rows
-from support.servers import free_port, real_server
+from support.servers import real_server
 from support.thinker import BATTERY, CAP
 
 import devicemark as api
 from devicemark.chat.families import PROBE_QUESTION
+from devicemark.support.process import free_port
 
 ITEMS = 12
 

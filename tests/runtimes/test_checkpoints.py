@@ -12,10 +12,10 @@ from support.commands import as_json, devicemark, edit_json, finish, read_rows, 
 from support.gguf_writer import write_ggufs
 from support.hub_stand_in import REPO
 from support.makers import GEMMA_4, LFM_2_5, MAKERS, NEMOTRON_H, real_template
-from support.servers import free_port
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
+from devicemark.support.process import free_port
 
 
 @pytest.fixture(scope="session")

@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 from support.commands import as_json, devicemark, write_rows
-from support.servers import free_port
 from support.thinker import BATTERY, CAP, assert_follows_script
 
 import devicemark as api
 from devicemark.core.options import ModelOptions
 from devicemark.runtimes.llama_cpp.gguf_file import GgufFile
 from devicemark.runtimes.llama_cpp.tuning import Shape
+from devicemark.support.process import free_port
 
 QWEN3 = {"block_count": 28, "attention.head_count": 16, "attention.head_count_kv": 8, "embedding_length": 1024}
 QWEN3 |= {"attention.key_length": 128, "attention.value_length": 128}

@@ -12,10 +12,11 @@ from support.chat_stand_ins import (
     VllmStandIn,
 )
 from support.commands import devicemark, journal_length, read_rows, refusal, write_rows
-from support.servers import StandIn, free_port, real_server
+from support.servers import StandIn, real_server
 from support.thinker import BATTERY, assert_follows_script
 
 import devicemark as api
+from devicemark.support.process import free_port
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import socket
 import subprocess
 import tempfile
 import threading
@@ -11,13 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import psutil
 
+from devicemark.support.process import free_port
 from support.commands import wait_for
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 @contextlib.contextmanager

@@ -89,7 +89,8 @@ class DeviceGgufBackend(GgufBackend):
     def __init__(self, arguments: BackendArguments) -> None:
         if (arguments.runtime.batch_size or 1) > 1:
             raise DevicemarkError("With --on, items run one at a time, so that each is timed. Leave out --batch-size.")
-        self._connection, self._held = connect(arguments.runtime.on or ""), list[Device]()
+        self._connection = connect(arguments.runtime.on or "")
+        self._held: Device | None = None
         with closing(Shell(self._connection)) as shell:
             self._facts = read_facts(shell)
         super().__init__(replace(arguments, runtime=replace(arguments.runtime, batch_size=1)))
@@ -103,9 +104,9 @@ class DeviceGgufBackend(GgufBackend):
         if not self._held:
             if other := getattr(_holder, "backend", None):
                 other.close()
-            self._held.append(Device(self._connection, self.reporter))
+            self._held = Device(self._connection, self.reporter)
             _holder.backend = self
-        return self._held[0]
+        return self._held
 
     def generate(self, requests: Sequence[TokenRequest]) -> Events[TokenRequest]:
         with self._explained():
@@ -130,12 +131,13 @@ class DeviceGgufBackend(GgufBackend):
         return self._facts.hardware
 
     def resident_bytes(self) -> int:
-        return max((device.lease.peak_bytes for device in self._held), default=0)
+        return self._held.lease.peak_bytes if self._held else 0
 
     def close(self) -> None:
         super().close()
-        while self._held:
-            self._held.pop().close()
+        held, self._held = self._held, None
+        if held:
+            held.close()
         if getattr(_holder, "backend", None) is self:
             _holder.backend = None
 
