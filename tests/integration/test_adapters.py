@@ -96,6 +96,19 @@ def test_what_an_adapter_writes_into_a_tied_base_is_neither_rounded_nor_lost(sto
     assert saved.items[0]["loglikelihoods"] == pytest.approx(held.items[0]["loglikelihoods"], abs=1e-4)
 
 
+@pytest.mark.parametrize("settings", [{}, {"init_lora_weights": "pissa"}], ids=["embeddings", "pissa"])
+def test_what_an_adapter_writes_into_the_model_of_its_own_folder_is_not_lost(settings, base, asked):
+    model, tokenizer = load(base)
+    untuned = generated(model, tokenizer)
+    model.lm_head.weight.data += torch.randn_like(model.lm_head.weight) * 0.3
+    model.model.embed_tokens.weight.data[64:] *= 1.5
+    model = shaken(model, lora(**settings))
+    model.save_pretrained(base, save_embedding_layers=True)
+    run = api.run(base, **asked)
+    assert replies(run) == generated(model, tokenizer) != untuned
+    assert run.setup["runtime"]["kernels"]
+
+
 @pytest.mark.parametrize(
     ("maker", "kind"), [(QWEN_3_5, "AutoModelForImageTextToText"), (LFM_2_5, "AutoModelForCausalLM")]
 )
