@@ -63,6 +63,19 @@ def test_an_unexpected_reply_fails_the_benchmark(shaped, llama_server, tmp_path)
     assert "| 2 of 3 |" in benchmark(*words, "--llama-server", f"{shaped}/model.gguf 1", code=1)
 
 
+def test_a_system_is_judged_by_its_median_time_and_by_all_its_replies():
+    machine = {"gflops": 1, "bfloat16_gflops": 2, "gb_per_second": 3}
+
+    def runs(*figures):
+        return [whole_command.Result(seconds, mb, "", 60, {"0": reply}, {}, machine) for seconds, mb, reply in figures]
+
+    ours, theirs = runs((9, 5, "a"), (2, 7, "a"), (3, 6, "a")), runs((6, 1, "a"), (5, 1, "b"), (7, 1, "a"))
+    assert headline.table({"ours": ours, "theirs": theirs}, {"0": "a"}).splitlines()[2:] == [
+        "| ours |  | 3.0 | 9.0, 2.0, 3.0 | 20.0 | 1.00 | 7 | 1 of 1 | 1 | 2 | 3 |",
+        "| theirs |  | 6.0 | 6.0, 5.0, 7.0 | 10.0 | 2.00 | 1 | 0 of 1 | 1 | 2 | 3 |",
+    ]
+
+
 def test_the_limits_arithmetic_is_what_torch_counts(shaped):
     model = AutoModelForCausalLM.from_pretrained(shaped / "model", dtype=torch.float32, attn_implementation="eager")
     with FlopCounterMode(display=False) as counter:

@@ -64,14 +64,15 @@ def run_checkout(model: Path, flags: str, checkout: Path = CHECKOUT) -> Result:
     return result
 
 
-def run_commit(model: Path, commit: str) -> Result:
-    """With the packages that are installed now."""
+def run_commit(model: Path, setting: str) -> Result:
+    """`setting` is the commit and any flags. It runs with the packages that are installed now."""
+    commit, _, flags = setting.partition(" ")
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", commit, "devicemark"], cwd=CHECKOUT, capture_output=True)
         if archive.returncode:
             raise click.ClickException(f"git cannot give {commit}: {archive.stderr.decode().strip()}")
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        return run_checkout(model, "", Path(folder))
+        return run_checkout(model, flags, Path(folder))
 
 
 def run_llama_server(model: Path, setting: str, program: str) -> Result:
