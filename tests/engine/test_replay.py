@@ -79,7 +79,8 @@ def test_the_best_logit_is_the_full_layers_even_among_near_ties(target, stored, 
         assert torch.equal(best.argmax(-1), full.argmax(-1)) and torch.equal(best.amax(-1), full.amax(-1))
         assert alone.isinf().float().mean() > 0.7 and torch.equal(layer(rows), full)
         by_panel = torch.nn.functional.pad(full[0], (0, -outputs % (2 * target.lanes)), value=-math.inf)
-        assert (layer.bounds(rows[0]) >= by_panel.view(11, -1, 2 * target.lanes).amax(-1)).all()
+        for count in range(1, 12):
+            assert (layer.bounds(rows[0, :count]) >= by_panel.view(11, -1, 2 * target.lanes).amax(-1)[:count]).all()
 
 
 @on_x86

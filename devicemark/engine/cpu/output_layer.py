@@ -62,13 +62,12 @@ class OutputLayer:
 
     def bounds(self, rows: Tensor) -> Tensor:
         """[row, panel]. They are not finite if a row or a weight is not."""
-        count = len(rows)
-        rows = pad(self._linear.as_multiplied(rows), (0, self._inputs - rows.shape[1], 0, -count % kernels.TILE_ROWS))
+        rows = pad(self._linear.as_multiplied(rows), (0, self._inputs - rows.shape[1]))
         steps = rows.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / self._levels
         result, norms = rows.new_empty((len(rows), self._panels)), rows.norm(dim=-1)
         activations = (rows / steps).round_().to(torch.int16)
         self._bound(self._panels, activations=activations, rows=len(rows), steps=steps, norms=norms, result=result)
-        return result[:count]
+        return result
 
     @cached_property
     def _bound(self) -> Kernel:

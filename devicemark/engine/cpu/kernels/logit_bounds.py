@@ -3,13 +3,13 @@
 The copy has the panels of `matmul`, and each of its 16-bit items holds one output's weights for a pair of inputs.
 """
 
-from devicemark.engine.cpu.kernels.code import Array, Code
+from devicemark.engine.cpu.kernels.code import Array, Code, Variable
 from devicemark.engine.cpu.kernels.maths import ROUNDER, fold
 from devicemark.engine.cpu.kernels.matmul import as_float32
 from devicemark.engine.cpu.kernels.values import Value
 
 WEIGHT_LEVELS = 127
-TILE_ROWS = 4
+_TILE_ROWS = 6
 
 
 def write_quantize(code: Code, kind: str) -> None:
@@ -42,35 +42,34 @@ def write_bounds(code: Code) -> None:
     inputs, rows, panels = code.integers("inputs", "rows", "panels")
     (quantized, activations), lanes = code.arrays("quantized", "activations", kind="i16"), code.lanes
     scales, slacks, steps, norms, result = code.arrays("scales", "slacks", "steps", "norms", "result")
-    size, tiles = inputs * lanes, rows // TILE_ROWS
+    size, tiles = inputs * lanes, (rows + _TILE_ROWS - 1) // _TILE_ROWS
     quantized += code.task * size
     # Each tile prefetches a part of the next panel.
     ahead, prefetch_step = code.variable(size), (tiles + 2 * lanes - 1) // tiles
-    for top in code.range(0, rows, TILE_ROWS):
-        totals = [[code.variable(code.constant("i32", 0, lanes)) for _ in range(2)] for _ in range(TILE_ROWS)]
-        for pair in code.range(0, inputs, 2):
-            (quantized + ahead.value).prefetch()
-            ahead.value += prefetch_step
-            columns = [
-                (quantized + (pair + half) * lanes).of("i8").raw(2 * lanes).cast("sext", "i16") for half in (0, 1)
-            ]
-            for row, row_totals in enumerate(totals):
-                both = _pair(activations + (top + row) * inputs + pair)
-                for total, column in zip(row_totals, columns, strict=True):
-                    total.value += code.call(_multiply_pairs(lanes), total.value, column, both)
-        for row, row_totals in enumerate(totals):
-            bounds = []
-            for half, total in enumerate(row_totals):
-                at = (code.task * 2 + half) * lanes
-                estimate = total.value.cast("sitofp", "float") * scales.load(at) * steps[top + row]
-                bounds.append(slacks.load(at).fma(norms[top + row], estimate))
-            result.store((top + row) * panels + code.task, fold(bounds[0].at_least(bounds[1]), Value.at_least), 1)
+    for top in code.range(0, rows, _TILE_ROWS):
+        for height in range(1, _TILE_ROWS + 1):
+            with code.when((rows - top).at_most(_TILE_ROWS).equals(height)):
+                totals = [[code.variable(code.constant("i32", 0, lanes)) for _ in range(2)] for _ in range(height)]
+                for pair in code.range(0, inputs, 2):
+                    (quantized + ahead.value).prefetch()
+                    ahead.value += prefetch_step
+                    _add_pair(totals, activations + top * inputs + pair, inputs, quantized + pair * lanes)
+                for row, row_totals in enumerate(totals):
+                    bounds = []
+                    for half, total in enumerate(row_totals):
+                        at = (code.task * 2 + half) * lanes
+                        estimate = total.value.cast("sitofp", "float") * scales.load(at) * steps[top + row]
+                        bounds.append(slacks.load(at).fma(norms[top + row], estimate))
+                    highest = fold(bounds[0].at_least(bounds[1]), Value.at_least)
+                    result.store((top + row) * panels + code.task, highest, 1)
 
 
-def _pair(activations: Array) -> Value:
-    lanes = activations.code.lanes
-    return activations.of("i32")[0].broadcast(lanes).bits_as("i16", 2 * lanes)
-
-
-def _multiply_pairs(lanes: int) -> str:
-    return "llvm.x86.avx512.pmaddw.d.512" if lanes == 16 else "llvm.x86.avx2.pmadd.wd"
+def _add_pair(totals: list[list[Variable]], activations: Array, inputs: Value, weights: Array) -> None:
+    """Adds the terms of two inputs to every accumulator."""
+    code, lanes = weights.code, weights.code.lanes
+    multiply_pairs = "llvm.x86.avx512.pmaddw.d.512" if lanes == 16 else "llvm.x86.avx2.pmadd.wd"
+    columns = [(weights + half * lanes).of("i8").raw(2 * lanes).cast("sext", "i16") for half in range(2)]
+    for row, row_totals in enumerate(totals):
+        both = (activations + inputs * row).of("i32")[0].broadcast(lanes).bits_as("i16", 2 * lanes)
+        for total, column in zip(row_totals, columns, strict=True):
+            total.value += code.call(multiply_pairs, total.value, column, both)
