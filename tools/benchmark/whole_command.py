@@ -1,5 +1,6 @@
 """Each system's whole command on a shaped model, from its start to its exit. Nothing here imports devicemark."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -44,6 +45,8 @@ def expected_replies(model: Path) -> dict[str, str]:
 
 def time_command(model: Path, words: list[str], checkout: Path = CHECKOUT) -> Result:
     _read_once(*model.glob("*.safetensors"))
+    # As an installed package is, so that no commit pays for its first import.
+    compileall.compile_dir(checkout / "devicemark", quiet=1)
     command = [sys.executable, "-m", "devicemark", "run", "--model", model, "--battery", model / "battery.jsonl"]
     with _measured([*command, *words], cwd=checkout, env=os.environ | {"PYTHONPATH": str(checkout)}) as (
         process,
