@@ -1,5 +1,6 @@
 import hashlib
 import os
+import platform
 import shutil
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,7 @@ os.environ.setdefault("LLAMA_ARG_THREADS", "1")
 os.environ |= {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 pytest.register_assert_rewrite("support")
 ROOT = Path(__file__).parents[1]
+collect_ignore = [] if platform.machine() in ("x86_64", "AMD64") else ["engine/test_logit_bounds.py"]
 
 
 def pytest_addoption(parser):

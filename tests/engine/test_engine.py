@@ -280,3 +280,11 @@ def test_a_draft_carries_a_result_into_the_next_lap_and_stops_at_a_number_that_i
 
 def test_text_that_never_repeats_gets_no_draft():
     assert Drafter(list(range(200)), Numerals()).propose(40, cheap=True) == []
+
+
+def test_closing_a_slot_leaves_its_neighbours_keys():
+    cache, new = Cache(3000, 3), torch.ones(1, 2, 1, 24)
+    slots = [cache.open(size) for size in (1001, 998, 1001)]
+    keys, _ = (tensor.fill_(1) for tensor in cache.layer_tensors(0, new, new, torch.float32))
+    cache.close(slots[1])
+    assert keys[:, :1001].eq(1).all() and keys[:, 1999:].eq(1).all()

@@ -1,6 +1,5 @@
 """Each system's whole command on a shaped model, from its start to its exit. Nothing here imports devicemark."""
 
-import compileall
 import contextlib
 import json
 import os
@@ -44,14 +43,12 @@ def expected_replies(model: Path) -> dict[str, str]:
 
 
 def time_command(model: Path, words: list[str], checkout: Path = CHECKOUT) -> Result:
-    _read_once(*model.glob("*.safetensors"))
-    # As an installed package is, so that no commit pays for its first import.
-    compileall.compile_dir(checkout / "devicemark", quiet=1)
     command = [sys.executable, "-m", "devicemark", "run", "--model", model, "--battery", model / "battery.jsonl"]
-    with _measured([*command, *words], cwd=checkout, env=os.environ | {"PYTHONPATH": str(checkout)}) as (
-        process,
-        result,
-    ):
+    where = {"cwd": checkout, "env": os.environ | {"PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": ""}}
+    # An untimed start brings the weights, the libraries and the bytecode back from the disk, whatever ran before.
+    with tempfile.TemporaryDirectory() as out:
+        subprocess.run([*command, "--limit", "1", "--max-tokens", "1", "--out", out], capture_output=True, **where)
+    with _measured([*command, *words], **where) as (process, result):
         if process.wait():
             raise ChildProcessError(f"devicemark exited with {process.returncode}")
     return result
