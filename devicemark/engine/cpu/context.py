@@ -19,9 +19,9 @@ class KernelContext:
     """Activations are always float32. With bfloat16, the KV cache and the inputs of bfloat16 matmuls are rounded."""
 
     def __init__(self, target: Target, threads: int, dtype: torch.dtype) -> None:
-        self.target, self.dtype = target, dtype
+        self.target, self.dtype, self.pool = target, dtype, _pool(target, threads)
         # `kernel(write, *constants)` compiles a kernel on first use.
-        self.kernel = functools.partial(load_kernel, _pool(target, threads))
+        self.kernel = functools.partial(load_kernel, self.pool)
         # How many layers of each type run on a kernel.
         self.replaced: Counter[str] = Counter()
         self._workspace, self._workspace_floats = torch.empty(0), 0

@@ -53,7 +53,7 @@ class CompiledModel:
             raise Unsupported("they would have to hold this model's weights in float32")
         self.context = KernelContext(target or host_target(), torch.get_num_threads(), model.dtype)
         self.mixers: dict[int, Mixer] = {}
-        self.replay = LayerReplay([])
+        self.replay = LayerReplay(self.context, [])
         self._output_layer: OutputLayer | None = None
         self._rotaries = {
             file: Rotary(self.context, getattr(file, ROTARY_FUNCTION))
@@ -77,7 +77,8 @@ class CompiledModel:
             if mixer := compiled_mixer(self.context, module, self._linears):
                 self.mixers[module.layer_idx] = mixer
         self._torch_is_busy |= not self.has_every_mixer
-        self.replay = LayerReplay([one for one in self._modules if isinstance(one, GradientCheckpointingLayer)])
+        layers = [one for one in self._modules if isinstance(one, GradientCheckpointingLayer)]
+        self.replay = LayerReplay(self.context, layers)
 
     def compile_output_layer(self, forward_pass: Callable[[], Tensor]) -> Tensor:
         """Returns the pass's logits, which show whether the output layer's largest is still the largest after it."""

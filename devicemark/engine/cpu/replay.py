@@ -14,7 +14,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from devicemark.engine.cpu.context import KernelContext
+from devicemark.engine.cpu.kernels.norm_rope import write_add
 from devicemark.engine.cpu.kernels.kernel import RECORDED_CALLS
+from devicemark.engine.cpu.kernels.pool import Job
 from devicemark.engine.memory import lazy_zeros
 
 # A larger step spends little of its time in Python.
@@ -40,14 +43,14 @@ _ARITHMETIC = {
 }
 _COPIES = {"cat", "clone", "contiguous", "reshape", "flatten", "to", "_to_copy", "type_as"}
 _WRITING_TO_OUT: dict[str, Callable[..., Tensor]] = {"add.Tensor": torch.add, "mul.Tensor": torch.mul}
-_Calls = list[Callable[[], object]]
+_Calls = list[Job | Callable[[], object]]
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, buffer: Tensor) -> None:
+    def __init__(self, context: KernelContext, buffer: Tensor) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.calls, self.is_replayable = _Calls(), True
-        self._buffer, self._used = buffer, 0
+        self._context, self._buffer, self._used = context, buffer, 0
 
     def fixed(self, value: Tensor) -> Tensor:
         """A copy at the buffer's next free address."""
@@ -67,7 +70,10 @@ class _Recorder(TorchDispatchMode):
             self.is_replayable = False
             return result
         result = self.fixed(result)
-        if function := _WRITING_TO_OUT.get(operation.__name__):
+        if name == "add" and len(args) == 2 and not kwargs and all(_is_like(one, result) for one in args):
+            add = self._context.kernel(write_add, result.shape[-1])
+            add(result.shape[:-1].numel(), parallel=False, first=args[0], second=args[1], result=result)
+        elif function := _WRITING_TO_OUT.get(operation.__name__):
             self.calls.append(partial(function, *args, **kwargs or {}, out=result))
         elif name not in _ALLOCATIONS:
             self.calls.append(partial(_copy_result, result, partial(operation, *args, **kwargs or {})))
@@ -82,6 +88,13 @@ def _is_view(operation: Any, args: Any, result: Any) -> bool:
     return bool(results) and all(_storage(one) == _storage(args[0]) for one in results)
 
 
+def _is_like(value: Any, result: Tensor) -> bool:
+    """Whether both are contiguous rows of float32, of one shape."""
+    if type(value) is not Tensor or value.shape != result.shape or not result.dim():
+        return False
+    return all(one.dtype == torch.float32 and one.is_contiguous() for one in (value, result))
+
+
 def _storage(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
@@ -93,7 +106,8 @@ def _copy_result(target: Tensor, compute: Callable[[], Tensor]) -> None:
 class LayerReplay:
     """Stands in for the `forward` of a model's decoder layers. It replays only inside `replaying`."""
 
-    def __init__(self, layers: list[Any]) -> None:
+    def __init__(self, context: KernelContext, layers: list[Any]) -> None:
+        self._context = context
         self._buffer = lazy_zeros((_BUFFER_BYTES,), torch.uint8, torch.device("cpu"))
         self._tokens = 0
         self._recorder: _Recorder | None = None
@@ -144,8 +158,8 @@ class LayerReplay:
 
     def _record(
         self, layer: Any, forward: Any, args: Any, kwargs: Any, tensors: list[Tensor]
-    ) -> tuple[list[Tensor], _Calls, Any]:
-        self._recorder = recorder = _Recorder(self._buffer)
+    ) -> tuple[list[Tensor], list[Callable[[], object]], Any]:
+        self._recorder = recorder = _Recorder(self._context, self._buffer)
         inputs = list(map(recorder.fixed, tensors))
         unused = iter(inputs)
         args, values = _with_tensors(args, unused), _with_tensors(tuple(kwargs.values()), unused)
@@ -156,7 +170,17 @@ class LayerReplay:
             self._recorder = None
         if not recorder.is_replayable:
             self.layers.remove(layer)
-        return inputs, recorder.calls, result
+        return inputs, self._joined(recorder.calls), result
+
+    def _joined(self, calls: _Calls) -> list[Callable[[], object]]:
+        """Kernel calls in a row become one job."""
+        joined: _Calls = []
+        for call in calls:
+            if isinstance(call, Job) and joined and isinstance(last := joined[-1], Job):
+                joined[-1] = last.then(call)
+            else:
+                joined.append(call)
+        return [partial(self._context.pool.run, call) if isinstance(call, Job) else call for call in joined]
 
 
 @contextmanager

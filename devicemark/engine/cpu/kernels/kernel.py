@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from devicemark.engine.cpu.kernels.compiler import compiled
-from devicemark.engine.cpu.kernels.pool import SCRATCH_FLOATS, Pool
+from devicemark.engine.cpu.kernels.pool import SCRATCH_FLOATS, Job, Pool
 from devicemark.engine.layout import Unsupported
 
 # LLVM's names for torch's dtypes.
@@ -19,7 +19,7 @@ _DTYPES |= {"strided": torch.float32, "i64": torch.int64, "i16": torch.int16, "i
 # A subclass, such as a quantized weight, may claim a float dtype and have no storage.
 DENSE_CLASSES = (torch.Tensor, torch.nn.Parameter)
 # While a layer is recorded, each call of a kernel is added to this list.
-RECORDED_CALLS = ContextVar[list[Callable[[], object]] | None]("recorded_calls", default=None)
+RECORDED_CALLS = ContextVar[list[Job | Callable[[], object]] | None]("recorded_calls", default=None)
 
 
 @dataclass(slots=True)
@@ -46,10 +46,10 @@ class Kernel:
     def __call__(self, tasks: int, /, *, parallel: bool = True, **arguments: torch.Tensor | int) -> None:
         if arguments.keys() != self._unbound.keys():
             raise self._wrong_names(arguments)
-        job = self._pool.job(self._address, tasks, self._encode(arguments))
-        self._pool.run(job, parallel)
+        job = Job.of(self._address, tasks, self._encode(arguments), parallel, (self, arguments))
+        self._pool.run(job)
         if (calls := RECORDED_CALLS.get()) is not None:
-            calls.append(functools.partial(self._pool.run, job, parallel, (self, arguments)))
+            calls.append(job)
 
     def _encode(self, arguments: dict[str, Any]) -> list[int]:
         words, unbound = self._words.copy(), self._unbound

@@ -16,6 +16,13 @@ def write_norm(code: Code, width: int, epsilon: float) -> None:
             result.store((code.task * heads + head) * width + at, normed, count)
 
 
+def write_add(code: Code, width: int) -> None:
+    """A task is a row."""
+    first, second, result = (array + code.task * width for array in code.arrays("first", "second", "result"))
+    for at, count in code.spans(width):
+        result.store(at, first.load(at, count) + second.load(at, count), count)
+
+
 def write_rotary(code: Code, width: int, rotary_dim: int) -> None:
     """A task is a token. The first `rotary_dim` items of each query and key head are rotated, as by rotate_half."""
     cos, sin = (array + code.task * rotary_dim for array in code.arrays("cos", "sin"))
