@@ -37,10 +37,14 @@ def plain_logits(model: Any, sequences: list[list[int]]) -> torch.Tensor:
 
 def agree(logits: torch.Tensor, expected: torch.Tensor, dtype: torch.dtype) -> bool:
     """Whether they differ only by rounding, relative to the spread of the logits."""
-    usable = expected.isfinite() & (expected > -1e9)
-    actual, reference = (values.float().log_softmax(-1).where(usable, 0) for values in (logits, expected))
-    error = (actual - reference).norm() / (reference - reference.mean(-1, keepdim=True)).norm()
-    return bool(error <= (2e-3 if dtype == torch.float32 else 0.1)) or torch.equal(actual, reference)
+    squared_error = squared_spread = 0.0
+    # Row by row, since each intermediate result of a whole batch would take tens of megabytes.
+    for row, expected_row in zip(logits.flatten(0, -2), expected.flatten(0, -2), strict=True):
+        usable = expected_row.isfinite() & (expected_row > -1e9)
+        actual, reference = (values.float().log_softmax(-1).where(usable, 0) for values in (row, expected_row))
+        squared_error += float((actual - reference).square().sum())
+        squared_spread += float((reference - reference.mean()).square().sum())
+    return squared_error <= (2e-3 if dtype == torch.float32 else 0.1) ** 2 * squared_spread
 
 
 def check_packed(packed: PackedModel, sequences: list[list[int]], expected: torch.Tensor) -> Cache:

@@ -16,7 +16,7 @@ from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.cpu import model as compiled_model
 from devicemark.engine.cpu.attention import CompiledAttention, MaskedAttention
 from devicemark.engine.cpu.context import KernelContext
-from devicemark.engine.cpu.kernels import attention, compiler, maths, matmul, norm_rope, pool, recurrent
+from devicemark.engine.cpu.kernels import attention, compiler, maths, matmul, pool, recurrent, rowwise
 from devicemark.engine.cpu.kernels.code import Code, Target
 from devicemark.engine.cpu.linear import CompiledLinear
 from devicemark.engine.cpu.mixers import ChunkTable
@@ -195,7 +195,7 @@ def test_a_kernel_takes_only_dense_floats_as_weights_or_rows(convert):
 
 
 def norm_call():
-    kernel = KernelContext(HOST, 1, torch.float32).kernel(norm_rope.write_norm, 8, 1e-6)
+    kernel = KernelContext(HOST, 1, torch.float32).kernel(rowwise.write_norm, 8, 1e-6)
     return kernel, {"source": torch.randn(1, 3, 8), "scale": torch.randn(8), "result": torch.zeros(1, 3, 8), "heads": 1}
 
 
@@ -250,12 +250,13 @@ def test_every_kernel_compiles_for_arm():
         (pool.write_worker, 4),
         (matmul.write_pack_weights, "bfloat"),
         (matmul.write_pack_rows, 75, "float", True),
-        *((matmul.write_matmul, kind, "float") for kind in ("bfloat", "half")),
+        *((matmul.write_matmul, kind, "float", False) for kind in ("bfloat", "half")),
         (attention.write_store, heads),
         (attention.write_few_rows, heads, 4),
         (attention.write_many_rows, heads, True),
-        (norm_rope.write_norm, 75, 1e-6),
-        (norm_rope.write_rotary, 64, 20),
+        (rowwise.write_norm, 75, 1e-6),
+        (rowwise.write_add, 75),
+        (rowwise.write_rotary, 64, 20),
         (recurrent.write_convolution, 75, 4, False),
         (recurrent.write_delta_rule, states, 1e-6),
         (recurrent.write_selective_scan, states, 0.0, math.inf),

@@ -19,6 +19,7 @@ SUITES = {
     "arm64": [*KERNELS, "-k", "NEON or each_task or never_reads or same_bits and (llama or qwen3.5)"],
     "windows": [
         *KERNELS,
+        "tests/engine/test_compression.py",
         "tests/engine/test_logit_bounds.py",
         "tests/runner/test_run.py",
         "tests/runtimes/test_process.py",

@@ -32,6 +32,9 @@ class KernelContext:
             self._workspace, self._workspace_floats = torch.empty(floats, dtype=torch.float32), floats
         return self._workspace
 
+    def multiplies_bfloat16(self, weight_dtype: torch.dtype) -> bool:
+        return self.target.multiplies_bfloat16 and weight_dtype == self.dtype == torch.bfloat16
+
     def agrees(self, result: torch.Tensor, expected: torch.Tensor) -> bool:
         tolerance = 1e-4 if self.dtype == torch.float32 else 1e-2
         return result.shape == expected.shape and bool((result - expected).norm() <= tolerance * expected.norm())

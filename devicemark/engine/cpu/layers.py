@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from devicemark.engine.cpu.context import PARALLEL_THRESHOLD, KernelContext, sample
-from devicemark.engine.cpu.kernels import norm_rope as kernels
+from devicemark.engine.cpu.kernels import rowwise as kernels
 from devicemark.engine.cpu.linear import CompiledLinear
 
 _GATED_MLPS = (("gate_proj", "down_proj"), ("w1", "w2"), ("input_linear", "output_linear"))

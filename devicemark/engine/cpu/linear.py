@@ -1,17 +1,17 @@
-"""Linear layers on the matmul kernel. Their weights are repacked in the smallest dtype that holds them exactly."""
+"""Linear layers on the matmul kernel."""
 
 import math
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import linear
 
 from devicemark.engine.cpu.context import PARALLEL_THRESHOLD, KernelContext, is_dense_float, sample
 from devicemark.engine.cpu.kernels import matmul
 from devicemark.engine.cpu.kernels.kernel import FLOAT_KINDS, Kernel
+from devicemark.engine.cpu.weights import pack_weights
 from devicemark.engine.layout import Unsupported
 from devicemark.engine.memory import Arena, MappedFiles
 from devicemark.engine.upcast import stored
@@ -22,30 +22,34 @@ _FUSED_LAYERS = (
     ("w1", "w3"),
     ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a"),
 )
-_OUTPUTS_AT_ONCE = 2048
 
 
 class CompiledLinear:
     """One matmul for several `weights`, each [outputs, inputs]. Their results are concatenated."""
 
     def __init__(
-        self, context: KernelContext, weights: list[Tensor], bias: Tensor | None, arena: Arena, files: MappedFiles
+        self,
+        context: KernelContext,
+        weights: list[Tensor],
+        bias: Tensor | None,
+        arena: Arena,
+        files: MappedFiles,
+        compress: bool = False,
     ) -> None:
         if not all(map(is_dense_float, weights)):
             raise TypeError("the kernels take dense floating-point CPU tensors")
         self._context, self.widths = context, [len(weight) for weight in weights]
-        self.inputs, self.outputs, panel = weights[0].shape[1], sum(self.widths), 2 * context.target.lanes
-        self._panels, self._padded_inputs = math.ceil(self.outputs / panel), self.inputs + -self.inputs % matmul.BLOCK
+        self.inputs, self.outputs = weights[0].shape[1], sum(self.widths)
+        self.weights = packed = pack_weights(context, weights, arena, files, compress)
+        self._panels, self._padded_inputs, panel = packed.shape
         self._padded_outputs, self._max_height = self._panels * panel, matmul.max_tile_height(context.target)
-        dtype = _smallest_exact_dtype(weights)
-        self.weights = arena.take((self._panels, self._padded_inputs, panel), dtype)
-        self._pack_weights(weights, files)
         padded_bias = torch.zeros(self._padded_outputs, dtype=torch.float32)
         padded_bias[: self.outputs] = 0 if bias is None else bias
-        self.multiplies_bfloat16 = context.target.multiplies_bfloat16 and dtype == context.dtype == torch.bfloat16
+        self.multiplies_bfloat16 = context.multiplies_bfloat16(packed.dtype)
         self._row_kind = "bfloat" if self.multiplies_bfloat16 else "float"
-        self._multiply = context.kernel(matmul.write_matmul, FLOAT_KINDS[dtype], self._row_kind).bind(
-            weights=self.weights, bias=padded_bias, inputs=self._padded_inputs, panels=self._panels
+        multiply = context.kernel(matmul.write_matmul, FLOAT_KINDS[packed.dtype], self._row_kind, packed.is_compressed)
+        self._multiply = multiply.bind(
+            **packed.tensors, bias=padded_bias, inputs=self._padded_inputs, panels=self._panels
         )
         self._every_panel = torch.arange(self._panels)
         self._bound: dict[bool, tuple[Tensor, Kernel, Kernel]] = {}
@@ -82,33 +86,6 @@ class CompiledLinear:
             self._bound[gated] = workspace, pack.bind(workspace=workspace), self._multiply.bind(workspace=workspace)
         return self._bound[gated]
 
-    def _pack_weights(self, weights: list[Tensor], files: MappedFiles) -> None:
-        panel, dtype, starts = self.weights.shape[2], self.weights.dtype, [0, *accumulate(self.widths)]
-        pack = self._context.kernel(matmul.write_pack_weights, FLOAT_KINDS[dtype])
-        for first in range(0, self.outputs, _OUTPUTS_AT_ONCE):
-            parts = [
-                weight[max(0, first - start) : max(0, first + _OUTPUTS_AT_ONCE - start)]
-                for weight, start in zip(weights, starts, strict=False)
-            ]
-            parts = [part for part in parts if len(part)]
-            rows = (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype).contiguous()
-            if any(padding := (0, self._padded_inputs - self.inputs, 0, -len(rows) % panel)):
-                rows = pad(rows, padding)
-            pack(len(rows) // panel, source=rows, target=self.weights[first // panel :], inputs=self._padded_inputs)
-            for part in parts:
-                files.release(part)
-
-
-def _smallest_exact_dtype(weights: list[Tensor]) -> torch.dtype:
-    for dtype in (torch.bfloat16, torch.float16):
-        if all(weight.dtype == dtype for weight in weights):
-            return dtype
-    for dtype in (torch.bfloat16, torch.float16):
-        parts = (part for weight in weights for part in torch.split(weight, _OUTPUTS_AT_ONCE))
-        if all(torch.equal(part.to(dtype).float(), part.float()) for part in parts):
-            return dtype
-    return torch.float32
-
 
 class _FusedLayers:
     """Layers with the same input, such as q, k and v. The first to be called computes all their results."""
@@ -136,8 +113,11 @@ def is_plain_linear(module: Any) -> bool:
     return is_unchanged and is_dense_float(stored(module.weight))
 
 
-def replace_linear_layers(context: KernelContext, modules: list[Any]) -> dict[Any, CompiledLinear]:
-    """Returns the matmul that each layer is part of. The layers' original weights are freed."""
+def replace_linear_layers(context: KernelContext, modules: list[Any], head: Any) -> dict[Any, CompiledLinear]:
+    """Returns the matmul that each layer is part of. The layers' original weights are freed.
+
+    The `head` is not compressed, since `OutputLayer` reads it to make a smaller copy.
+    """
     groups = []
     for parent in modules:
         layers = {name: child for name, child in parent.named_children() if is_plain_linear(child)}
@@ -149,7 +129,7 @@ def replace_linear_layers(context: KernelContext, modules: list[Any]) -> dict[An
     arena, files = Arena(), MappedFiles()
     for group in groups:
         if group[0] not in linears:
-            linears |= dict.fromkeys(group, _replace(context, group, arena, files))
+            linears |= dict.fromkeys(group, _replace(context, group, arena, files, head not in group))
     return linears
 
 
@@ -157,10 +137,12 @@ def _can_fuse(layers: list[Any]) -> bool:
     return len({(layer.bias is None, layer.in_features) for layer in layers}) == 1
 
 
-def _replace(context: KernelContext, layers: list[Any], arena: Arena, files: MappedFiles) -> CompiledLinear:
+def _replace(
+    context: KernelContext, layers: list[Any], arena: Arena, files: MappedFiles, compress: bool
+) -> CompiledLinear:
     weights = [stored(layer.weight) if isinstance(layer, torch.nn.Linear) else layer.weight.T for layer in layers]
     bias = None if layers[0].bias is None else torch.cat([layer.bias for layer in layers])
-    fused, rows = CompiledLinear(context, weights, bias, arena, files), sample(3, weights[0].shape[1])
+    fused, rows = CompiledLinear(context, weights, bias, arena, files, compress), sample(3, weights[0].shape[1])
     parts = _FusedLayers(fused)
     for nth, (layer, weight) in enumerate(zip(layers, weights, strict=True)):
         layer.forward = parts.part(nth) if len(layers) > 1 else fused

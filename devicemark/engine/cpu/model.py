@@ -1,5 +1,6 @@
 """Replaces a model's layers with ones that run on the CPU kernels."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -62,7 +63,7 @@ class CompiledModel:
 
     def compile_linear_layers(self) -> None:
         compute_in_float32(self._model)
-        self._linears = replace_linear_layers(self.context, self._modules)
+        self._linears = replace_linear_layers(self.context, self._modules, self._model.get_output_embeddings())
         store_in_float32(module for module in self._modules if isinstance(module, torch.nn.Linear))
 
     def compile_other_layers(self) -> None:
@@ -87,7 +88,7 @@ class CompiledModel:
             return forward_pass()
         with head.register_forward_hook(lambda _, __, result: outputs.append(result.flatten(0, -2)[-1].clone())):
             logits = forward_pass()
-        is_worth_it = self.context.target.triple.startswith("x86") and linear.weights.numel() >= FEWEST_WEIGHTS
+        is_worth_it = self.context.target.triple.startswith("x86") and math.prod(linear.weights.shape) >= FEWEST_WEIGHTS
         if is_worth_it and outputs and keeps_order(outputs[-1], logits[-1]):
             head.forward = self._output_layer = OutputLayer(self.context, linear)
         return logits

@@ -28,7 +28,7 @@ _EPSILON = 2**-22
 
 class OutputLayer:
     def __init__(self, context: KernelContext, linear: CompiledLinear) -> None:
-        """`linear` must have no bias."""
+        """`linear` must have no bias, and not be compressed."""
         self._context, self._linear, self._only_best = context, linear, False
         self._panels, self._inputs, self._panel_width = linear.weights.shape
         # For more rows, arithmetic is the limit, and bfloat16's is as fast as that of integers.
@@ -72,7 +72,7 @@ class OutputLayer:
     @cached_property
     def _bound(self) -> Kernel:
         """Made at the first greedy step, so a likelihood suite and a sampled run never hold the copy."""
-        weights, panels, inputs = self._linear.weights, self._panels, self._inputs
+        weights, panels, inputs = self._linear.weights.tensors["weights"], self._panels, self._inputs
         quantized = Arena().take((panels, inputs // 2, self._panel_width), torch.int16)
         scales, squares, errors = torch.empty(3, panels * self._panel_width, dtype=torch.float32)
         self._context.kernel(kernels.write_quantize, FLOAT_KINDS[weights.dtype])(

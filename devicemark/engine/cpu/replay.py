@@ -15,9 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_leaves
 
 from devicemark.engine.cpu.context import KernelContext
-from devicemark.engine.cpu.kernels.norm_rope import write_add
 from devicemark.engine.cpu.kernels.kernel import RECORDED_CALLS
 from devicemark.engine.cpu.kernels.pool import Job
+from devicemark.engine.cpu.kernels.rowwise import write_add
 from devicemark.engine.memory import lazy_zeros
 
 # A larger step spends little of its time in Python.

@@ -143,7 +143,7 @@ def _few_scores(code: Code, heads: Heads, rows: int, tile: _Tile, queries: Array
 def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
     """Each lane is a row. A mask is [position, row], and applies on top of the causal mask."""
     tile, rows, lanes = _Tile(code, heads), many_rows(code.target), code.lanes
-    mask = (code.arrays("mask", kind="i8")[0], code.integers("mask_stride")[0]) if has_mask else None
+    mask = (code.arrays("mask", kind="i1")[0].of("i8"), code.integers("mask_stride")[0]) if has_mask else None
     key_width, value_width = _padded(code, heads.key_width), _padded(code, heads.value_width)
     queries, outputs = code.scratch(rows * key_width), code.scratch(rows * value_width)
     keys, values = code.scratch(_BLOCK * key_width), code.scratch(_BLOCK * value_width)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from devicemark.engine.cpu.kernels.values import Listing, Value, type_of
 
 Index = Value | int
-_BYTES = {"i8": 1, "i16": 2, "half": 2, "bfloat": 2, "float": 4, "i32": 4, "i64": 8}
+_BYTES = {"i1": 1, "i8": 1, "i16": 2, "half": 2, "bfloat": 2, "float": 4, "i32": 4, "i64": 8}
 LINE_BYTES = 64
 
 

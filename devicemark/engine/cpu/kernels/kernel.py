@@ -15,7 +15,8 @@ from devicemark.engine.layout import Unsupported
 # LLVM's names for torch's dtypes.
 FLOAT_KINDS = {torch.float32: "float", torch.bfloat16: "bfloat", torch.float16: "half"}
 _DTYPES: dict[str, torch.dtype | None] = {kind: dtype for dtype, kind in FLOAT_KINDS.items()}
-_DTYPES |= {"strided": torch.float32, "i64": torch.int64, "i16": torch.int16, "i8": torch.bool, "int": None}
+_DTYPES |= {"strided": torch.float32, "i64": torch.int64, "i16": torch.int16, "i8": torch.uint8}
+_DTYPES |= {"i1": torch.bool, "int": None}
 # A subclass, such as a quantized weight, may claim a float dtype and have no storage.
 DENSE_CLASSES = (torch.Tensor, torch.nn.Parameter)
 # While a layer is recorded, each call of a kernel is added to this list.

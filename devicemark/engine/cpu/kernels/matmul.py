@@ -5,7 +5,8 @@ bfloat16 weights are packed in pairs of inputs, as the AVX-512 dot product takes
 packed in tiles, each as [block of inputs, row, input].
 """
 
-from devicemark.engine.cpu.kernels.code import Array, Code, Target, Variable
+from devicemark.engine.cpu.kernels import compression
+from devicemark.engine.cpu.kernels.code import LINE_BYTES, Array, Code, Target, Variable
 from devicemark.engine.cpu.kernels.maths import silu
 from devicemark.engine.cpu.kernels.values import Value
 
@@ -48,46 +49,96 @@ def write_pack_rows(code: Code, inputs: int, kind: str, gated: bool) -> None:
             packed.store(start * height + at, part)
 
 
-def write_matmul(code: Code, weight_kind: str, row_kind: str) -> None:
+class _Panel:
+    """A task's weights. They are read a group of inputs at a time."""
+
+    group_inputs = 2
+
+    def __init__(self, code: Code, kind: str, panel: Value, inputs: Value) -> None:
+        [weights] = code.arrays("weights", kind=kind)
+        self.group_bytes = self.group_inputs * 2 * code.lanes * weights.item_bytes
+        self.bytes = inputs // self.group_inputs * self.group_bytes
+        self.start, self._kind = weights.of("i8") + panel * self.bytes, kind
+
+    def add_group(self, totals: list[list[Variable]], tile: Array, group: Array) -> None:
+        _add_pair(totals, tile, group.of(self._kind))
+
+    def add_outliers(self, totals: list[list[Variable]], tile: Array) -> None:
+        """Only compressed weights have any."""
+
+
+class _CompressedPanel:
+    """The same for compressed weights. Their outliers are further pairs of inputs, with zeros for the rest."""
+
+    group_inputs, group_bytes = compression.GROUP_INPUTS, compression.GROUP_BYTES
+
+    def __init__(self, code: Code, kind: str, panel: Value, inputs: Value) -> None:
+        weights, self._table = code.arrays("weights", "table", kind="i8")
+        [self._outliers] = code.arrays("outliers", kind=kind)
+        self._inputs, firsts = code.arrays("outlier_inputs", "first_outliers", kind="i64")
+        self.bytes = inputs // self.group_inputs * self.group_bytes
+        self.start, self._first, self._end = weights + panel * self.bytes, firsts[panel], firsts[panel + 1]
+        for at in code.range(self._first, self._end):
+            (self._inputs + at).prefetch()
+            (self._outliers + at * compression.PAIR_WEIGHTS).prefetch(compression.PAIR_WEIGHTS)
+
+    def add_group(self, totals: list[list[Variable]], tile: Array, group: Array) -> None:
+        for nth in range(2):
+            _add_bfloat16_pair(totals, tile + 2 * nth, compression.decompressed(group, self._table, nth))
+
+    def add_outliers(self, totals: list[list[Variable]], tile: Array) -> None:
+        for at in tile.code.range(self._first, self._end):
+            first = self._inputs[at]
+            pair = tile + first // BLOCK * (BLOCK * len(totals)) + first % BLOCK
+            _add_pair(totals, pair, self._outliers + at * compression.PAIR_WEIGHTS)
+
+
+def write_matmul(code: Code, weight_kind: str, row_kind: str, is_compressed: bool) -> None:
     """A task is one of the `chosen` panels against up to TILES_PER_TASK tiles."""
     workspace, bias, result = code.arrays("workspace", "bias", "result")
-    [weights], packed = code.arrays("weights", kind=weight_kind), workspace.of(row_kind)
     rows, height, inputs, panels = code.integers("rows", "height", "inputs", "panels")
     [chosen], [chosen_count] = code.arrays("chosen", kind="i64"), code.integers("chosen_count")
-    width, panel = 2 * code.lanes, chosen[code.task % chosen_count]
-    weights += panel * inputs * width
+    width, index = 2 * code.lanes, chosen[code.task % chosen_count]
+    arguments = code, weight_kind, index, inputs
+    panel = _CompressedPanel(*arguments) if is_compressed else _Panel(*arguments)
     first = code.task // chosen_count * height * TILES_PER_TASK
     end = rows.at_most(first + height * TILES_PER_TASK)
     tiles = (end - first + height - 1) // height
     # Each tile prefetches a part of the next panel, which keeps the memory bus busy.
-    ahead = code.variable((inputs * width).where(tiles > 1, _BYTES_AHEAD // weights.item_bytes))
-    prefetch_step = (tiles + 2 * width - 1) // tiles
+    ahead = code.variable(panel.bytes.where(tiles > 1, _BYTES_AHEAD))
+    prefetch_step = (tiles + panel.group_bytes - 1) // tiles
     for top in code.range(first, end, height):
+        tile = workspace.of(row_kind) + top * inputs
         for tile_rows in range(1, max_tile_height(code.target) + 1):
             with code.when(height.at_most(end - top).equals(tile_rows)):
                 totals = [[code.variable() for _ in range(2)] for _ in range(tile_rows)]
                 for block in code.range(0, inputs, BLOCK):
-                    for pair in code.range(0, BLOCK, 2):
-                        for at in range(0, 2 * width * weights.item_bytes, 64):
-                            (weights + ahead.value + prefetch_step * at // (2 * width * weights.item_bytes)).prefetch()
+                    for at in code.range(0, BLOCK, panel.group_inputs):
+                        for line in range(0, panel.group_bytes, LINE_BYTES):
+                            (panel.start + ahead.value + prefetch_step * line // panel.group_bytes).prefetch()
                         ahead.value += prefetch_step
-                        tile = packed + top * inputs + block * tile_rows + pair
-                        _add_pair(code, totals, tile, weights + (block + pair) * width)
+                        group = panel.start + (block + at) * (panel.group_bytes // panel.group_inputs)
+                        panel.add_group(totals, tile + block * tile_rows + at, group)
+                panel.add_outliers(totals, tile)
                 for row, row_totals in enumerate(totals):
                     for half, total in enumerate(row_totals):
-                        column = panel * width + half * code.lanes
+                        column = index * width + half * code.lanes
                         result.store((top + row) * panels * width + column, total.value + bias.load(column))
 
 
-def _add_pair(code: Code, totals: list[list[Variable]], tile: Array, weights: Array) -> None:
+def _add_bfloat16_pair(totals: list[list[Variable]], tile: Array, columns: list[Value]) -> None:
+    code = tile.code
+    for row, row_totals in enumerate(totals):
+        pair = (tile + row * BLOCK).of("i32")[0].broadcast(code.lanes).bits_as("bfloat", 2 * code.lanes)
+        for total, column in zip(row_totals, columns, strict=True):
+            total.value = code.call("llvm.x86.avx512bf16.dpbf16ps.512", total.value, total.value, column, pair)
+
+
+def _add_pair(totals: list[list[Variable]], tile: Array, weights: Array) -> None:
     """Adds the terms of two inputs to every accumulator."""
-    lanes = code.lanes
+    lanes = tile.code.lanes
     if tile.kind == "bfloat":
-        columns = [(weights + half * 2 * lanes).raw(2 * lanes) for half in range(2)]
-        for row, row_totals in enumerate(totals):
-            pair = (tile + row * BLOCK).of("i32")[0].broadcast(lanes).bits_as("bfloat", 2 * lanes)
-            for total, column in zip(row_totals, columns, strict=True):
-                total.value = code.call("llvm.x86.avx512bf16.dpbf16ps.512", total.value, total.value, column, pair)
+        _add_bfloat16_pair(totals, tile, [(weights + half * 2 * lanes).raw(2 * lanes) for half in range(2)])
         return
     for nth in range(2):
         columns = [as_float32(weights, nth, half) for half in range(2)]

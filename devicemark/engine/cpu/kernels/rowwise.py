@@ -1,4 +1,4 @@
-"""RMSNorm and rotary embeddings. In torch each takes several calls, whose overhead exceeds the arithmetic."""
+"""RMSNorm, residual sums and rotary embeddings. In torch, the overhead of their calls exceeds the arithmetic."""
 
 from devicemark.engine.cpu.kernels.code import Code
 from devicemark.engine.cpu.kernels.maths import inverse_norm
