@@ -46,7 +46,7 @@ def time_step(engine, numbers, sequences, context, tokens, repeats):
     for tensors in cache.keys_and_values.values():
         for tensor in tensors:
             tensor.fill_(0.1)
-    # A recurrent state is read and written.
+    # A recurrent state is read and written. A compressed cache counts in full.
     cached = sequences * (context * runtime["bytes"]["position"] + 2 * runtime["bytes"]["state"])
     moved, steps, speeds = runtime["kernels"]["weight_bytes"] + cached, [], []
     # A shared machine's memory changes speed from moment to moment, so the two measurements alternate.

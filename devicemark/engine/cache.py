@@ -46,8 +46,8 @@ class Cache:
     def __init__(self, capacity: int, rows: int) -> None:
         self.capacity, self.rows = capacity, rows
         self.slots: list[Slot] = []
-        # By layer, each [heads, capacity, width].
-        self.keys_and_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        # By layer, each [heads, capacity, width]. Where they are compressed, each of the two is several tensors.
+        self.keys_and_values: dict[int, list[torch.Tensor]] = {}
         # By layer and kind, each [rows, ...].
         self.states: dict[tuple[int, str, int], torch.Tensor] = {}
         self._saved_states: dict[tuple[int, str, int], torch.Tensor] = {}
@@ -103,17 +103,16 @@ class Cache:
             state[slot.row] = self._saved_states[name][slot.row]
 
     def write(self, layer: int, positions: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
-        for tensor, new in zip(self.layer_tensors(layer, key, value, key.dtype), (key, value), strict=True):
+        """`key` and `value` are [heads, tokens, width]."""
+        tensors = self.layer_tensors(layer, len(key), (key.shape[2], value.shape[2]), key.dtype, key.device)
+        for tensor, new in zip(tensors, (key, value), strict=True):
             tensor.index_copy_(1, positions, new)
 
     def layer_tensors(
-        self, layer: int, key: torch.Tensor, value: torch.Tensor, dtype: torch.dtype
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """`key` and `value` are [..., heads, tokens, width]."""
+        self, layer: int, heads: int, widths: Sequence[int], dtype: torch.dtype, device: torch.device
+    ) -> list[torch.Tensor]:
         if layer not in self.keys_and_values:
-            shapes = [(new.shape[-3], self.capacity, new.shape[-1]) for new in (key, value)]
-            keys, values = (lazy_zeros(shape, dtype, key.device) for shape in shapes)
-            self.keys_and_values[layer] = keys, values
+            self.keys_and_values[layer] = [lazy_zeros((heads, self.capacity, width), dtype, device) for width in widths]
         return self.keys_and_values[layer]
 
     def state_for(
@@ -144,4 +143,4 @@ class Cache:
         slot.start = start
 
     def _kv_tensors(self) -> list[torch.Tensor]:
-        return [tensor for pair in self.keys_and_values.values() for tensor in pair]
+        return [tensor for tensors in self.keys_and_values.values() for tensor in tensors]

@@ -1,4 +1,4 @@
-"""Compressed weights must be the checkpoint's, to the last bit. Only AVX-512 with bfloat16 compresses them."""
+"""Compressed weights, keys and values must come back to the last bit. Only AVX-512 with bfloat16 compresses them."""
 
 import math
 
@@ -8,6 +8,8 @@ from support.architectures import tiny_model
 from support.kernels import HOST
 from torch.nn.functional import linear
 
+from devicemark.engine.cache import Cache, Chunk
+from devicemark.engine.cpu import attention
 from devicemark.engine.cpu.context import KernelContext
 from devicemark.engine.cpu.linear import CompiledLinear
 from devicemark.engine.engine import Engine, EngineOptions
@@ -65,3 +67,38 @@ def test_an_engine_in_bfloat16_compresses_its_layers():
     kernels = Engine(lambda: tiny_model("qwen3").bfloat16(), EngineOptions()).describe()["kernels"]
     plain = Engine(lambda: tiny_model("qwen3").bfloat16().float(), EngineOptions()).describe()["kernels"]
     assert (kernels["weight_bytes"] < plain["weight_bytes"]) == HOST.multiplies_bfloat16
+
+
+def attended(query, key, value, feeds, window=None):
+    """One sequence's attention, fed so many tokens at a time. Its slot moves after each."""
+    context, cache = KernelContext(HOST, 2, torch.bfloat16), Cache(sum(feeds) * (len(feeds) + 1), len(feeds) + 1)
+    slot, done, results = cache.open(0), 0, []
+    for count in feeds:
+        cache.open(1)
+        cache.grow(slot, done + count)
+        step = attention.CompiledAttention(context, cache, [Chunk(slot, done, [0] * count, 0)])
+        results.append(step.attend(0, *(one[:, :, done : done + count] for one in (query, key, value)), None, window))
+        done += count
+    return torch.cat(results, 1), cache
+
+
+@pytest.mark.parametrize("feeds", [[512], [1] * 12 + [2] * 250], ids=["prefill", "decode"])
+def test_every_finite_number_comes_back_from_the_cache_exactly(feeds):
+    torch.manual_seed(0)
+    numbers = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.bfloat16).float().nan_to_num(0, 0, 0)
+    # In order, a row's numbers are close together. Shuffled, every row overflows.
+    value = torch.stack([numbers, numbers[torch.randperm(2**16)]]).view(1, 2, 512, 128)
+    result, _ = attended(*[torch.zeros_like(value)] * 2, value, feeds, window=1)
+    assert torch.equal(result, value.transpose(1, 2))
+
+
+@pytest.mark.parametrize(("group", "width"), [(2, 128), (1, 256)])
+def test_attention_has_the_same_bits_with_a_compressed_cache(monkeypatch, group, width):
+    torch.manual_seed(0)
+    query, (key, value) = torch.randn(1, 2 * group, 150, width), torch.randn(2, 1, 2, 150, width)
+    key[:, :, ::7, 3], key[:, :, 5], value[:, :, ::5, -1], value[:, 0, 149, 0] = 1e-9, 0, 3e5, math.inf
+    feeds = [97, 1, 1, 2, 3, 33, 5, 6, 1, 1]
+    result, cache = attended(query, key, value, feeds)
+    assert (cache.keys_and_values[0][0].shape[2] < width) == HOST.multiplies_bfloat16
+    monkeypatch.setattr(attention, "_is_worth_compressing", lambda *_: False)
+    assert torch.equal(result, attended(query, key, value, feeds)[0]) and result.isinf().sum() == group

@@ -283,8 +283,8 @@ def test_text_that_never_repeats_gets_no_draft():
 
 
 def test_closing_a_slot_leaves_its_neighbours_keys():
-    cache, new = Cache(3000, 3), torch.ones(1, 2, 1, 24)
+    cache = Cache(3000, 3)
     slots = [cache.open(size) for size in (1001, 998, 1001)]
-    keys, _ = (tensor.fill_(1) for tensor in cache.layer_tensors(0, new, new, torch.float32))
+    keys, _ = (tensor.fill_(1) for tensor in cache.layer_tensors(0, 2, (24, 24), torch.float32, torch.device("cpu")))
     cache.close(slots[1])
     assert keys[:, :1001].eq(1).all() and keys[:, 1999:].eq(1).all()

@@ -90,6 +90,7 @@ def test_matmuls_are_torchs_at_any_size_and_do_not_depend_on_the_batch(target, s
         (3, 64, 64, torch.float32),
         (1, 96, 96, torch.float32),
         (2, 128, 128, torch.bfloat16),
+        (1, 256, 128, torch.bfloat16),
         (4, 256, 256, torch.bfloat16),
         (8, 512, 512, torch.float32),
         (7, 80, 80, torch.float32),
@@ -117,7 +118,7 @@ def test_attention_is_torchs_with_windows_odd_lengths_and_shared_keys(target, gr
 
 def test_attention_never_reads_what_another_sequence_left_in_the_cache():
     context, cache, new = KernelContext(HOST, 2, torch.float32), Cache(64, 1), torch.randn(1, 1, 21, 16)
-    for stored in cache.layer_tensors(0, new, new, torch.float32):
+    for stored in cache.layer_tensors(0, 1, (16, 16), torch.float32, new.device):
         stored.fill_(math.nan)
     slot = cache.open(64)
     for start, end in ((0, 20), (20, 21)):

@@ -14,7 +14,7 @@ _WEIGHT_BYTES = 2
 class Work:
     """It leaves out the small things: norms, activations, and the arithmetic of recurrent state.
 
-    The output layer counts in full, although the engine reads only half its bytes in a greedy step.
+    Every weight, key and value counts in full, although the engine reads fewer bytes where it can.
     """
 
     gflop: float

@@ -11,6 +11,7 @@ from devicemark.engine.attention import CachedAttention
 from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.cpu.context import PARALLEL_THRESHOLD, KernelContext
 from devicemark.engine.cpu.kernels import attention as kernels
+from devicemark.engine.cpu.kernels.cached_rows import GROUP, PARTS, compressed_widths
 from devicemark.engine.cpu.kernels.kernel import FLOAT_KINDS, Kernel
 
 _NO_WINDOW = 2**30
@@ -34,19 +35,17 @@ def _heads(query: Tensor, key: Tensor, value: Tensor, scale: float | None, cache
     return kernels.Heads(heads // key_heads, width, value_width, float(scale or width**-0.5), FLOAT_KINDS[cache_dtype])
 
 
-def _attend(calls: list[_Call], query: Tensor, keys: Tensor, values: Tensor, window: int | None) -> Tensor:
-    (_, heads, tokens, _), (key_heads, _, width) = query.shape, values.shape
+def _is_worth_compressing(context: KernelContext, heads: kernels.Heads) -> bool:
+    """With more query heads to a key head, or on a slower processor, arithmetic is the limit."""
+    is_whole_groups = heads.key_width % GROUP == heads.value_width % GROUP == 0
+    return context.multiplies_bfloat16(context.dtype) and heads.group <= 2 and is_whole_groups
+
+
+def _attend(calls: list[_Call], query: Tensor, value: Tensor, cached: dict[str, Tensor], window: int | None) -> Tensor:
+    (_, heads, tokens, _), (_, key_heads, _, width) = query.shape, value.shape
     result, window = query.new_empty((1, tokens, heads, width)), window or _NO_WINDOW
     for run, tiles in calls:
-        run(
-            tiles * key_heads,
-            query=query,
-            key_cache=keys,
-            value_cache=values,
-            result=result,
-            heads=heads,
-            window=window,
-        )
+        run(tiles * key_heads, parallel=True, query=query, result=result, heads=heads, window=window, **cached)
     return result
 
 
@@ -62,13 +61,22 @@ class CompiledAttention(CachedAttention):
         heads, tokens = _heads(query, key, value, scale, self._context.dtype), self.offsets[-1]
         if query.shape[2] != tokens:
             raise ValueError("the queries are not those of the step's tokens")
+        heads = heads._replace(is_compressed=_is_worth_compressing(self._context, heads))
         store, calls = self._plans.get(heads) or self._plans.setdefault(heads, self._plan(heads))
         owner = self.owner_of(layer, key, value)
-        keys, values = self.cache.layer_tensors(owner, key, value, self._context.dtype)
+        cached = self._tensors(owner, key.shape[1], heads)
         if owner == layer:
             parallel, count = key.numel() > PARALLEL_THRESHOLD // 16, key.shape[1]
-            store(tokens, parallel=parallel, key=key, value=value, key_cache=keys, value_cache=values, key_heads=count)
-        return _attend(calls, query, keys, values, window)
+            store(tokens, parallel=parallel, key=key, value=value, key_heads=count, **cached)
+        return _attend(calls, query, value, cached, window)
+
+    def _tensors(self, layer: int, key_heads: int, heads: kernels.Heads) -> dict[str, Tensor]:
+        """The layer's cache, by the names of the kernels' parameters."""
+        widths, dtype, parts = [heads.key_width, heads.value_width], self._context.dtype, PARTS[:1]
+        if heads.is_compressed:
+            widths, dtype, parts = [part for width in widths for part in compressed_widths(width)], torch.int16, PARTS
+        names = [f"{name}_{part}" for name in ("key", "value") for part in parts]
+        return dict(zip(names, self.cache.layer_tensors(layer, key_heads, widths, dtype, self.device), strict=True))
 
     def _plan(self, heads: kernels.Heads) -> tuple[Kernel, list[_Call]]:
         """The kernel that writes to the cache, and the calls that attend. All layers with such heads reuse them."""
@@ -104,4 +112,5 @@ class MaskedAttention:
                 mask=mask, mask_stride=mask.shape[1]
             )
             self._plans[heads, window] = _bind_tiles(kernel, tiles, key.shape[2])
-        return _attend([self._plans[heads, window]], query, key[0].contiguous(), value[0].contiguous(), None)
+        cached = {"key_cache": key[0].contiguous(), "value_cache": value[0].contiguous()}
+        return _attend([self._plans[heads, window]], query, value, cached, None)

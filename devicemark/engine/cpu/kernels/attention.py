@@ -7,6 +7,7 @@ decode steps, which are bound by memory bandwidth. `write_many_rows` is for pref
 import math
 from typing import NamedTuple
 
+from devicemark.engine.cpu.kernels.cached_rows import CompressedRows, Rows
 from devicemark.engine.cpu.kernels.code import Array, Code, Target, Variable
 from devicemark.engine.cpu.kernels.maths import exp, fold, sums
 from devicemark.engine.cpu.kernels.values import Value
@@ -22,6 +23,10 @@ class Heads(NamedTuple):
     value_width: int
     scale: float
     cache_kind: str
+    is_compressed: bool = False
+
+    def cached(self, code: Code, name: str) -> Rows | CompressedRows:
+        return CompressedRows(code, name) if self.is_compressed else Rows(code, name, self.cache_kind)
 
     def few_rows(self, tokens: int) -> int:
         """The rows of a tile. A short draft's share one pass over the cache."""
@@ -39,15 +44,16 @@ class _Tile:
         self._code, self._heads = code, heads
         [table], [self._result] = code.arrays("tiles", kind="i64"), code.arrays("result")
         self._queries, self._head_stride, self._token_stride = code.strided("query")
-        keys, values = code.arrays("key_cache", "value_cache", kind=heads.cache_kind)
+        self.keys, self.values = heads.cached(code, "key"), heads.cached(code, "value")
         tiles, capacity, self._query_heads, self._window = code.integers("tile_count", "capacity", "heads", "window")
         self._head = code.task // tiles
         entry = table + code.task % tiles * 5
         self._offset, self._position, start, self.first_row, self._last_row = (entry[nth] for nth in range(5))
-        self.keys = keys + (self._head * capacity + start) * heads.key_width
-        self.values = values + (self._head * capacity + start) * heads.value_width
+        # Where the slot starts among the cached rows.
+        self.start = self._head * capacity + start
         self.begin = (self._position + self.first_row // heads.group - self._window + 1).at_least(0)
         self.end = self._position + self._last_row // heads.group + 1
+        self.stop = self.start + self.end
         self.row_count = self._last_row - self.first_row + 1
 
     def row(self, nth: Value) -> tuple[Array, Array, Value]:
@@ -102,26 +108,30 @@ def write_few_rows(code: Code, heads: Heads, rows: int) -> None:
             outputs.store(row * value_width + at, code.vector(0))
         for nth in range(lanes // rows):
             by_lane.of("i32")[row + nth * rows] = position - nth
+    scores_of = _few_compressed_scores if heads.is_compressed else _few_scores
     positions, softmax = by_lane.of("i32").raw(lanes), _Softmax(code)
     for block in code.range(tile.begin, tile.end, _BLOCK):
         length, top = (tile.end - block).at_most(_BLOCK), code.variable(softmax.top.value)
         for at in code.range(0, length, lanes // rows):
-            masked = tile.masked(_few_scores(code, heads, rows, tile, queries, block + at), positions, block + at)
+            masked = tile.masked(scores_of(code, heads, rows, tile, queries, block + at), positions, block + at)
             scores.store(at * rows, masked)
             top.value = top.value.at_least(masked)
         by_lane.store(0, softmax.update_max(fold(top.value, Value.at_least, rows)))
         for at in code.range(0, length * rows, lanes):
             softmax.exponentiate(scores, at)
-        values, next_keys = tile.values + block * heads.value_width, tile.keys + (block + _BLOCK) * heads.key_width
-        for column, count in code.spans(heads.value_width, lanes * min(8, lanes // rows)):
-            pieces = code.pieces(count)
-            targets = [[outputs + column + row * value_width + at for at, _ in pieces] for row in range(rows)]
-            totals = [[code.variable(target.load(0) * by_lane[row]) for target in targets[row]] for row in range(rows)]
-            for at in code.range(0, length):
-                (next_keys + column * _BLOCK + at * count).prefetch(count)
-                parts = [values.load(at * heads.value_width + column + start, size) for start, size in pieces]
-                _add_outer_product(totals, [scores[at * rows + row] for row in range(rows)], parts)
-            _store_all(targets, totals)
+        values, next_keys = (tile.start + block) * heads.value_width, (tile.start + block + _BLOCK) * heads.key_width
+        # As many vectors of each row as the registers hold.
+        most, end = min(8, lanes // rows), tile.stop * heads.value_width
+        for column, count in code.spans(heads.value_width, max(tile.values.step, lanes * most)):
+            for first in range(0, count, lanes * most):
+                size, left = min(count - first, lanes * most), column + first
+                targets = [[outputs + left + n * value_width + at for at in range(0, size, lanes)] for n in range(rows)]
+                totals = [[code.variable(one.load(0) * by_lane[row]) for one in targets[row]] for row in range(rows)]
+                for at in code.range(0, length):
+                    tile.keys.prefetch(next_keys + left * _BLOCK + at * size, size)
+                    parts = tile.values.load(values + at * heads.value_width + column, count, end)[first // lanes :]
+                    _add_outer_product(totals, [scores[at * rows + row] for row in range(rows)], parts[:most])
+                _store_all(targets, totals)
     by_lane.store(0, fold(softmax.total.value, Value.__add__, rows))
     for row in code.range(0, rows):
         result = tile.row(row)[1]
@@ -131,13 +141,28 @@ def write_few_rows(code: Code, heads: Heads, rows: int) -> None:
 
 def _few_scores(code: Code, heads: Heads, rows: int, tile: _Tile, queries: Array, first: Value) -> Value:
     width = heads.key_width
-    keys = [tile.keys + (first + nth).at_most(tile.end - 1) * width for nth in range(code.lanes // rows)]
+    keys = [(tile.start + (first + nth).at_most(tile.end - 1)) * width for nth in range(code.lanes // rows)]
     totals = [[code.variable() for _ in range(rows)] for _ in keys]
     for at, count in code.spans(width):
-        (tile.values + first * heads.value_width + at * len(keys)).prefetch(count * len(keys))
+        tile.values.prefetch((tile.start + first) * heads.value_width + at * len(keys), count * len(keys))
         parts = [queries.load(at + row * _padded(code, width)) for row in range(rows)]
-        _add_outer_product(totals, [key.load(at, count) for key in keys], parts)
+        _add_outer_product(totals, [tile.keys.load(key + at, count, tile.stop * width)[0] for key in keys], parts)
     return sums([total.value for of_key in totals for total in of_key])
+
+
+def _few_compressed_scores(code: Code, heads: Heads, rows: int, tile: _Tile, queries: Array, first: Value) -> Value:
+    """The same sums, a key at a time, since the registers hold only one decompressed group."""
+    width, lanes, products = heads.key_width, code.lanes, code.scratch(code.lanes**2)
+    for nth in code.range(0, lanes // rows):
+        key, totals = (tile.start + (first + nth).at_most(tile.end - 1)) * width, [code.variable() for _ in range(rows)]
+        for at, count in code.spans(width, tile.keys.step):
+            tile.values.prefetch((tile.start + first + nth) * heads.value_width + at, count)
+            for piece, part in enumerate(tile.keys.load(key + at, count, tile.stop * width)):
+                parts = [queries.load(at + piece * lanes + row * width) for row in range(rows)]
+                _add_outer_product([totals], [part], parts)
+        for row, total in enumerate(totals):
+            products.store((nth * rows + row) * lanes, total.value)
+    return sums([products.load(nth * lanes) for nth in range(lanes)])
 
 
 def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
@@ -157,15 +182,17 @@ def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
     softmaxes = [_Softmax(code) for _ in halves]
     for block in code.range(tile.begin, tile.end, _BLOCK):
         length = (tile.end - block).at_most(_BLOCK)
-        for copy, cache, width in ((keys, tile.keys, heads.key_width), (values, tile.values, heads.value_width)):
+        row = tile.start + block
+        for copy, cached, width in ((keys, tile.keys, heads.key_width), (values, tile.values, heads.value_width)):
             for key in code.range(0, length):
-                for at, count in code.spans(width):
-                    copy.store(key * _padded(code, width) + at, cache.load((block + key) * width + at, count))
+                for at, count in code.spans(width, cached.step):
+                    for piece, part in enumerate(cached.load((row + key) * width + at, count, tile.stop * width)):
+                        copy.store(key * _padded(code, width) + at + piece * lanes, part)
         tops = [code.variable(softmax.top.value) for softmax in softmaxes]
         for first in code.range(0, length, step):
             totals = [[code.variable() for _ in halves] for _ in range(step)]
             for at in code.range(0, heads.key_width):
-                (tile.keys + (block + first + _BLOCK) * heads.key_width + at * step).prefetch()
+                tile.keys.prefetch((row + first + _BLOCK) * heads.key_width + at * step, step)
                 factors = [keys[(first + nth) * key_width + at] for nth in range(step)]
                 _add_outer_product(totals, factors, [queries.load(at * rows + half) for half in halves])
             for nth, of_key in enumerate(totals):
@@ -185,7 +212,7 @@ def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
             targets = [[outputs + (column + nth) * rows + half for half in halves] for nth in range(step)]
             totals = [[code.variable(p.load(0) * by) for p, by in zip(two, rescales, strict=True)] for two in targets]
             for at in code.range(0, length):
-                (tile.values + (block + _BLOCK) * heads.value_width + column * _BLOCK + at * step).prefetch()
+                tile.values.prefetch((row + _BLOCK) * heads.value_width + column * _BLOCK + at * step, step)
                 factors = [values[at * value_width + column + nth] for nth in range(step)]
                 _add_outer_product(totals, factors, [scores.load(at * rows + half) for half in halves])
             _store_all(targets, totals)
@@ -216,8 +243,8 @@ def write_store(code: Code, heads: Heads) -> None:
     capacity, key_heads = code.integers("capacity", "key_heads")
     for name, width in (("key", heads.key_width), ("value", heads.value_width)):
         new, head_stride, token_stride = code.strided(name)
-        [cache] = code.arrays(f"{name}_cache", kind=heads.cache_kind)
+        cached = heads.cached(code, name)
         for head in code.range(0, key_heads):
-            for at, size in code.spans(width):
-                part = new.load(code.task * token_stride + head * head_stride + at, size)
-                cache.store((head * capacity + position) * width + at, part, size)
+            source = new + code.task * token_stride + head * head_stride
+            for at, count in code.spans(width, cached.step):
+                cached.store((head * capacity + position) * width + at, source + at, count)

@@ -63,6 +63,7 @@ class Value:
     __floordiv__ = _operator("udiv")
     __mod__ = _operator("urem")
     __and__ = _operator("and")
+    __or__ = _operator("or")
     __lshift__ = _operator("shl")
     __rshift__ = _operator("lshr")
     __lt__ = _operator("icmp slt", "fcmp olt", result="i1")
