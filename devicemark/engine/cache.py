@@ -41,10 +41,13 @@ def chunk_offsets(chunks: list[Chunk]) -> list[int]:
 
 
 class Cache:
-    """`capacity` is in tokens, and `rows` is the most sequences that it can hold."""
+    """`capacity` is in tokens, and `rows` is the most sequences that it can hold.
 
-    def __init__(self, capacity: int, rows: int) -> None:
-        self.capacity, self.rows = capacity, rows
+    Slots that will grow should be `spread` evenly, so that most never have to move.
+    """
+
+    def __init__(self, capacity: int, rows: int, spread: bool = False) -> None:
+        self.capacity, self.rows, self._spacing = capacity, rows, capacity // rows if spread else 0
         self.slots: list[Slot] = []
         # By layer, each [heads, capacity, width]. Where they are compressed, each of the two is several tensors.
         self.keys_and_values: dict[int, list[torch.Tensor]] = {}
@@ -63,8 +66,8 @@ class Cache:
         return sum(state.nbytes for state in self.states.values()) // self.rows
 
     def open(self, size: int) -> Slot:
-        slot = Slot(min(set(range(self.rows)) - {slot.row for slot in self.slots}))
-        self.slots.append(slot)
+        row = min(set(range(self.rows)) - {slot.row for slot in self.slots})
+        self.slots.append(slot := Slot(row, row * self._spacing))
         self.grow(slot, size)
         return slot
 

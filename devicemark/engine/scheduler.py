@@ -136,9 +136,10 @@ class Scheduler:
         needed = sum(self._max_length(sequence) for sequence in self._waiting)
         if self._rows_per_request > 1:
             needed = len(self._waiting) * self._rows_per_request * self._longest
-        rows = self.limits.sequences * self._rows_per_request
+        # One is for the shared prefix.
+        rows = self.limits.sequences * self._rows_per_request + 1
         capacity = min(self.limits.cache_tokens, needed, rows * self._longest)
-        self._cache = Cache(max(capacity, self._longest) + len(self._prefix), rows + 1)
+        self._cache = Cache(max(capacity, self._longest) + len(self._prefix), rows, spread=capacity < needed)
         # Where every sequence can have its whole room from the start, none is ever moved.
         self._first_slot_size = self._longest if capacity == needed else _GROWTH
         self._prefix_slot = self._cache.open(len(self._prefix))

@@ -246,8 +246,17 @@ def test_nan_logits_are_an_error_and_never_a_reply(plain):
         replies_of(engine)
 
 
-def test_slots_keep_their_contents_as_they_grow_and_move():
-    rng, cache, marks = random.Random(0), Cache(200, 8), {}
+def test_no_slot_moves_where_each_has_room_to_reach_the_cap(monkeypatch):
+    monkeypatch.setattr(scheduler, "_GROWTH", 4)
+    engine, moved = Engine(lambda: tiny_model("llama"), EngineOptions(batch_size=2)), []
+    move = Cache._move
+    monkeypatch.setattr(Cache, "_move", lambda cache, slot, to: moved.append(slot.size) or move(cache, slot, to))
+    assert replies_of(engine) == expected_of("llama") and not any(moved)
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_slots_keep_their_contents_as_they_grow_and_move(spread):
+    rng, cache, marks = random.Random(0), Cache(200, 8, spread), {}
     for mark in range(1, 1500):
         if marks and (len(marks) == 8 or cache.free < 12 or rng.random() < 0.1):
             cache.close(gone := rng.choice(list(marks)))
