@@ -1,6 +1,6 @@
 """The KV cache and the recurrent states, preallocated. Each sequence has a slot: a contiguous range of positions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -112,7 +112,7 @@ class Cache:
             tensor.index_copy_(1, positions, new)
 
     def layer_tensors(
-        self, layer: int, heads: int, widths: Sequence[int], dtype: torch.dtype, device: torch.device
+        self, layer: int, heads: int, widths: Iterable[int], dtype: torch.dtype, device: torch.device
     ) -> list[torch.Tensor]:
         if layer not in self.keys_and_values:
             self.keys_and_values[layer] = [lazy_zeros((heads, self.capacity, width), dtype, device) for width in widths]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from devicemark.engine.attention import CachedAttention
 from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.cpu.context import PARALLEL_THRESHOLD, KernelContext
 from devicemark.engine.cpu.kernels import attention as kernels
-from devicemark.engine.cpu.kernels.cached_rows import GROUP, PARTS, compressed_widths
+from devicemark.engine.cpu.kernels.cached_rows import GROUP
 from devicemark.engine.cpu.kernels.kernel import FLOAT_KINDS, Kernel
 
 _NO_WINDOW = 2**30
@@ -49,11 +50,21 @@ def _attend(calls: list[_Call], query: Tensor, value: Tensor, cached: dict[str, 
     return result
 
 
+class _Plan(NamedTuple):
+    """What all of a step's layers with the same heads share."""
+
+    store: Kernel
+    calls: list[_Call]
+    # The widths of a layer's cached tensors, by the names of the kernels' parameters.
+    widths: dict[str, int]
+    dtype: torch.dtype
+
+
 class CompiledAttention(CachedAttention):
     def __init__(self, context: KernelContext, cache: Cache, chunks: list[Chunk]) -> None:
         super().__init__(cache, chunks, torch.device("cpu"))
         self._context = context
-        self._plans: dict[kernels.Heads, tuple[Kernel, list[_Call]]] = {}
+        self._plans: dict[kernels.Heads, _Plan] = {}
 
     def attend(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
@@ -61,25 +72,17 @@ class CompiledAttention(CachedAttention):
         heads, tokens = _heads(query, key, value, scale, self._context.dtype), self.offsets[-1]
         if query.shape[2] != tokens:
             raise ValueError("the queries are not those of the step's tokens")
-        heads = heads._replace(is_compressed=_is_worth_compressing(self._context, heads))
-        store, calls = self._plans.get(heads) or self._plans.setdefault(heads, self._plan(heads))
-        owner = self.owner_of(layer, key, value)
-        cached = self._tensors(owner, key.shape[1], heads)
+        plan = self._plans.get(heads) or self._plans.setdefault(heads, self._plan(heads))
+        owner, key_heads = self.owner_of(layer, key, value), key.shape[1]
+        tensors = self.cache.layer_tensors(owner, key_heads, plan.widths.values(), plan.dtype, self.device)
+        cached = dict(zip(plan.widths, tensors, strict=True))
         if owner == layer:
-            parallel, count = key.numel() > PARALLEL_THRESHOLD // 16, key.shape[1]
-            store(tokens, parallel=parallel, key=key, value=value, key_heads=count, **cached)
-        return _attend(calls, query, value, cached, window)
+            parallel = key.numel() > PARALLEL_THRESHOLD // 16
+            plan.store(tokens, parallel=parallel, key=key, value=value, key_heads=key_heads, **cached)
+        return _attend(plan.calls, query, value, cached, window)
 
-    def _tensors(self, layer: int, key_heads: int, heads: kernels.Heads) -> dict[str, Tensor]:
-        """The layer's cache, by the names of the kernels' parameters."""
-        widths, dtype, parts = [heads.key_width, heads.value_width], self._context.dtype, PARTS[:1]
-        if heads.is_compressed:
-            widths, dtype, parts = [part for width in widths for part in compressed_widths(width)], torch.int16, PARTS
-        names = [f"{name}_{part}" for name in ("key", "value") for part in parts]
-        return dict(zip(names, self.cache.layer_tensors(layer, key_heads, widths, dtype, self.device), strict=True))
-
-    def _plan(self, heads: kernels.Heads) -> tuple[Kernel, list[_Call]]:
-        """The kernel that writes to the cache, and the calls that attend. All layers with such heads reuse them."""
+    def _plan(self, heads: kernels.Heads) -> _Plan:
+        heads = heads._replace(is_compressed=_is_worth_compressing(self._context, heads))
         few, many, size = defaultdict[int, list[tuple[int, ...]]](list), [], kernels.many_rows(self._context.target)
         for chunk, offset in zip(self.chunks, self.offsets, strict=False):
             if len(chunk.tokens) == 1 or len(chunk.tokens) * heads.group <= size // 2:
@@ -91,7 +94,8 @@ class CompiledAttention(CachedAttention):
         calls = [_bind_tiles(kernel(kernels.write_few_rows, heads, rows), few[rows], capacity) for rows in few]
         if many:
             calls.append(_bind_tiles(kernel(kernels.write_many_rows, heads, False), many, capacity))
-        return kernel(kernels.write_store, heads).bind(cache_positions=self.cache_positions, capacity=capacity), calls
+        store = kernel(kernels.write_store, heads).bind(cache_positions=self.cache_positions, capacity=capacity)
+        return _Plan(store, calls, heads.cached_widths(), torch.int16 if heads.is_compressed else self._context.dtype)
 
 
 class MaskedAttention:

@@ -5,6 +5,7 @@ decode steps, which are bound by memory bandwidth. `write_many_rows` is for pref
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from devicemark.engine.cpu.kernels.cached_rows import CompressedRows, Rows
@@ -28,6 +29,10 @@ class Heads(NamedTuple):
     def cached(self, code: Code, name: str) -> Rows | CompressedRows:
         return CompressedRows(code, name) if self.is_compressed else Rows(code, name, self.cache_kind)
 
+    def cached_widths(self) -> dict[str, int]:
+        widths = CompressedRows.widths if self.is_compressed else Rows.widths
+        return widths("key", self.key_width) | widths("value", self.value_width)
+
     def few_rows(self, tokens: int) -> int:
         """The rows of a tile. A short draft's share one pass over the cache."""
         return min(4, 1 << (tokens * self.group - 1).bit_length())
@@ -49,12 +54,19 @@ class _Tile:
         self._head = code.task // tiles
         entry = table + code.task % tiles * 5
         self._offset, self._position, start, self.first_row, self._last_row = (entry[nth] for nth in range(5))
-        # Where the slot starts among the cached rows.
+        # The cached row of position 0.
         self.start = self._head * capacity + start
-        self.begin = (self._position + self.first_row // heads.group - self._window + 1).at_least(0)
+        self._begin = (self._position + self.first_row // heads.group - self._window + 1).at_least(0)
         self.end = self._position + self._last_row // heads.group + 1
-        self.stop = self.start + self.end
         self.row_count = self._last_row - self.first_row + 1
+
+    def blocks(self) -> Iterator[tuple[Value, Value]]:
+        """A loop over the positions that the tile attends to. Yields each block's first position, and its length."""
+        for block in self._code.range(self._begin, self.end, _BLOCK):
+            later, end = self.start + block + 2 * _BLOCK, self.start + self.end
+            for cached, width in ((self.keys, self._heads.key_width), (self.values, self._heads.value_width)):
+                cached.prefetch_overflows(later * width, _BLOCK * width, end * width)
+            yield block, (self.end - block).at_most(_BLOCK)
 
     def row(self, nth: Value) -> tuple[Array, Array, Value]:
         """The row's query, result and token position. Rows past the end of the tile repeat its last row."""
@@ -110,8 +122,8 @@ def write_few_rows(code: Code, heads: Heads, rows: int) -> None:
             by_lane.of("i32")[row + nth * rows] = position - nth
     scores_of = _few_compressed_scores if heads.is_compressed else _few_scores
     positions, softmax = by_lane.of("i32").raw(lanes), _Softmax(code)
-    for block in code.range(tile.begin, tile.end, _BLOCK):
-        length, top = (tile.end - block).at_most(_BLOCK), code.variable(softmax.top.value)
+    for block, length in tile.blocks():
+        top = code.variable(softmax.top.value)
         for at in code.range(0, length, lanes // rows):
             masked = tile.masked(scores_of(code, heads, rows, tile, queries, block + at), positions, block + at)
             scores.store(at * rows, masked)
@@ -121,7 +133,7 @@ def write_few_rows(code: Code, heads: Heads, rows: int) -> None:
             softmax.exponentiate(scores, at)
         values, next_keys = (tile.start + block) * heads.value_width, (tile.start + block + _BLOCK) * heads.key_width
         # As many vectors of each row as the registers hold.
-        most, end = min(8, lanes // rows), tile.stop * heads.value_width
+        most = min(8, lanes // rows)
         for column, count in code.spans(heads.value_width, max(tile.values.step, lanes * most)):
             for first in range(0, count, lanes * most):
                 size, left = min(count - first, lanes * most), column + first
@@ -129,7 +141,7 @@ def write_few_rows(code: Code, heads: Heads, rows: int) -> None:
                 totals = [[code.variable(one.load(0) * by_lane[row]) for one in targets[row]] for row in range(rows)]
                 for at in code.range(0, length):
                     tile.keys.prefetch(next_keys + left * _BLOCK + at * size, size)
-                    parts = tile.values.load(values + at * heads.value_width + column, count, end)[first // lanes :]
+                    parts = tile.values.load(values + at * heads.value_width + column, count)[first // lanes :]
                     _add_outer_product(totals, [scores[at * rows + row] for row in range(rows)], parts[:most])
                 _store_all(targets, totals)
     by_lane.store(0, fold(softmax.total.value, Value.__add__, rows))
@@ -146,20 +158,20 @@ def _few_scores(code: Code, heads: Heads, rows: int, tile: _Tile, queries: Array
     for at, count in code.spans(width):
         tile.values.prefetch((tile.start + first) * heads.value_width + at * len(keys), count * len(keys))
         parts = [queries.load(at + row * _padded(code, width)) for row in range(rows)]
-        _add_outer_product(totals, [tile.keys.load(key + at, count, tile.stop * width)[0] for key in keys], parts)
+        _add_outer_product(totals, [tile.keys.load(key + at, count)[0] for key in keys], parts)
     return sums([total.value for of_key in totals for total in of_key])
 
 
 def _few_compressed_scores(code: Code, heads: Heads, rows: int, tile: _Tile, queries: Array, first: Value) -> Value:
-    """The same sums, a key at a time, since the registers hold only one decompressed group."""
+    """The same sums, a key at a time, to fit in the registers. On plain rows this order is slower."""
     width, lanes, products = heads.key_width, code.lanes, code.scratch(code.lanes**2)
-    for nth in code.range(0, lanes // rows):
-        key, totals = (tile.start + (first + nth).at_most(tile.end - 1)) * width, [code.variable() for _ in range(rows)]
-        for at, count in code.spans(width, tile.keys.step):
-            tile.values.prefetch((tile.start + first + nth) * heads.value_width + at, count)
-            for piece, part in enumerate(tile.keys.load(key + at, count, tile.stop * width)):
-                parts = [queries.load(at + piece * lanes + row * width) for row in range(rows)]
-                _add_outer_product([totals], [part], parts)
+    query_parts = [[queries.load(at + row * width) for row in range(rows)] for at in range(0, width, lanes)]
+    for nth in code.range(0, (tile.end - first).at_most(lanes // rows)):
+        key, totals = tile.start + first + nth, [code.variable() for _ in range(rows)]
+        tile.values.prefetch(key * heads.value_width, heads.value_width)
+        for at in range(0, width, tile.keys.step):
+            for piece, part in enumerate(tile.keys.load(key * width + at, tile.keys.step), at // lanes):
+                _add_outer_product([totals], [part], query_parts[piece])
         for row, total in enumerate(totals):
             products.store((nth * rows + row) * lanes, total.value)
     return sums([products.load(nth * lanes) for nth in range(lanes)])
@@ -180,19 +192,18 @@ def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
     for at in code.range(0, rows * value_width, lanes):
         outputs.store(at, code.vector(0))
     softmaxes = [_Softmax(code) for _ in halves]
-    for block in code.range(tile.begin, tile.end, _BLOCK):
-        length = (tile.end - block).at_most(_BLOCK)
-        row = tile.start + block
+    for block, length in tile.blocks():
+        start = tile.start + block
         for copy, cached, width in ((keys, tile.keys, heads.key_width), (values, tile.values, heads.value_width)):
             for key in code.range(0, length):
                 for at, count in code.spans(width, cached.step):
-                    for piece, part in enumerate(cached.load((row + key) * width + at, count, tile.stop * width)):
+                    for piece, part in enumerate(cached.load((start + key) * width + at, count)):
                         copy.store(key * _padded(code, width) + at + piece * lanes, part)
         tops = [code.variable(softmax.top.value) for softmax in softmaxes]
         for first in code.range(0, length, step):
             totals = [[code.variable() for _ in halves] for _ in range(step)]
             for at in code.range(0, heads.key_width):
-                tile.keys.prefetch((row + first + _BLOCK) * heads.key_width + at * step, step)
+                tile.keys.prefetch((start + first + _BLOCK) * heads.key_width + at * step, step)
                 factors = [keys[(first + nth) * key_width + at] for nth in range(step)]
                 _add_outer_product(totals, factors, [queries.load(at * rows + half) for half in halves])
             for nth, of_key in enumerate(totals):
@@ -212,7 +223,7 @@ def write_many_rows(code: Code, heads: Heads, has_mask: bool) -> None:
             targets = [[outputs + (column + nth) * rows + half for half in halves] for nth in range(step)]
             totals = [[code.variable(p.load(0) * by) for p, by in zip(two, rescales, strict=True)] for two in targets]
             for at in code.range(0, length):
-                tile.values.prefetch((row + _BLOCK) * heads.value_width + column * _BLOCK + at * step, step)
+                tile.values.prefetch((start + _BLOCK) * heads.value_width + column * _BLOCK + at * step, step)
                 factors = [values[at * value_width + column + nth] for nth in range(step)]
                 _add_outer_product(totals, factors, [scores.load(at * rows + half) for half in halves])
             _store_all(targets, totals)

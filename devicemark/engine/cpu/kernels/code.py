@@ -80,10 +80,6 @@ class Array:
         for at in range(0, items, LINE_BYTES // self.item_bytes):
             self.code.lines.append(f"call void @llvm.prefetch.p0({(self + at).pointer}, i32 0, i32 3, i32 1)")
 
-    def prefetch_if(self, condition: Value) -> None:
-        """Without a branch, which would be mispredicted."""
-        replace(self, pointer=self.pointer.where(condition, self.code.arguments.pointer)).prefetch()
-
 
 class Variable:
     def __init__(self, code: "Code", start: Value) -> None:
