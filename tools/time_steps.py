@@ -17,7 +17,6 @@ from devicemark.engine.cache import Cache, Chunk
 from devicemark.engine.engine import Engine, EngineOptions
 from devicemark.engine.loading import DTYPES, load_model
 from devicemark.engine.memory import Arena
-from devicemark.engine.scheduler import greedy_choices
 
 TASKS, TASK_FLOATS = 2**11, 2**16
 
@@ -51,7 +50,7 @@ def time_step(engine, numbers, sequences, context, tokens, repeats):
     moved, steps, speeds = runtime["kernels"]["weight_bytes"] + cached, [], []
     # A shared machine's memory changes speed from moment to moment, so the two measurements alternate.
     for _ in range(repeats):
-        steps.append(seconds(lambda: greedy_choices(engine.packed.step(cache, chunks))))
+        steps.append(seconds(lambda: engine.packed.greedy_step(cache, chunks)))
         speeds.append(numbers.nbytes / seconds(lambda: read_all(TASKS)))
     ratio = median(step * speed / moved for step, speed in zip(steps, speeds, strict=True))
     return f"{median(steps) * 1e3:7.1f} ms, {ratio:.2f} times its memory traffic at {median(speeds) / 1e9:.0f} GB/s"

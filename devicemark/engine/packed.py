@@ -1,7 +1,7 @@
 """Runs a transformers model on many sequences that are packed into one row, with no padding."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -78,6 +78,14 @@ def _mix(layer: int, forward: Any, hidden_states: Tensor, *_: Any, **__: Any) ->
 AttentionInterface.register(_IMPLEMENTATION, _attend)
 
 
+def greedy_choices(logits: Tensor) -> list[int]:
+    """-1 for a row whose best logit is not finite. A NaN counts as the best."""
+    # NumPy's search is vectorised, and torch's on a CPU is not.
+    on_cpu = logits.device.type == "cpu"
+    picks = torch.from_numpy(logits.float().numpy().argmax(-1)) if on_cpu else logits.argmax(-1)
+    return torch.where(logits.gather(-1, picks[:, None])[:, 0].isfinite(), picks, -1).tolist()
+
+
 class PackedModel:
     """Patches the model's attention and recurrent layers, until `restore` is called."""
 
@@ -126,9 +134,12 @@ class PackedModel:
                 self.recurrence(cache, chunks) if self.layout.mixers else None,
             )
 
-    def only_best_logits(self) -> AbstractContextManager[None]:
-        """Inside it, a step may give -inf for any logit that is not its row's largest."""
-        return self.compiled.only_best_logits() if self.compiled else nullcontext()
+    def greedy_step(self, cache: Cache, chunks: list[Chunk]) -> list[int]:
+        """The `greedy_choices` of a step, for which most logits need not be computed."""
+        if not (head := self.compiled and self.compiled.output_layer):
+            return greedy_choices(self.step(cache, chunks))
+        with head.only_best():
+            return [head.token_of(best) if best >= 0 else best for best in greedy_choices(self.step(cache, chunks))]
 
     def _attention(self, cache: Cache, chunks: list[Chunk]) -> CachedAttention:
         if self.compiled:

@@ -4,11 +4,8 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count, repeat
-
-import torch
 
 from devicemark.core.events import Events, Finished, Generated, Partial
 from devicemark.core.request import TokenRequest
@@ -16,7 +13,7 @@ from devicemark.core.sampler import draw
 from devicemark.engine.cache import Cache, Chunk, Slot
 from devicemark.engine.drafts import Drafter, Numerals
 from devicemark.engine.memory import is_out_of_memory, no_memory_left, return_freed_memory
-from devicemark.engine.packed import PackedModel
+from devicemark.engine.packed import PackedModel, greedy_choices
 from devicemark.support.errors import not_finite
 
 _GROWTH = 256
@@ -76,20 +73,14 @@ class _Sequence:
     past_rope_boundary: bool = False
 
 
-def greedy_choices(logits: torch.Tensor) -> list[int]:
-    """-1 for a row whose best logit is not finite. A NaN counts as the best."""
-    # NumPy's search is vectorised, and torch's on a CPU is not.
-    on_cpu = logits.device.type == "cpu"
-    picks = torch.from_numpy(logits.float().numpy().argmax(-1)) if on_cpu else logits.argmax(-1)
-    return torch.where(logits.gather(-1, picks[:, None])[:, 0].isfinite(), picks, -1).tolist()
-
-
-def _choices(logits: torch.Tensor, plan: list[tuple[_Sequence, Chunk]]) -> list[Iterable[int]]:
+def _choices(model: PackedModel, cache: Cache, plan: list[tuple[_Sequence, Chunk]]) -> list[Iterable[int]]:
     """For each chunk, the token after each of its rows. One is drawn only if the draft was right up to it."""
-    greedy, choices, start = greedy_choices(logits), list[Iterable[int]](), 0
+    chunks, choices, start = [chunk for _, chunk in plan], list[Iterable[int]](), 0
+    logits = model.step(cache, chunks) if any(sequence.request.draws for sequence, _ in plan) else None
+    greedy = model.greedy_step(cache, chunks) if logits is None else greedy_choices(logits)
     for sequence, chunk in plan:
         rows, start = slice(start, start + chunk.logits_to_keep), start + chunk.logits_to_keep
-        if draws := sequence.request.draws:
+        if logits is not None and (draws := sequence.request.draws):
             choices.append(map(draw, logits[rows].float().cpu().numpy(), repeat(draws), count(len(sequence.reply))))
         else:
             choices.append(greedy[rows])
@@ -281,8 +272,7 @@ class Scheduler:
         plan = self._plan()
         # Planning may move a slot, but a chunk holds the slot itself and so follows it.
         chunks, start = [chunk for _, chunk in plan], time.perf_counter()
-        with nullcontext() if any(one.request.draws for one, _ in plan) else self._model.only_best_logits():
-            choices = _choices(self._model.step(self._cache, chunks), plan)
+        choices = _choices(self._model, self._cache, plan)
         self._counts.add_step(chunks, time.perf_counter() - start)
         if self._counts.steps % _STEPS_BETWEEN_TRIMS == 0 or any(len(one.tokens) > _LARGE_CHUNK for one in chunks):
             return_freed_memory(self._model.device)

@@ -41,38 +41,37 @@ class CompiledLinear:
         self._context, self.widths = context, [len(weight) for weight in weights]
         self.inputs, self.outputs = weights[0].shape[1], sum(self.widths)
         self.weights = packed = pack_weights(context, weights, arena, files, compress)
-        self._panels, self._padded_inputs, panel = packed.shape
-        self._padded_outputs, self._max_height = self._panels * panel, matmul.max_tile_height(context.target)
+        panels, self._padded_inputs, self._panel_width = packed.shape
+        self._padded_outputs, self._max_height = panels * self._panel_width, matmul.max_tile_height(context.target)
         padded_bias = torch.zeros(self._padded_outputs, dtype=torch.float32)
         padded_bias[: self.outputs] = 0 if bias is None else bias
         self.multiplies_bfloat16 = context.multiplies_bfloat16(packed.dtype)
         self._row_kind = "bfloat" if self.multiplies_bfloat16 else "float"
         multiply = context.kernel(matmul.write_matmul, FLOAT_KINDS[packed.dtype], self._row_kind, packed.is_compressed)
-        self._multiply = multiply.bind(
-            **packed.tensors, bias=padded_bias, inputs=self._padded_inputs, panels=self._panels
-        )
-        self._every_panel = torch.arange(self._panels)
+        self._multiply = multiply.bind(**packed.tensors, bias=padded_bias, inputs=self._padded_inputs)
+        self._every_panel = torch.arange(panels)
         self._bound: dict[bool, tuple[Tensor, Kernel, Kernel]] = {}
 
     def __call__(self, rows: Tensor, gated: bool = False) -> Tensor:
         """`gated` rows have two halves, and stand for silu(first) * second."""
-        result = rows.new_empty((*rows.shape[:-1], self._padded_outputs))
-        self.compute_panels(rows, self._every_panel, result, gated)
+        result = self.compute_panels(rows, self._every_panel, gated)
         return result if self._padded_outputs == self.outputs else result[..., : self.outputs].contiguous()
 
-    def compute_panels(self, rows: Tensor, panels: Tensor, result: Tensor, gated: bool = False) -> None:
-        """Fills in only those panels of the padded `result`."""
+    def compute_panels(self, rows: Tensor, panels: Tensor, gated: bool = False) -> Tensor:
+        """Only those panels' outputs, side by side. The layer's last panel may end in padding."""
         *shape, width = rows.shape
-        count = math.prod(shape)
-        if width != (2 * self.inputs if gated else self.inputs) or result.numel() != count * self._padded_outputs:
+        if width != (2 * self.inputs if gated else self.inputs):
             raise ValueError("the rows do not fit the layer")
-        if count and (chosen := panels.numel()):
+        count, chosen = math.prod(shape), len(panels)
+        result = rows.new_empty((*shape, chosen * self._panel_width))
+        if count:
             tiles = math.ceil(count / self._max_height)
             height, (_, pack, multiply) = math.ceil(count / tiles), self._kernels(count, gated)
             parallel = count * width > PARALLEL_THRESHOLD
             pack(count, parallel=parallel, source=rows.contiguous(), rows=count, height=height)
             tasks = chosen * math.ceil(tiles / matmul.TILES_PER_TASK)
             multiply(tasks, chosen=panels, chosen_count=chosen, result=result, rows=count, height=height)
+        return result
 
     def as_multiplied(self, rows: Tensor) -> Tensor:
         """With the rounding that the kernel gives them."""

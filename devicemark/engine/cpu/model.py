@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from devicemark.engine.cpu.context import KernelContext, is_dense_float
+from devicemark.engine.cpu.context import KernelContext, is_dense_float, sample
 from devicemark.engine.cpu.kernels.code import Target
 from devicemark.engine.cpu.kernels.compiler import host_target
 from devicemark.engine.cpu.kernels.kernel import FLOAT_KINDS
 from devicemark.engine.cpu.layers import (
+    MISMATCH_ERRORS,
     ROTARY_FUNCTION,
     Rotary,
     compile_gated_mlp,
@@ -55,7 +56,7 @@ class CompiledModel:
         self.context = KernelContext(target or host_target(), torch.get_num_threads(), model.dtype)
         self.mixers: dict[int, Mixer] = {}
         self.replay = LayerReplay(self.context, [])
-        self._output_layer: OutputLayer | None = None
+        self.output_layer: OutputLayer | None = None
         self._rotaries = {
             file: Rotary(self.context, getattr(file, ROTARY_FUNCTION))
             for file in modeling_files_with_rotary(self._modules)
@@ -83,18 +84,28 @@ class CompiledModel:
 
     def compile_output_layer(self, forward_pass: Callable[[], Tensor]) -> Tensor:
         """Returns the pass's logits, which show whether the output layer's largest is still the largest after it."""
-        head, outputs = self._model.get_output_embeddings(), []
+        head, inputs, outputs = self._model.get_output_embeddings(), [], []
         if not (linear := self._linears.get(head)) or head.forward is not linear or head.bias is not None:
             return forward_pass()
-        with head.register_forward_hook(lambda _, __, result: outputs.append(result.flatten(0, -2)[-1].clone())):
+
+        def keep(_: Any, arguments: tuple[Tensor], result: Tensor) -> None:
+            inputs.append(arguments[0].flatten(0, -2))
+            outputs.append(result.flatten(0, -2)[-1].clone())
+
+        with head.register_forward_hook(keep):
             logits = forward_pass()
         is_worth_it = self.context.target.triple.startswith("x86") and math.prod(linear.weights.shape) >= FEWEST_WEIGHTS
-        if is_worth_it and outputs and keeps_order(outputs[-1], logits[-1]):
-            head.forward = self._output_layer = OutputLayer(self.context, linear)
+        if is_worth_it and outputs and keeps_order(outputs[-1], logits[-1]) and self._takes_fewer_logits(head):
+            head.forward = self.output_layer = OutputLayer(self.context, linear, torch.cat(inputs))
         return logits
 
-    def only_best_logits(self) -> AbstractContextManager[None]:
-        return self._output_layer.only_best() if self._output_layer else nullcontext()
+    def _takes_fewer_logits(self, head: Any) -> bool:
+        """Whether what the model does after its output layer works on only some of the columns."""
+        few = sample(1, 1, 5)
+        with head.register_forward_hook(lambda *_: few.clone()), suppress(*MISMATCH_ERRORS):
+            logits = self._model(input_ids=torch.zeros(1, 1, dtype=torch.long), use_cache=False).logits
+            return keeps_order(few.flatten(), logits.flatten())
+        return False
 
     def describe(self) -> dict[str, Any]:
         linears = set(self._linears.values())
@@ -102,7 +113,7 @@ class CompiledModel:
             "instructions": self.context.target.name,
             "layers": dict(self.context.replaced),
             "replayed_layers": len(self.replay.layers),
-            "bounds_logits": self._output_layer is not None,
+            "bounds_logits": bool(self.output_layer and self.output_layer.uses_bounds),
             "weights": sum(linear.inputs * linear.outputs for linear in linears),
             "weight_bytes": sum(linear.weights.nbytes for linear in linears),
         }

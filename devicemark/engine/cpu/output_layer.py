@@ -1,88 +1,77 @@
 """An output layer that computes only the logits which could be the largest. Greedy decoding needs no others.
 
-An 8-bit copy, at half the memory traffic, gives each logit an upper bound. With W = Q + E and x = y + r, where Q and y
-are the rounded weights and row, Cauchy-Schwarz gives |x.W - y.Q| <= |x| |E| + |r| |Q|. Every panel whose bound reaches
-the best logit is then computed by the usual kernel, so the choice is the same to the last bit.
+Every panel whose upper bound reaches the best logit is computed by the usual kernel, so the choice is the same to the
+last bit.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from devicemark.engine.cpu.context import KernelContext
-from devicemark.engine.cpu.kernels import logit_bounds as kernels
-from devicemark.engine.cpu.kernels.kernel import FLOAT_KINDS, Kernel
 from devicemark.engine.cpu.linear import CompiledLinear
-from devicemark.engine.memory import Arena
+from devicemark.engine.cpu.logit_bounds import LogitBounds
 
 # A smaller layer stays in the processor's cache.
 FEWEST_WEIGHTS = 2**24
-# float32's rounding, with room to spare.
-_EPSILON = 2**-22
+# The bounds cost half of the whole layer, so they are given up once they leave more than that to compute.
+_MOST_NEEDED = 0.5
+_STEPS_AVERAGED = 32
 
 
 class OutputLayer:
-    def __init__(self, context: KernelContext, linear: CompiledLinear) -> None:
+    def __init__(self, context: KernelContext, linear: CompiledLinear, typical_rows: Tensor) -> None:
         """`linear` must have no bias, and not be compressed."""
-        self._context, self._linear, self._only_best = context, linear, False
-        self._panels, self._inputs, self._panel_width = linear.weights.shape
-        # For more rows, arithmetic is the limit, and bfloat16's is as fast as that of integers.
-        self._most_rows = 12 if linear.multiplies_bfloat16 else math.inf
-        # No sum of products may overflow 32 bits.
-        self._levels = min(2**15 - 1, (2**31 - 1) // (kernels.WEIGHT_LEVELS * self._inputs))
+        self._context, self._linear, self._typical_rows = context, linear, typical_rows
+        self._panels, _, self._panel_width = linear.weights.shape
+        self._last_panels: Sequence[int] = range(self._panels)
+        self._only_best, self._share_needed = False, 0.0
+        # Made at the first greedy step, so a likelihood suite and a sampled run never hold the copy.
+        self._bounds: LogitBounds | None = None
+
+    @property
+    def uses_bounds(self) -> bool:
+        return self._share_needed <= _MOST_NEEDED
 
     @contextmanager
     def only_best(self) -> Iterator[None]:
-        """Inside it, a logit that cannot be its row's largest may be given as -inf."""
+        """Inside it, the layer may leave out columns that hold no row's largest logit."""
         self._only_best = True
         try:
             yield
         finally:
             self._only_best = False
 
+    def token_of(self, column: int) -> int:
+        """For a column of the last result."""
+        return self._last_panels[column // self._panel_width] * self._panel_width + column % self._panel_width
+
     def __call__(self, rows: Tensor) -> Tensor:
-        is_faster = self._only_best and rows.shape[:-1].numel() <= self._most_rows
-        bounds = self.bounds(rows.reshape(-1, rows.shape[-1])) if is_faster else None
-        if bounds is None or not math.isfinite(bounds.sum()):
-            return self._linear(rows)
-        logits = rows.new_full((len(bounds), self._panels, self._panel_width), -math.inf)
-        likeliest = torch.tensor(sorted(set(bounds.argmax(-1).tolist())))
-        self._linear.compute_panels(rows, likeliest, logits)
-        # The last panel may end in padding, which is no logit.
-        logits.view(len(bounds), -1)[:, self._linear.outputs :] = -math.inf
-        is_needed = ~(bounds < logits[:, likeliest].amax((1, 2))[:, None]).all(0)
-        is_needed[likeliest] = False
-        self._linear.compute_panels(rows, is_needed.nonzero()[:, 0], logits)
-        return logits.view(*rows.shape[:-1], -1)[..., : self._linear.outputs]
+        if self._only_best and self.uses_bounds:
+            self._bounds = self._bounds or LogitBounds(self._context, self._linear, self._typical_rows)
+            likeliest, bounds = self._bounds(rows.reshape(-1, rows.shape[-1]))
+            if math.isfinite(bounds.sum()):
+                return self._logits(rows, self._needed_panels(rows, likeliest, bounds))
+        self._last_panels = range(self._panels)
+        return self._linear(rows)
 
-    def bounds(self, rows: Tensor) -> Tensor:
-        """[row, panel]. They are not finite if a row or a weight is not."""
-        rows = pad(self._linear.as_multiplied(rows), (0, self._inputs - rows.shape[1]))
-        steps = rows.abs().amax(-1, keepdim=True).clamp_(min=1e-30) / self._levels
-        result, norms = rows.new_empty((len(rows), self._panels)), rows.norm(dim=-1)
-        activations = (rows / steps).round_().to(torch.int16)
-        self._bound(self._panels, activations=activations, rows=len(rows), steps=steps, norms=norms, result=result)
-        return result
+    def _needed_panels(self, rows: Tensor, likeliest: Tensor, bounds: Tensor) -> Tensor:
+        is_needed = (bounds - self._logits(rows, likeliest).amax(-1).view(-1, 1)).amax(0) >= 0
+        is_needed[likeliest] = True
+        needed = is_needed.nonzero()[:, 0]
+        self._share_needed += (len(needed) / self._panels - self._share_needed) / _STEPS_AVERAGED
+        if not self.uses_bounds:
+            self._bounds = None
+        return needed
 
-    @cached_property
-    def _bound(self) -> Kernel:
-        """Made at the first greedy step, so a likelihood suite and a sampled run never hold the copy."""
-        weights, panels, inputs = self._linear.weights.tensors["weights"], self._panels, self._inputs
-        quantized = Arena().take((panels, inputs // 2, self._panel_width), torch.int16)
-        scales, squares, errors = torch.empty(3, panels * self._panel_width, dtype=torch.float32)
-        self._context.kernel(kernels.write_quantize, FLOAT_KINDS[weights.dtype])(
-            panels, inputs=inputs, weights=weights, quantized=quantized, scales=scales, squares=squares, errors=errors
-        )
-        # |r| / |x| is at most the first term. The second covers the rounding of every sum, the usual kernel's too.
-        relative = 0.51 * math.sqrt(inputs) / self._levels + inputs * _EPSILON
-        slacks = errors.sqrt() + relative * (squares.sqrt() + errors.sqrt())
-        bound = self._context.kernel(kernels.write_bounds)
-        return bound.bind(inputs=inputs, panels=panels, quantized=quantized, scales=scales, slacks=slacks)
+    def _logits(self, rows: Tensor, panels: Tensor) -> Tensor:
+        """Of those panels, which must be in order."""
+        logits, self._last_panels = self._linear.compute_panels(rows, panels), panels.tolist()
+        padding = max(0, (self._last_panels[-1] + 1) * self._panel_width - self._linear.outputs)
+        return logits[..., : logits.shape[-1] - padding]
 
 
 def keeps_order(before: Tensor, after: Tensor) -> bool:

@@ -36,6 +36,12 @@ class PackedWeights:
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors.values())
 
+    def unpacked(self, step: int) -> Tensor:
+        """Every `step`th panel as float32 [outputs, inputs], with padding. They must not be compressed."""
+        (_, inputs, width), together = self.shape, 2 if self.dtype == torch.bfloat16 else 1
+        panels = self.tensors["weights"][::step].float().view(-1, inputs // together, width, together)
+        return panels.transpose(1, 2).reshape(-1, inputs)
+
 
 def pack_weights(
     context: KernelContext, weights: list[Tensor], arena: Arena, files: MappedFiles, compress: bool

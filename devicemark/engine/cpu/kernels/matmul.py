@@ -94,11 +94,11 @@ class _CompressedPanel:
 
 
 def write_matmul(code: Code, weight_kind: str, row_kind: str, is_compressed: bool) -> None:
-    """A task is one of the `chosen` panels against up to TILES_PER_TASK tiles."""
+    """A task is one of the `chosen` panels against up to TILES_PER_TASK tiles. The result has only those panels."""
     workspace, bias, result = code.arrays("workspace", "bias", "result")
-    rows, height, inputs, panels = code.integers("rows", "height", "inputs", "panels")
-    [chosen], [chosen_count] = code.arrays("chosen", kind="i64"), code.integers("chosen_count")
-    width, index = 2 * code.lanes, chosen[code.task % chosen_count]
+    rows, height, inputs, chosen_count = code.integers("rows", "height", "inputs", "chosen_count")
+    width, nth = 2 * code.lanes, code.task % chosen_count
+    index = code.arrays("chosen", kind="i64")[0][nth]
     arguments = code, weight_kind, index, inputs
     panel = _CompressedPanel(*arguments) if is_compressed else _Panel(*arguments)
     first = code.task // chosen_count * height * TILES_PER_TASK
@@ -122,8 +122,8 @@ def write_matmul(code: Code, weight_kind: str, row_kind: str, is_compressed: boo
                 panel.add_outliers(totals, tile)
                 for row, row_totals in enumerate(totals):
                     for half, total in enumerate(row_totals):
-                        column = index * width + half * code.lanes
-                        result.store((top + row) * panels * width + column, total.value + bias.load(column))
+                        biased = total.value + bias.load(index * width + half * code.lanes)
+                        result.store(((top + row) * chosen_count + nth) * width + half * code.lanes, biased)
 
 
 def _add_bfloat16_pair(totals: list[list[Variable]], tile: Array, columns: list[Value]) -> None:
