@@ -69,7 +69,7 @@ class LogitBounds:
             bounds=bounds,
         )
         # The last panel's padding could look best. NumPy's search is vectorised, and torch's is not.
-        likeliest = torch.from_numpy(estimates.numpy()[:, : self._linear.outputs // width].argmax(-1)).unique()
+        likeliest = torch.tensor(sorted(set(estimates.numpy()[:, : self._linear.outputs // width].argmax(-1).tolist())))
         return likeliest, bounds.add_((rows * self._mean).sum(-1, keepdim=True))
 
     def _padded(self, rows: Tensor) -> Tensor:
