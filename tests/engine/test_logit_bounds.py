@@ -4,10 +4,9 @@ import math
 
 import pytest
 import torch
-from support.architectures import generate, tiny_model
+from support.architectures import ARCHITECTURES, tiny_model
 from support.commands import SMOLLM
-from support.generating import generated_ids
-from support.kernels import PROMPTS, on_each_target
+from support.kernels import on_each_target, replies_of, replies_of_generate
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from devicemark.engine.cache import Cache, Chunk
@@ -111,7 +110,15 @@ def test_logits_are_bounded_only_where_the_model_keeps_their_order(change, targe
     monkeypatch.setattr(compiled_model, "host_target", lambda: target)
     engine = Engine(load, EngineOptions())
     assert engine.describe()["kernels"]["bounds_logits"] == (change in ("none", "soft cap"))
-    assert generated_ids(engine, PROMPTS, 12) == [generate(load(), prompt, 12, ()) for prompt in PROMPTS]
+    assert replies_of(engine) == replies_of_generate(load())
+
+
+@pytest.mark.parametrize("name", [name for name, (*_, path) in ARCHITECTURES.items() if path != "plain"])
+def test_every_tested_architecture_bounds_its_logits(name, monkeypatch):
+    monkeypatch.setattr(compiled_model, "FEWEST_WEIGHTS", 0)
+    engine = Engine(lambda: tiny_model(name), EngineOptions())
+    assert engine.describe()["kernels"]["bounds_logits"]
+    assert replies_of(engine) == replies_of_generate(tiny_model(name))
 
 
 @pytest.mark.slow

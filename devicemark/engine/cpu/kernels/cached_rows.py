@@ -93,9 +93,8 @@ class CompressedRows:
             first = at // GROUP + nth
             (self._bases + first + 4 * _VECTOR).prefetch()
             with code.when(first + _VECTOR < end // GROUP):
-                odd = code.variable(
-                    (((self._bases + first).raw(_VECTOR) & 1) > 0).bits_as("i32", 0).cast("zext", "i64")
-                )
+                is_odd = ((self._bases + first).raw(_VECTOR) & 1) > 0
+                odd = code.variable(is_odd.bits_as("i32", 0).cast("zext", "i64"))
                 for _ in code.range(0, code.call("llvm.ctpop.i64", odd.value, odd.value)):
                     lowest = code.call("llvm.cttz.i64", odd.value, odd.value, code.constant("i1", 0))
                     (self._overflow + (first + lowest) * _VECTOR).prefetch()

@@ -85,9 +85,9 @@ def write_bounds(code: Code) -> None:
                     _add_group(totals, activations + top * inputs + at, inputs, quantized + at * 2 * lanes)
                 for row, row_totals in enumerate(totals):
                     halves = []
-                    for half, total in zip((0, lanes), row_totals, strict=True):
-                        estimate = total.value.cast("sitofp", "float") * scales.load(half) * steps[top + row]
-                        slack = slacks.load(half).fma(norms[top + row], sizes.load(half) * residuals[top + row])
+                    for left, total in zip((0, lanes), row_totals, strict=True):
+                        estimate = total.value.cast("sitofp", "float") * scales.load(left) * steps[top + row]
+                        slack = slacks.load(left).fma(norms[top + row], sizes.load(left) * residuals[top + row])
                         halves.append((estimate, estimate + slack))
                     for result, first, second in zip(results, *halves, strict=True):
                         result.store((top + row) * panels + code.task, fold(first.at_least(second), Value.at_least), 1)
