@@ -1,6 +1,7 @@
 """The benchmark's checks and its arithmetic. No speed is asserted."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from click.testing import CliRunner
-from support.commands import edit_json
+from support.commands import edit_json, write_rows
 from support.gguf_writer import write_gguf
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import AutoModelForCausalLM
@@ -17,7 +18,7 @@ from transformers import AutoModelForCausalLM
 sys.path.append(str(Path(__file__).parents[2]))
 from tools import shaped_model
 from tools.benchmark import __main__ as loaded
-from tools.benchmark import headline, limit, whole_command
+from tools.benchmark import headline, limit, thoughts, whole_command
 
 
 @pytest.fixture(scope="session")
@@ -74,6 +75,13 @@ def test_a_system_is_judged_by_its_median_time_and_by_all_its_replies():
         "| ours |  | 3.0 | 9.0, 2.0, 3.0 | 20.0 | 1.00 | 7 | 1 of 1 | 1 | 2 | 3 |",
         "| theirs |  | 6.0 | 6.0, 5.0, 7.0 | 10.0 | 2.00 | 1 | 0 of 1 | 1 | 2 | 3 |",
     ]
+
+
+def test_replayed_thoughts_count_the_drafts_that_were_right(shaped, tmp_path):
+    rows = write_rows(tmp_path / "thoughts.jsonl", [{"reply": "Wait, let me check that once more. " * 6}])
+    result = CliRunner().invoke(thoughts.main, [str(shaped / "model"), str(rows)], catch_exceptions=False)
+    without, with_drafts = map(int, re.findall(r"(\d+) of \d+ drafted", result.stdout))
+    assert without == 0 and with_drafts > 20
 
 
 def test_the_limits_arithmetic_is_what_torch_counts(shaped):

@@ -31,8 +31,8 @@ def replay(model: Path, texts: list[str], most_tokens: int, drafts: bool) -> str
     }
     choose = scheduler._choices
 
-    def scripted(logits, plan):
-        choose(logits, plan)
+    def scripted(packed, cache, plan):
+        choose(packed, cache, plan)
         return [thoughts[one.request][len(one.reply) :][: chunk.logits_to_keep] for one, chunk in plan]
 
     backend.load()
