@@ -28,22 +28,27 @@ def layer_parts(target, weight, typical_rows, dtype=torch.float32):
 @pytest.mark.parametrize(
     ("stored", "dtype"), [(torch.float32,) * 2, (torch.float16, torch.float32), (torch.bfloat16,) * 2], ids=str
 )
-def test_the_best_logit_is_the_full_layers_even_among_near_ties(target, stored, dtype):
+@pytest.mark.parametrize(("is_uneven", "row", "most_computed"), [(False, 9, 0.3), (True, 0, 0.4)])
+def test_the_best_logit_is_the_full_layers_even_among_near_ties(target, stored, dtype, is_uneven, row, most_computed):
+    """Uneven weights have a mean to take out, and inputs that are scaled unequally."""
     torch.manual_seed(0)
     for inputs, outputs in ((75, 3001), (2048, 700)):
-        weight, rows = torch.randn(outputs, inputs) + torch.randn(inputs), torch.randn(1, 11, inputs)
+        weight = torch.randn(outputs, inputs) + (torch.randn(inputs) if is_uneven else 0)
+        rows = torch.randn(1, 11, inputs)
         # Far closer to each other than 8 bits can tell, and in different panels. The last two are equal.
         weight[::97] = weight[0] + 1e-3 * torch.randn(len(weight[::97]), inputs)
         weight[679], weight[5] = weight[582], 0
         rows[0, :6], rows[0, 6, 3], rows[0, 7], rows[0, 8] = weight[0] + rows[0, :6], 300, 0, weight[1].sign()
-        parts = layer_parts(target, weight.to(stored), torch.randn(5, inputs), dtype)
+        parts = layer_parts(
+            target, weight.to(stored), torch.randn(5, inputs) if is_uneven else torch.ones(1, inputs), dtype
+        )
         layer, bounds, full = OutputLayer(*parts), LogitBounds(*parts), parts[1](rows)
         with layer.only_best():
-            for some in (slice(None), slice(7), slice(1)):
+            for some in (slice(None), slice(7), slice(row, row + 1)):
                 best = layer(rows[:, some])[0]
                 assert torch.equal(best, full[0, some, list(map(layer.token_of, range(best.shape[1])))])
                 assert list(map(layer.token_of, best.argmax(-1).tolist())) == full[0, some].argmax(-1).tolist()
-            assert best.shape[1] < 0.4 * outputs and layer(rows * math.nan).isnan().all()
+            assert best.shape[1] < most_computed * outputs and layer(rows * math.nan).isnan().all()
         assert torch.equal(layer(rows), full) and layer.token_of(outputs - 1) == outputs - 1
         by_panel = torch.nn.functional.pad(full[0], (0, -outputs % (2 * target.lanes)), value=-math.inf)
         for count in range(1, 12):
@@ -78,8 +83,8 @@ def test_a_bound_holds_where_every_weight_is_rounded_down(target):
     # Each output's one large weight sets its scale, and every other is rounded down by nearly half of that.
     weight, rows = with_opposites(torch.full((256, 256), 0.49).fill_diagonal_(127)), torch.ones(1, 256)
     parts = layer_parts(target, weight, rows)
-    exact = parts[1](rows).max()
-    assert exact <= LogitBounds(*parts)(rows)[1][0, 0] < 1.01 * exact
+    exact, (of_positive, _) = parts[1](rows).max(), LogitBounds(*parts)(rows)[1][0].chunk(2)
+    assert exact <= of_positive.min() and of_positive.max() < 1.01 * exact
 
 
 @on_each_target

@@ -17,7 +17,7 @@ from devicemark.engine.cpu.logit_bounds import LogitBounds
 
 # A smaller layer stays in the processor's cache.
 FEWEST_WEIGHTS = 2**24
-# The bounds cost half of the whole layer, so they are given up once they leave more than that to compute.
+# The bounds cost at least half of the whole layer, so they are given up once they leave more than that to compute.
 _MOST_NEEDED = 0.5
 _STEPS_AVERAGED = 32
 
